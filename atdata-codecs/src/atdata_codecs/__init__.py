@@ -1,0 +1,1 @@
+"""More codecs, field types and compressions for atdata."""

@@ -1,0 +1,1 @@
+"""The core of atdata: samples, shards, datasets and the plugin hooks."""

@@ -1,0 +1,1 @@
+"""From a path to a dataset, and from samples to a folder."""

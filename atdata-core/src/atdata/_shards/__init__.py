@@ -1,0 +1,1 @@
+"""The formats on disk: tar shards, their offsets, and the manifest."""

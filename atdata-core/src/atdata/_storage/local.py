@@ -1,0 +1,168 @@
+"""Files on this machine."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
+
+from atdata._storage.source import FileInfo, Source, Writable
+from atdata.errors import (
+    AccessError,
+    AtdataError,
+    DatasetExistsError,
+    MissingFileError,
+    ShardError,
+    StorageError,
+)
+
+
+class LocalSource(Source):
+    """No descriptor outlives a call, so any number of shards, threads and forks are safe."""
+
+    def stat(self, url: str) -> FileInfo:
+        with _explained(url):
+            status = os.stat(url)
+        if os.path.isdir(url):
+            raise MissingFileError(f"{url} is a folder, not a file.")
+        return FileInfo(url, status.st_size, str(status.st_mtime_ns))
+
+    def read(self, file: FileInfo, start: int, stop: int) -> bytes:
+        return self.read_many(file, [start], [stop - start])[0]
+
+    def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        # pread, not mmap: a mapped file that is truncated kills the process.
+        try:
+            descriptor = os.open(file.url, os.O_RDONLY)
+            try:
+                pieces = list(map(os.pread, repeat(descriptor), lengths, starts))
+                status = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _explain(file.url, error) from error
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
+            raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
+        return pieces
+
+    def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
+        if os.path.isdir(folder):
+            with _explained(folder):
+                yield from _walk(folder, depth, (os.path.realpath(folder),))
+
+    @contextmanager
+    def create(self, url: str, *, size_hint: int = 0) -> Iterator[Writable]:
+        with _replacing(url) as temporary:
+            with _explained(url):
+                descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                yield _Output(url, descriptor)
+                with _explained(url):
+                    os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def create_new(self, url: str, data: bytes) -> None:
+        with _explained(url):
+            _make_folder(os.path.dirname(url))
+            with open(url, "xb") as out:
+                out.write(data)
+
+    def copy(self, url: str, to: str) -> None:
+        with _replacing(to) as temporary, _explained(url):
+            try:
+                os.link(url, temporary)
+            except OSError:  # Not every file system has hard links.
+                shutil.copyfile(url, temporary)
+                _sync(temporary)
+
+    def delete(self, url: str) -> None:
+        with _explained(url), suppress(FileNotFoundError):
+            os.remove(url)
+
+
+class _Output:
+    def __init__(self, url: str, descriptor: int) -> None:
+        self._url, self._descriptor = url, descriptor
+
+    def write(self, data: bytes, /) -> None:
+        rest = memoryview(data)
+        with _explained(self._url):
+            while rest:
+                rest = rest[os.write(self._descriptor, rest) :]
+
+
+def _walk(folder: str, depth: int | None, above: tuple[str, ...]) -> Iterator[str]:
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry.name
+        elif depth != 1 and not entry.name.startswith(".") and not _is_environment(entry.path):
+            real = os.path.realpath(entry.path)
+            if real not in above:  # A link back to a folder above would never end.
+                below = _walk(entry.path, depth and depth - 1, (*above, real))
+                yield from (f"{entry.name}/{path}" for path in below)
+
+
+def _is_environment(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+@contextmanager
+def _replacing(url: str) -> Iterator[str]:
+    """Give a hidden name beside `url`, and move that file into place, durably, if the block succeeds."""
+    folder = os.path.dirname(url) or "."
+    temporary = os.path.join(folder, f".atdata-{secrets.token_hex(8)}.tmp")
+    with _explained(url):
+        _make_folder(folder)
+    try:
+        yield temporary
+        with _explained(url):
+            os.replace(temporary, url)
+            _sync(folder)
+    finally:
+        with suppress(OSError):
+            os.remove(temporary)
+
+
+def _make_folder(folder: str) -> None:
+    if folder and not os.path.isdir(folder):
+        _make_folder(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync(os.path.dirname(folder) or ".")
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _explained(url: str) -> Iterator[None]:
+    try:
+        yield
+    except AtdataError:
+        raise
+    except OSError as error:
+        raise _explain(url, error) from error
+
+
+def _explain(url: str, error: OSError) -> StorageError:
+    ours: StorageError
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        ours = MissingFileError(f"{url} does not exist. Check the path.")
+    elif isinstance(error, PermissionError):
+        ours = AccessError(f"{error.filename or url}: permission denied. Check its owner and mode.")
+    elif isinstance(error, FileExistsError):
+        ours = DatasetExistsError(f"{error.filename or url} already exists. Choose another path.")
+    else:
+        ours = StorageError(f"{url}: {error.strerror or error}. Check the disk, and try again.")
+    ours.errno = error.errno
+    return ours

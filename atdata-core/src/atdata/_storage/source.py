@@ -1,0 +1,100 @@
+"""What a storage back end has to do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from atdata._storage import urls
+from atdata.errors import DatasetExistsError, MissingFileError, UnsupportedError
+
+_PIECE = 8 << 20
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """One version of one file."""
+
+    url: str = field(repr=False)
+    size: int | None
+    """Bytes, or None if the source can't tell without reading the file."""
+    version: str | None = None
+    """Changes whenever the content does: an ETag, a generation, a modification time."""
+    ranged: bool = True
+    """Whether `Source.read` works. If not, or without a size, the file is only streamed."""
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+class Source(ABC):
+    """A place that holds files. Its methods take whole URLs.
+
+    Reading needs `stat` and `read`; folders and globs need `list`; writing needs `create` and `delete`.
+    A source is called from several threads, and is pickled and forked into workers: keep only settings
+    in it, and open connections on use. Raise the errors of `atdata.errors`, with no secret in them.
+    """
+
+    @abstractmethod
+    def stat(self, url: str) -> FileInfo:
+        """Describe the file as it is now, or raise `MissingFileError`."""
+
+    @abstractmethod
+    def read(self, file: FileInfo, start: int, stop: int) -> bytes:
+        """Return exactly the bytes `start` to `stop` of this version of the file.
+
+        The range lies inside the file. Raise `ShardError` if the file has been replaced.
+        """
+
+    def stream(self, file: FileInfo, start: int = 0) -> Iterator[bytes]:
+        """Yield the file from `start` on, in pieces. Needed only where `read` can't work."""
+        size = file.size or 0
+        for at in range(start, size, _PIECE):
+            yield self.read(file, at, min(at + _PIECE, size))
+
+    def list(self, folder: str, *, depth: int | None = None) -> Iterable[str]:
+        """Return the POSIX paths, relative to `folder`, of the files up to `depth` levels below it.
+
+        A missing folder has no files. Files in hidden subfolders may be left out.
+        """
+        raise UnsupportedError(
+            f"{urls.redact(folder)} can't be listed. Name its shards with braces, as in "
+            "data-{000..099}.tar, or put an atdata.json there."
+        )
+
+    def create(self, url: str, *, size_hint: int = 0) -> AbstractContextManager[Writable]:
+        """Write a file, which appears whole when the block ends, and not at all if the block raises."""
+        raise self._read_only(url)
+
+    def delete(self, url: str) -> None:
+        """Remove a file, if it is there."""
+        raise self._read_only(url)
+
+    def create_new(self, url: str, data: bytes) -> None:
+        """Write a small file, or raise `DatasetExistsError` if there is one.
+
+        Override this if the store can check and write in one step: writers take turns by it.
+        """
+        try:
+            self.stat(url)
+        except MissingFileError:
+            with self.create(url) as out:
+                out.write(data)
+        else:
+            raise DatasetExistsError(f"{urls.redact(url)} already exists.")
+
+    def copy(self, url: str, to: str) -> None:
+        """Copy a file, as atomically as `create`. Override this if the store can do it in place."""
+        file = self.stat(url)
+        with self.create(to, size_hint=file.size or 0) as out:
+            for piece in self.stream(file):
+                out.write(piece)
+
+    def _read_only(self, url: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{urls.redact(url)} is read-only. Write to a local folder or a bucket, and upload from there."
+        )

@@ -1,0 +1,52 @@
+"""Taking locations apart. A location is a local path or a URL; only HTTP URLs have a query."""
+
+from __future__ import annotations
+
+import os
+import re
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.\-]+)://")
+_USER = re.compile(r"(?<=://)[^/]*@")
+
+
+def scheme(url: str) -> str:
+    """Return the scheme in lower case, or "" for a local path."""
+    match = _SCHEME.match(url)
+    return match[1].lower() if match else ""
+
+
+def is_http(url: str) -> bool:
+    return scheme(url) in ("http", "https")
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """Return the location and its query, with the "?". Outside HTTP, "?" is a wildcard."""
+    if not is_http(url):
+        return url, ""
+    base, mark, query = url.partition("?")
+    return base, mark + query
+
+
+def redact(url: str) -> str:
+    """Return the location without the parts that can hold a secret: user, password and query."""
+    return _USER.sub("", split_query(url)[0], count=1) if scheme(url) else url
+
+
+def name(url: str) -> str:
+    return split_query(url)[0].rstrip("/").rpartition("/")[2]
+
+
+def parent(url: str) -> str:
+    base, query = split_query(url)
+    return base.rstrip("/").rpartition("/")[0] + query if scheme(url) else os.path.dirname(url)
+
+
+def join(folder: str, relative: str) -> str:
+    """Return the location of a file below a folder. The folder's query applies to it too."""
+    base, query = split_query(folder)
+    return f"{base}{'' if base.endswith('/') or not base else '/'}{relative}{query}"
+
+
+def with_suffix(url: str, suffix: str) -> str:
+    base, query = split_query(url)
+    return base + suffix + query

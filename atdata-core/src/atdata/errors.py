@@ -1,0 +1,130 @@
+"""Every error that atdata raises. Each is also the built-in error that callers would expect."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from types import FrameType, ModuleType
+
+__all__ = [
+    "AccessError",
+    "ArgumentError",
+    "AtdataError",
+    "AtdataWarning",
+    "CheckpointError",
+    "DatasetExistsError",
+    "DatasetNotFoundError",
+    "FormatError",
+    "MissingFileError",
+    "NotInstalledError",
+    "PluginError",
+    "RowError",
+    "SchemaError",
+    "ShardError",
+    "StorageError",
+    "UnsupportedError",
+    "require",
+]
+
+
+class AtdataError(Exception):
+    """The base of all errors that atdata raises."""
+
+    def __str__(self) -> str:
+        # KeyError would print the message's repr, quotes and all.
+        return " ".join(map(str, self.args))
+
+
+class ShardError(AtdataError):
+    """A shard is damaged, or is not the one that was expected."""
+
+
+class SchemaError(AtdataError):
+    """Data and its sample type disagree."""
+
+
+class FormatError(AtdataError, ValueError):
+    """A manifest, index or input file is malformed, or was written by a newer release."""
+
+
+class ArgumentError(AtdataError, ValueError):
+    """An argument is invalid."""
+
+
+class CheckpointError(AtdataError, ValueError):
+    """A saved state doesn't belong to the iterator that it was given to."""
+
+
+class UnsupportedError(AtdataError, TypeError):
+    """This dataset or source can't do what was asked, such as `len` of a lazy filter."""
+
+
+class RowError(AtdataError, IndexError):
+    """A row number is outside the dataset."""
+
+
+class DatasetNotFoundError(AtdataError, KeyError):
+    """An index has no such name or version."""
+
+
+class StorageError(AtdataError, OSError):
+    """A file could not be read or written."""
+
+
+class MissingFileError(StorageError, FileNotFoundError):
+    """A file is not there, or a path matches none."""
+
+
+class AccessError(StorageError, PermissionError):
+    """Access to a file was refused."""
+
+
+class DatasetExistsError(StorageError, FileExistsError):
+    """Writing would replace data that is already there."""
+
+
+class PluginError(AtdataError):
+    """A plugin is broken, or two plugins claim one name."""
+
+
+class NotInstalledError(AtdataError, ImportError):
+    """An optional library or plugin is needed, and is not installed."""
+
+
+class AtdataWarning(UserWarning):
+    """Something was skipped or left out."""
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional library, or raise an error that gives the install command."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise NotInstalledError(
+            f"{purpose} needs '{module.partition('.')[0]}', which can't be imported ({error}). "
+            + _install_hint(extra)
+        ) from error
+
+
+def _install_hint(extra: str) -> str:
+    return f'Install atdata[{extra}]: in a checkout of atdata, run pip install ".[{extra}]".'
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" if `word` looks like a typo of one of `known`, else ""."""
+    near = difflib.get_close_matches(word, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def _warn(message: str) -> None:
+    """Warn at the first line outside atdata, which is the one that the user can change."""
+    package = os.path.dirname(__file__)
+    frame: FrameType | None = inspect.currentframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, AtdataWarning, stacklevel=level)

@@ -1,0 +1,1 @@
+"""The embedded SQLite index of atdata."""
