@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from atdata._storage import urls
+from atdata._storage.cached_source import CachedSource
 from atdata._storage.local import LocalSource
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead
 from atdata._storage.source import FileInfo, Source
@@ -44,7 +45,7 @@ class File:
     @property
     def on_disk(self) -> bool:
         """Whether reads are quick enough to need no read-ahead. Orders must not depend on this."""
-        return self.local
+        return self.local or (isinstance(self.source, CachedSource) and self.source.holds(self.info))
 
     @property
     def ranged(self) -> bool:
@@ -68,7 +69,7 @@ class File:
 
     def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         """Read several ranges, one after the other."""
-        if isinstance(self.source, LocalSource):
+        if isinstance(self.source, LocalSource | CachedSource):
             return self.source.read_many(self.info, starts, lengths)
         return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
 
@@ -91,8 +92,9 @@ class File:
         if not self.ranged:
             return self.source.stream(self.info, start)
         size = self.info.size or 0
-        step = _LOCAL_PIECE if self.on_disk else RANGE
+        on_disk = self.on_disk
+        step = _LOCAL_PIECE if on_disk else RANGE
         reads = (partial(self.read, at, min(at + step, size)) for at in range(start, size, step))
-        if self.on_disk:
+        if on_disk:
             return (read() for read in reads)
         return ReadAhead(((step, read) for read in reads), budget)

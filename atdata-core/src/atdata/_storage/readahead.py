@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache, partial
-from typing import Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any, Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -22,11 +24,37 @@ CONNECTIONS = 16
 _MOST_PENDING = 256
 
 
-@cache
-def _pool(purpose: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CONNECTIONS, thread_name_prefix=f"atdata-{purpose}")
+class _Pool:
+    """Daemon threads. Those of a ThreadPoolExecutor would hold up exit for a stalled, unwanted request."""
+
+    def __init__(self, purpose: str) -> None:
+        self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        for number in range(CONNECTIONS):
+            threading.Thread(target=self._work, name=f"atdata-{purpose}-{number}", daemon=True).start()
+
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._queue.put((future, function))
+        return future
+
+    def _work(self) -> None:
+        while True:
+            _run(*self._queue.get())
 
 
+def _run(future: Future[T], function: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
+
+
+_pool = cache(_Pool)
 # Threads don't survive a fork.
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -40,7 +68,8 @@ class ReadAhead(Generic[T]):
     def __init__(
         self, tasks: Iterable[tuple[int, Callable[[], T]]], budget: int = BUDGET, purpose: str = "read"
     ) -> None:
-        self._pending: deque[tuple[int, Future[T]]] = deque()
+        self._pending: deque[tuple[int, Callable[[], T], Future[T]]] = deque()
+        self._process = os.getpid()
         self._tasks, self._free, self._purpose = iter(tasks), budget, purpose
         self._fill()
 
@@ -48,10 +77,15 @@ class ReadAhead(Generic[T]):
         return self
 
     def __next__(self) -> T:
+        if self._process != os.getpid():  # What the parent started will never arrive here.
+            self._process, submit = os.getpid(), _pool(self._purpose).submit
+            self._pending = deque((size, task, submit(task)) for size, task, _ in self._pending)
         self._fill()
         if not self._pending:
             raise StopIteration
-        size, future = self._pending.popleft()
+        size, _, future = self._pending[0]
+        future.exception()  # Waits. If the wait is interrupted, the result stays next in line.
+        self._pending.popleft()
         self._free += size
         return future.result()
 
@@ -66,18 +100,17 @@ class ReadAhead(Generic[T]):
             except StopIteration:
                 return
             except Exception as error:  # It belongs after the results that precede it.
-                size, future = 0, Future[T]()
-                future.set_exception(error)
-            else:
-                future = _pool(self._purpose).submit(function)
-            self._pending.append((size, future))
+                size, function = 0, partial(_fail, error)
+            self._pending.append((size, function, _pool(self._purpose).submit(function)))
             self._free -= size
 
     def close(self) -> None:
         """Cancel what has not started."""
         self._tasks = iter(())
         while self._pending:
-            self._pending.pop()[1].cancel()
+            future = self._pending.pop()[2]
+            if self._process == os.getpid():  # A lock that was held during a fork stays held.
+                future.cancel()
 
     __del__ = close
 

@@ -39,6 +39,11 @@ class Source(ABC):
     in it, and open connections on use. Raise the errors of `atdata.errors`, with no secret in them.
     """
 
+    @property
+    def endpoint(self) -> str:
+        """What tells this store from another that has the same URLs. The cache keeps the two apart."""
+        return ""
+
     @abstractmethod
     def stat(self, url: str) -> FileInfo:
         """Describe the file as it is now, or raise `MissingFileError`."""

@@ -7,6 +7,12 @@ import re
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.\-]+)://")
 _USER = re.compile(r"(?<=://)[^/]*@")
+# What S3, GCS, CloudFront and Azure add to a URL when they sign it.
+_SIGNING = re.compile(
+    "(x-amz-[a-z-]+|x-goog-[a-z-]+|signature|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy"
+    "|sig|se|st|sp|spr|sv|sr|sk[eostv]|sk[ot]id)=",
+    re.IGNORECASE,
+)
 
 
 def scheme(url: str) -> str:
@@ -50,3 +56,10 @@ def join(folder: str, relative: str) -> str:
 def with_suffix(url: str, suffix: str) -> str:
     base, query = split_query(url)
     return base + suffix + query
+
+
+def identity(url: str) -> str:
+    """Return what names the file: all but the password, and the parts of a query that only sign it."""
+    kept = [part for part in split_query(url)[1][1:].split("&") if part and not _SIGNING.match(part)]
+    user = _USER.search(split_query(url)[0])
+    return " ".join([redact(url).rstrip("/"), re.split("[:@]", user[0])[0] if user else "", *kept])
