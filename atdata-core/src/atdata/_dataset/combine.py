@@ -1,0 +1,64 @@
+"""Views of several datasets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, TypeVar
+
+from atdata._dataset import views
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.options import seed_of
+from atdata._dataset.plan import Plan
+from atdata.errors import ArgumentError, SchemaError
+
+T = TypeVar("T")
+
+
+def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
+    """Return the samples of one dataset after another.
+
+    >>> len(concatenate([ds, ds[:3]]))
+    13
+    """
+    parts = _checked("concatenate", datasets)
+    return _combined(parts, Plan.chain([part._plan for part in parts]), "concatenate")
+
+
+def interleave(
+    datasets: Iterable[Dataset[T]], weights: Iterable[float] | None = None, seed: int | None = None
+) -> Dataset[T]:
+    """Mix datasets, each in its own order, at rates given by `weights`: in turns, or with a seed at random.
+
+    Every sample comes exactly once. When a dataset runs out, the others go on.
+    """
+    parts = _checked("interleave", datasets)
+    rates = [1.0] * len(parts) if weights is None else list(weights)
+    if len(rates) != len(parts) or not all(isinstance(r, Real) and 1e-100 < r < math.inf for r in rates):
+        raise ArgumentError(f"weights must be {len(parts)} positive numbers, one a dataset, not {rates}.")
+    rates, seed = [float(rate) for rate in rates], None if seed is None else seed_of(seed)
+    chained = Plan.chain([views.settled(part._plan) for part in parts], keep_parts=True)
+    plan = views.picked(chained, "interleave", weights=rates, seed=seed)
+    return _combined(parts, plan, f"interleave(weights=[{', '.join(f'{r:g}' for r in rates)}], seed={seed})")
+
+
+def _checked(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise ArgumentError(f"{name} takes a list of one or more datasets, as in {name}([a, b]).")
+    types = list(dict.fromkeys(part.sample_type for part in parts if part.sample_type is not object))
+    if len(types) > 1:
+        raise SchemaError(
+            f"{name} got datasets of different classes, {types[0].__name__} and {types[1].__name__}. "
+            "Give them one type with as_type or map."
+        )
+    return parts
+
+
+def _combined(parts: list[Dataset[T]], plan: Plan, words: str) -> Dataset[Any]:
+    types, splits = {part.sample_type for part in parts}, {part._split for part in parts}
+    history = f"{words} of ({'; '.join(part._history for part in parts)})"
+    return Dataset._of(
+        plan, history, splits.pop() if len(splits) == 1 else None, types.pop() if len(types) == 1 else object
+    )

@@ -1,0 +1,290 @@
+"""The `Dataset` class."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import pickle
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import islice
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from atdata._dataset import above, to_webdataset, views
+from atdata._dataset.dataset_dict import DatasetDict
+from atdata._dataset.epoch import Epoch
+from atdata._dataset.iterator import DatasetIterator
+from atdata._dataset.options import OnError, Options, Shuffle, seed_of, whole_number
+from atdata._dataset.plan import Filter, Map, Plan, Retype
+from atdata._samples import rebuild
+from atdata._samples.batch import SampleBatch
+from atdata._samples.decoder import Decoder
+from atdata._storage.source import Source
+from atdata.errors import ArgumentError, ShardError, UnsupportedError
+
+T = TypeVar("T")
+U = TypeVar("U")
+Location = str | os.PathLike[str]
+
+
+class _Typed(GenericAlias):
+    """`Dataset[T]`. Python's own alias would tell the instance its type only after `__init__`."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        declared = self.__args__[0]
+        known = isinstance(declared, type) and declared is not Any
+        origin: Any = self.__origin__
+        return origin(*arguments, **{"sample_type": declared if known else None, **options})
+
+
+class Dataset(Generic[T]):
+    """A lazy, typed sequence of samples in tar shards. Views return a new dataset, and copy nothing.
+
+    `Dataset[T](shards)` takes a path or a pattern, a list of them, or an `S3Source`, and detects no splits.
+    """
+
+    _plan: Plan
+    _type: type
+    _split: str | None
+    """The split that it was loaded as."""
+    _history: str
+    """What was done to what, in words."""
+
+    def __init__(
+        self,
+        shards: Location | Iterable[Location] | Source,
+        *,
+        sample_type: type[T] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: bool | Location | None = None,
+        offline: bool | None = None,
+    ) -> None:
+        vars(self).update(vars(above.open_shards(shards, sample_type, storage_options, cache, offline)))
+
+    if not TYPE_CHECKING:
+        __class_getitem__ = classmethod(_Typed)
+
+    @staticmethod
+    def _of(
+        plan: Plan, history: str, split: str | None = None, sample_type: type | None = None
+    ) -> Dataset[Any]:
+        dataset: Dataset[Any] = object.__new__(Dataset)
+        dataset._plan, dataset._history, dataset._split = plan, history, split
+        dataset._type = sample_type or plan.branches[0].decoder.sample_type
+        return dataset
+
+    def _view(self, plan: Plan, words: str, sample_type: type | None = None) -> Dataset[Any]:
+        return Dataset._of(plan, f"{words} of {self._history}", self._split, sample_type or self._type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (rebuild.dumps(vars(self)),)
+
+    def __repr__(self) -> str:
+        plan = self._plan
+        samples = (
+            f"{plan.rows.count():,} samples, " if plan.whole and plan.listed and not plan.filtered else ""
+        )
+        shards = f"{len(plan.shards):,} shard{'s' * (len(plan.shards) != 1)}"
+        return f"Dataset[{self._type.__name__}]({samples}{shards}: {self._history})"
+
+    def _repr_html_(self) -> str:
+        return above.as_html(self)
+
+    @property
+    def sample_type(self) -> type[T]:
+        """The class of the samples; `object` after a `map` whose function doesn't declare one."""
+        return self._type
+
+    @property
+    def shard_list(self) -> list[str]:
+        return [shard.file.url for shard in self._plan.shards]
+
+    def __len__(self) -> int:
+        count = self._plan.length("len()")
+        if self._plan.damage:
+            raise ShardError(self._plan.damage)
+        return count
+
+    def __bool__(self) -> bool:
+        if self._plan.listed and not self._plan.filtered:
+            return self._plan.rows.count(1) > 0
+        return bool(self.head(1))
+
+    def __iter__(self) -> Iterator[T]:
+        return self.ordered()
+
+    @overload
+    def __getitem__(self, row: int) -> T: ...
+    @overload
+    def __getitem__(self, row: slice) -> Dataset[T]: ...
+    def __getitem__(self, row: int | slice) -> T | Dataset[T]:
+        try:
+            ends = (row.start, row.stop, row.step) if isinstance(row, slice) else (operator.index(row),)
+            numbers = [None if end is None else operator.index(end) for end in ends]
+        except TypeError:
+            raise UnsupportedError(
+                f"A dataset takes a row number or a slice, not {reprlib.repr(row)}. For several rows use "
+                "select(rows), and for a column, read batches."
+            ) from None
+        if not isinstance(row, slice):
+            return self.__getitems__([max(min(operator.index(row), 1 << 61), -(1 << 61))])[0]
+        start, stop, step = numbers
+        if step == 0:
+            raise ArgumentError("A slice's step can't be 0.")
+        words = ":".join("" if end is None else str(end) for end in numbers).removesuffix(":")
+        return self._view(views.picked(self._plan, "slice", start=start, stop=stop, step=step), f"[{words}]")
+
+    def __getitems__(self, rows: Sequence[int]) -> list[T]:
+        """How torch's own `DataLoader` asks for a batch."""
+        return views.samples_at(self._plan, views.row_numbers(rows))
+
+    def head(self, n: int = 5) -> list[T]:
+        """Return the first `n` samples."""
+        return list(islice(self, whole_number("n", n, 0)))
+
+    # fmt: off
+    @overload
+    def ordered(
+        self, batch_size: None = None, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
+        equal_steps: bool = ..., on_error: OnError = ...,
+    ) -> DatasetIterator[T]: ...
+    @overload
+    def ordered(
+        self, batch_size: int, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
+        equal_steps: bool = ..., on_error: OnError = ...,
+    ) -> DatasetIterator[SampleBatch[T]]: ...
+    def ordered(
+        self, batch_size: int | None = None, *, drop_last: bool = False, rank: int = 0, world_size: int = 1,
+        equal_steps: bool = True, on_error: OnError = "raise",
+    ) -> DatasetIterator[Any]:
+        """Yield samples, or with `batch_size` batches, in stored order.
+
+        Ranks get disjoint parts and the same number of steps. `equal_steps=False` gives up the latter
+        so that no sample is ever left out. `on_error="warn"` skips what is damaged, and counts it.
+        """
+        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
+        return DatasetIterator(Epoch(self._plan, options, None))
+
+    @overload
+    def shuffled(
+        self, batch_size: None = None, *, seed: int | None = ..., epoch: int = ...,
+        window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
+        equal_steps: bool = ..., on_error: OnError = ...,
+    ) -> DatasetIterator[T]: ...
+    @overload
+    def shuffled(
+        self, batch_size: int, *, seed: int | None = ..., epoch: int = ...,
+        window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
+        equal_steps: bool = ..., on_error: OnError = ...,
+    ) -> DatasetIterator[SampleBatch[T]]: ...
+    def shuffled(
+        self, batch_size: int | None = None, *, seed: int | None = None, epoch: int = 0,
+        window: int | str | None = "auto", drop_last: bool = False, rank: int = 0, world_size: int = 1,
+        equal_steps: bool = True, on_error: OnError = "raise",
+    ) -> DatasetIterator[Any]:
+        """Like `ordered`, in an order that the data, `seed`, `epoch` and `window` fix for good.
+
+        `window=None` shuffles the whole dataset exactly. `window="256MB"` shuffles blocks, then the
+        samples within that much data. `"auto"` is exact for local plain tars, and 100 MB otherwise.
+        """
+        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
+        shuffle = Shuffle.of(self._plan, seed, epoch, window, options.world_size)
+        return DatasetIterator(Epoch(self._plan, options, shuffle))
+    # fmt: on
+
+    def select(self, rows: Iterable[int]) -> Dataset[T]:
+        """Return these rows, in this order."""
+        numbers = views.row_numbers(rows)
+        plan = views.picked(self._plan, "select", rows=numbers)
+        if self._plan.measurable:
+            plan.rows.count()  # Refuses a row outside the dataset now.
+        return self._view(plan, f"select({len(numbers):,} rows)")
+
+    def shuffle(self, seed: int | None = None) -> Dataset[T]:
+        """Return the samples in the order of `shuffled(seed=seed, window=None)`, as a dataset."""
+        seed = seed_of(seed)
+        return self._view(views.picked(self._plan, "shuffle", seed=seed), f"shuffle(seed={seed})")
+
+    def shard(self, num_shards: int, index: int) -> Dataset[T]:
+        """Return one of `num_shards` contiguous, near-equal parts, without reading any sample.
+
+        >>> len(ds), len(ds.shard(4, 0))
+        (10, 3)
+        """
+        num_shards = whole_number("num_shards", num_shards, 1)
+        index = whole_number("index", index, 0, num_shards - 1)
+        plan = views.picked(self._plan, "shard", num_shards=num_shards, index=index)
+        return self._view(plan, f"shard({num_shards}, {index})")
+
+    def train_test_split(self, test_size: float = 0.1, seed: int | None = 0) -> DatasetDict[T]:
+        """Divide the samples at random. `test_size` is a fraction (rounded up) or a number of samples.
+
+        >>> {name: len(part) for name, part in ds.train_test_split(test_size=0.2).items()}
+        {'train': 8, 'test': 2}
+        """
+        seed = seed_of(seed)
+        plan = views.picked(self._plan, "shuffle", seed=seed)
+        count = plan.rows.count()
+        fraction = isinstance(test_size, float) and 0 < test_size < 1
+        size = math.ceil(Fraction(str(test_size)) * count) if fraction else test_size
+        if isinstance(size, bool | float) or not hasattr(size, "__index__") or not 0 < size < count:
+            raise ArgumentError(
+                f"test_size must be a fraction between 0 and 1, or a number of samples, that leaves some "
+                f"of the {count:,} on both sides; not {test_size!r}."
+            )
+        parts = {}
+        for name, start, stop in (("train", int(size), None), ("test", None, int(size))):
+            part = views.picked(plan, "slice", start=start, stop=stop, step=None)
+            parts[name] = self._view(part, f"train_test_split(test_size={test_size}, seed={seed})[{name!r}]")
+            parts[name]._split = name
+        return DatasetDict(parts)
+
+    def filter(self, predicate: Callable[[T], Any], *, eager: bool = False) -> Dataset[T]:
+        """Keep the samples for which `predicate` is true.
+
+        A lazy filter has no length. `eager=True` reads the dataset once now, and keeps the row numbers.
+        """
+        words = f"filter({_name_of(predicate)})"
+        plan = self._plan.with_branches(lambda branch: branch.then(Filter(predicate)))
+        if eager:
+            plan = views.settled(plan)
+            plan.rows.count()
+        return self._view(plan, words)
+
+    def map(self, function: Callable[[T], U]) -> Dataset[U]:
+        """Apply `function` to each sample as it is read. Its return annotation gives the new type."""
+        words, operation = f"map({_name_of(function)})", Map(function, views.return_type(function))
+        plan = self._plan.with_branches(lambda branch: branch.then(operation))
+        return self._view(plan, words, operation.returns or object)
+
+    def as_type(self, sample_type: type[U]) -> Dataset[U]:
+        """Read the same samples as another type, such as one with fewer fields."""
+        plan = self._plan.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
+        return self._view(plan, f"as_type({sample_type.__name__})", Decoder.of(sample_type).sample_type)
+
+    def to_webdataset(self) -> Any:
+        """Return a `webdataset` pipeline that yields each sample's key and raw members."""
+        return to_webdataset.pipeline(self._plan)
+
+    def to_pandas(self) -> Any:
+        """Return all samples as a `pandas.DataFrame`, with a column for each field."""
+        return above.to_pandas(self)
+
+    def to_parquet(self, path: Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write all samples to one Parquet file, in constant memory."""
+        above.to_parquet(self, path, storage_options)
+
+
+def _name_of(function: Any) -> str:
+    if not callable(function):
+        raise ArgumentError(f"Expected a function of one sample, not {reprlib.repr(function)}.")
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _restore(state: bytes) -> Dataset[Any]:
+    dataset: Dataset[Any] = object.__new__(Dataset)
+    vars(dataset).update(pickle.loads(state))
+    return dataset

@@ -1,0 +1,212 @@
+"""Changing a dataset's folder all at once.
+
+New shards are written to a hidden staging folder. One write of the manifest, which points there, makes
+them the dataset. Only then do they get their final names, and the old ones go. So wherever a writer
+stops, the manifest describes a whole dataset, and the next writer can finish or clear what was left.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from atdata._loading import splits
+from atdata._loading.finder import Finder
+from atdata._loading.patterns import location_of
+from atdata._loading.sources import open_source
+from atdata._samples.compare import differences
+from atdata._samples.layout import layout_of
+from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import Schema
+from atdata._shards import manifest as manifests
+from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
+from atdata._shards.offsets import SUFFIX
+from atdata._shards.writer import ShardFormat, ShardsWriter
+from atdata._storage import urls
+from atdata._storage.local import LocalSource
+from atdata._storage.lock import locked
+from atdata._storage.readahead import each
+from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
+
+
+class Destination:
+    """One write of some splits to a folder. It pickles, so that other processes can write shards."""
+
+    def __init__(
+        self,
+        path: Any,
+        names: Iterable[str],
+        form: ShardFormat,
+        *,
+        overwrite: bool,
+        storage_options: Mapping[str, Any] | None,
+    ) -> None:
+        self.folder, self.form, self._overwrite = location_of(path), form, overwrite
+        self._stages = {_checked_name(name): f"{STAGING}/{name}.{secrets.token_hex(8)}" for name in names}
+        if isinstance(path, str) and path.startswith("@"):
+            raise ArgumentError(f"{path} is a name in an index, not a folder. Use index.save(name, dataset).")
+        if os.path.isfile(self.folder) or urls.name(self.folder).endswith((".tar", ".tar.gz")):
+            raise ArgumentError(f"{self} names a file, but a dataset is a folder of shards. Give a folder.")
+        self.source = open_source(self.folder, storage_options, cache=False)
+        if urls.is_http(self.folder):
+            raise self.source._read_only(self.folder)
+        self._local = isinstance(self.source, LocalSource)
+        self._before = self._survey()[0]
+
+    def __str__(self) -> str:
+        return urls.redact(self.folder)
+
+    def writer(self, split: str, prefix: str = "") -> ShardsWriter:
+        """Return a writer of staged shards. Each writer of one split needs its own `prefix`, without dots."""
+        stem, suffix = f"{self._stages[split]}/{prefix}", self.form.suffix
+        return ShardsWriter(self.source, self.folder, lambda number: f"{stem}{number:06d}{suffix}", self.form)
+
+    def check_schema(self, schema: Schema | None, manifest: Manifest | None = None) -> None:
+        """Refuse a type other than that of the splits that stay."""
+        for name, split in (manifest or self._before).splits.items():
+            if name not in self._stages and schema and split.schema and split.schema != schema:
+                new, old = layout_of(rebuild(schema)), layout_of(rebuild(split.schema))
+                if found := differences(old, new) or differences(new, old):
+                    raise SchemaError(
+                        f"{self} holds {old.name} samples in '{name}', and {new.name} is another type: "
+                        f"{'; '.join(found)}. Write to another folder, or overwrite all splits at once."
+                    )
+
+    def publish(self, written: Mapping[str, Split]) -> None:
+        """Make the staged shards that `written` lists the dataset's splits, and remove all others."""
+        if self._local:
+            os.makedirs(self.folder, exist_ok=True)
+        with locked(self.source, self.folder):
+            old, files = self._survey()
+            if old.unsettled:
+                self._settle(old)
+                old, files = self._survey()
+            replaced = [entry for name in written if name in old.splits for entry in old.splits[name].shards]
+            obsolete = [entry.path for entry in replaced if entry.digest or entry.path + SUFFIX in files]
+            self._check(old, written, files - set(obsolete))
+            everything = {**old.splits, **written}
+            new = Manifest(
+                manifests.VERSION, {n: everything[n] for n in splits.in_order(everything)}, obsolete
+            )
+            manifests.write(self.source, self.folder, new)
+            self._settle(new)
+            # What killed writers of these splits left goes too. One that still runs is refused in the end.
+            self._remove(path for path in self._staged() if _split_of(path) in written)
+            self._remove(path for path in files if re.fullmatch(r"\.atdata-\w+\.tmp", path))
+
+    def discard(self) -> None:
+        """Remove what was staged, unless the manifest came to rely on it."""
+        with suppress(AtdataError):
+            manifest = Finder(self.source).manifest(self.folder)
+            listed = [
+                entry.path
+                for split in (manifest.splits.values() if manifest else ())
+                for entry in split.shards
+            ]
+            unused = tuple(f"{s}/" for s in self._stages.values() if not any(p.startswith(s) for p in listed))
+            self._remove((path for path in self._staged() if path.startswith(unused)), unused)
+
+    def _survey(self) -> tuple[Manifest, set[str]]:
+        """Return the dataset that is there, and the folder's files. Refuse to replace a split unasked."""
+        finder = Finder(self.source)
+        files = set(self.source.list(self.folder))
+        manifest = finder.manifest(self.folder) or self._adopt(finder.shard_paths(files), files)
+        for name in self._stages:
+            if name in manifest.splits and not self._overwrite:
+                raise DatasetExistsError(
+                    f"{self} already holds the split '{name}'. Pass overwrite=True to replace it, or choose "
+                    "another split or folder."
+                )
+        return manifest, files
+
+    def _adopt(self, paths: list[str], files: set[str]) -> Manifest:
+        """List the shards of a folder without a manifest, so that writing one doesn't hide them."""
+        others = tuple(
+            path.removesuffix(manifests.NAME) for path in files if path.endswith(f"/{manifests.NAME}")
+        )
+        found: dict[str, list[ShardEntry]] = {}
+        for path in paths:
+            verdict = None if path.startswith(others) else splits.by_rule(path, self.folder)
+            if verdict or "/" not in path:
+                found.setdefault(verdict[0] if verdict else "train", []).append(ShardEntry(path))
+        return Manifest(manifests.VERSION, {name: Split(entries) for name, entries in found.items()})
+
+    def _check(self, old: Manifest, written: Mapping[str, Split], kept: set[str]) -> None:
+        staged = set(self._staged())
+        for name, split in written.items():
+            self.check_schema(split.schema, old)
+            if not split.shards and name in old.splits and old.splits[name].shards:
+                raise ArgumentError(
+                    f"There are no samples for '{name}', so {self} is left as it is. "
+                    "Was the iterator used up?"
+                )
+            for number, entry in enumerate(split.shards):
+                if not {entry.path, entry.path + SUFFIX} <= staged:
+                    raise self.overtaken()
+                if (final := _final_path(name, number, entry.path)) in kept:
+                    raise DatasetExistsError(
+                        f"{self} holds {final}, which atdata didn't write and won't replace. "
+                        "Move it away, or "
+                        "write to another folder."
+                    )
+
+    def overtaken(self) -> StorageError:
+        return StorageError(
+            f"The shards staged in {self} are gone: another writer finished the same split first, or they "
+            "were deleted. Nothing of this write was published; run it again."
+        )
+
+    def _settle(self, manifest: Manifest) -> None:
+        """Give staged shards their final names, and remove replaced ones. It is safe to do again."""
+        moves: dict[str, str] = {}
+        settled = {}
+        for name, split in manifest.splits.items():
+            entries = list(split.shards)
+            for number, entry in enumerate(entries):
+                if entry.path.startswith(f"{STAGING}/"):
+                    entries[number] = replace(
+                        entry, path=_final_path(_checked_name(name), number, entry.path)
+                    )
+                    moves |= {entry.path + end: entries[number].path + end for end in ("", SUFFIX)}
+            settled[name] = replace(split, shards=entries)
+        self._each(lambda path: self.source.copy(self._url(path), self._url(moves[path])), moves)
+        self._remove({path + end for path in manifest.obsolete for end in ("", SUFFIX)} - set(moves.values()))
+        manifests.write(self.source, self.folder, Manifest(manifests.VERSION, settled))
+        self._remove(moves)
+
+    def _url(self, path: str) -> str:
+        return urls.join(self.folder, path)
+
+    def _staged(self) -> list[str]:
+        return [f"{STAGING}/{path}" for path in self.source.list(self._url(STAGING))]
+
+    def _each(self, function: Any, paths: Iterable[str]) -> None:
+        list((map if self._local else each)(function, paths))
+
+    def _remove(self, paths: Iterable[str], folders: Collection[str] = ()) -> None:
+        paths = list(paths)
+        self._each(lambda path: self.source.delete(self._url(path)), paths)
+        stages = {os.path.dirname(path) for path in (*paths, *folders) if path.startswith(f"{STAGING}/")}
+        for folder in (*stages, STAGING) if self._local and stages else ():
+            with suppress(OSError):  # It is in use.
+                os.rmdir(self._url(folder))
+
+
+def _checked_name(split: Any) -> str:
+    if not isinstance(split, str) or not re.fullmatch(r"\w[\w.-]{0,99}", split):
+        raise ArgumentError(f"A split's name is up to 100 letters, digits, '_', '-' and '.', not {split!r}.")
+    return split
+
+
+def _split_of(staged: str) -> str:
+    return staged.split("/")[1].rpartition(".")[0]
+
+
+def _final_path(split: str, number: int, staged: str) -> str:
+    return f"{split}-{number:06d}.{urls.name(staged).partition('.')[2]}"

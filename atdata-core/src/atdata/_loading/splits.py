@@ -1,0 +1,102 @@
+"""Giving each shard a split, and taking from the splits what `split=` asks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from atdata import plugins
+from atdata._builtin.splits import WORDS, by_words, words_of
+from atdata._dataset import views
+from atdata._dataset.combine import concatenate
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.dataset_dict import split_not_found
+from atdata._storage import urls
+from atdata.errors import ArgumentError, _warn
+
+Verdict = tuple[str, str]
+"""A split, and the reason for it."""
+
+_FIRST = ("train", "validation", "test")
+_END = r"\s*(-?[0-9]{1,18}(?:(?:\.[0-9]{1,9})?%)?)?\s*"
+_TERM = re.compile(rf"\s*([^\[\]]*?)\s*(?:\[{_END}:{_END}\]\s*)?")
+
+
+def canonical(split: str) -> str:
+    return WORDS.get(split.lower(), split)
+
+
+def in_order(splits: Iterable[str]) -> list[str]:
+    return sorted(splits, key=lambda s: (_FIRST.index(canonical(s)) if canonical(s) in _FIRST else 3, s))
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def by_rule(path: str, root: str) -> Verdict | None:
+    answer = plugins._first("atdata_detect_split", str, path=path, root=urls.redact(root))
+    if answer is None:
+        return None
+    plugin, split = answer
+    return by_words(path) if plugin.origin == "built in" else (split, f"the plugin '{plugin.name}' says so")
+
+
+def detect(paths: Sequence[str], root: str, typed_name: str, *, searched: bool) -> dict[str, Verdict]:
+    """Give each path a split. In a `searched` folder, strays in subfolders are left out."""
+    ruled = {path: by_rule(path, root) for path in paths}
+    if searched and any("/" not in path for path in paths):
+        if strays := [path for path, verdict in ruled.items() if verdict is None and "/" in path]:
+            _warn(
+                f"{urls.redact(root)}: left out {some(strays)}, in subfolders and of no split. "
+                "To include them, pass data_files."
+            )
+        ruled = {path: verdict for path, verdict in ruled.items() if verdict or "/" not in path}
+    # A folder named dev is more often a place to work in than a split.
+    if typed_name.lower() in WORDS and not typed_name.lower().startswith("dev"):
+        default = WORDS[typed_name.lower()], f"the dataset's folder is named '{typed_name}'"
+    else:
+        default = "train", "no rule matched"
+        unmatched = [path for path, verdict in ruled.items() if verdict is None]
+        folders = {folder for path in unmatched for folder in path.split("/")[:-1]}
+        doubtful = any(WORDS.get(word, "train") != "train" for folder in folders for word in words_of(folder))
+        if unmatched and (len(unmatched) < len(ruled) or doubtful):
+            _warn(
+                f"{urls.redact(root)}: no rule gives a split to {some(unmatched, 20)}, "
+                "so they count as train. "
+                "Rename them, or pass data_files."
+            )
+    return {path: verdict or default for path, verdict in ruled.items()}
+
+
+def choose(splits: Mapping[str, Dataset[Any]], wanted: Any) -> Dataset[Any]:
+    """Take `"train"`, `"train+validation"`, `"train[:100]"` or `"train[:10%]"`."""
+    if not isinstance(wanted, str):
+        raise ArgumentError(f"split must be a str, such as 'train' or 'train+validation', not {wanted!r}.")
+    if wanted in splits:
+        return splits[wanted]
+    parts = [_term(splits, term, wanted) for term in wanted.split("+")]
+    return parts[0] if len(parts) == 1 else concatenate(parts)
+
+
+def _term(splits: Mapping[str, Dataset[Any]], term: str, wanted: str) -> Dataset[Any]:
+    match = _TERM.fullmatch(term)
+    name, start, stop = match.groups() if match else ("", None, None)
+    percents = [Fraction(end[:-1]) for end in (start, stop) if end and end.endswith("%")]
+    if not name or any(abs(percent) > 100 for percent in percents):
+        raise ArgumentError(
+            f"split={wanted!r} is malformed. Write 'train', 'train+test', 'train[:100]' or 'train[:10%]'."
+        )
+    same = (
+        [name] if name in splits else [s for s in splits if canonical(s).lower() == canonical(name).lower()]
+    )
+    if len(same) != 1:
+        raise ArgumentError(split_not_found(name, splits))
+    dataset = splits[same[0]]
+    if percents:
+        plan = views.picked(dataset._plan, "share", start=start, stop=stop)
+        return dataset._view(plan, f"[{start or ''}:{stop or ''}]")
+    return dataset[start and int(start) : stop and int(stop)] if start or stop else dataset

@@ -1,0 +1,96 @@
+"""Values of no declared type: `Any` fields, and samples without a class.
+
+Plain data is stored as it is, and an array as its `.npy` bytes. What would not come back as it went
+(a tuple, a date, bytes that look like an array) is stored as `{"__atdata__": [tag, data]}`.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import Any
+
+import numpy as np
+
+from atdata._samples import npy
+from atdata._samples.kinds import (
+    SCALARS,
+    Dictionary,
+    Items,
+    Kind,
+    Mismatch,
+    Moment,
+    Scalar,
+    as_python,
+    describe,
+)
+
+_TAG = "__atdata__"
+MAX_DEPTH = 100
+
+
+class Anything(Kind):
+    """One instance a level, so that nesting is bounded without any state."""
+
+    name = "Any"
+
+    def __init__(self, deeper: Kind) -> None:
+        self._list, self._dict = Items(list, deeper), Dictionary(deeper, deeper)
+        self._plain: dict[type, Kind] = {cls: Scalar(cls) for cls in SCALARS.values()}
+        self._tagged: dict[str, Kind] = {
+            "tuple": Items(tuple, deeper),
+            "datetime": Moment(dt.datetime),
+            "date": Moment(dt.date),
+            "bytes": Scalar(bytes),
+            "dict": self._dict,
+        }
+
+    def __reduce__(self) -> str:
+        return "ANYTHING"
+
+    def encode(self, value: Any) -> Any:
+        value = as_python(value)
+        cls = type(value)
+        if value is None:
+            return None
+        if cls in (tuple, dt.datetime, dt.date) or (cls is bytes and npy.is_array(value)):
+            return {_TAG: [cls.__name__, self._tagged[cls.__name__].encode(value)]}
+        if cls in self._plain:
+            return self._plain[cls].encode(value)
+        if cls is list:
+            return self._list.encode(value)
+        if isinstance(value, dict):
+            stored = self._dict.encode(value)
+            return stored if type(stored) is dict and _TAG not in stored else {_TAG: ["dict", stored]}
+        if isinstance(value, np.ndarray):
+            return npy.dump(value)
+        raise Mismatch(f"is {describe(value)}, which would not come back as it is: declare the field's type")
+
+    def decode(self, stored: Any) -> Any:
+        cls = type(stored)
+        if cls is bytes:
+            return npy.load(stored) if npy.is_array(stored) else stored
+        if cls in self._plain or stored is None or cls in (dt.datetime, np.ndarray):
+            return stored
+        if cls is list:
+            return self._list.decode(stored)
+        if cls is not dict:
+            raise Mismatch(f"is {describe(stored)}, which is no type that can be read")
+        match stored.get(_TAG):
+            case [str(tag), data] if len(stored) == 1 and tag in self._tagged:
+                return self._tagged[tag].decode(data)
+        return self._dict.decode(stored)
+
+
+class _TooDeep(Kind):
+    name = "Any"
+
+    def encode(self, value: Any) -> Any:
+        raise RecursionError
+
+    def decode(self, stored: Any) -> Any:
+        raise RecursionError
+
+
+ANYTHING: Kind = _TooDeep()
+for _ in range(MAX_DEPTH):
+    ANYTHING = Anything(ANYTHING)

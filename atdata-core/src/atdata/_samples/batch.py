@@ -1,0 +1,167 @@
+"""Batches: samples held as columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.markers import Pad
+from atdata._samples.sample import DictSample
+from atdata.errors import SchemaError, _suggest
+
+T = TypeVar("T")
+
+_LARGEST_PADDED = 1 << 36
+
+
+class SampleBatch(Generic[T]):
+    """Samples as columns. An array field is one stacked array, and any other field is a list.
+
+    A column is an attribute and a key: `batch.image`, `batch["image"]`. Iterating yields the samples.
+    """
+
+    __slots__ = ("_columns", "_layout", "_length", "_samples", "_shapes")
+
+    _columns: dict[str, Any]
+    _length: int
+    _layout: Layout | None
+    _samples: list[Any] | None
+    """The samples themselves, where the columns would not give them back."""
+    _shapes: dict[str, list[tuple[int, ...]]]
+    """Of padded arrays, before they were padded."""
+
+    def __init__(self, samples: Sequence[T]) -> None:
+        self._fill(samples, None)
+
+    def _fill(self, samples: Sequence[Any], layout: Layout | None) -> None:
+        self._length, self._shapes, self._columns = len(samples), {}, {}
+        classes = set(map(type, samples))
+        cls = classes.pop() if len(classes) == 1 else object
+        if is_sample_type(cls):
+            self._layout, self._samples = layout if layout and layout.cls is cls else layout_of(cls), None
+            for field in self._layout.fields:
+                column: Any = [getattr(sample, field.attribute) for sample in samples]
+                if isinstance(field.batching, Pad):
+                    self._shapes[field.attribute] = [np.shape(array) for array in column]
+                stacked = _stack(field.attribute, column, field.batching) if field.stacks else column
+                self._columns[field.attribute] = stacked
+            return
+        self._layout, self._samples = None, list(samples)
+        if all(isinstance(sample, dict) for sample in samples):
+            for name in dict.fromkeys(name for sample in samples for name in sample):
+                column = [sample.get(name) for sample in samples]
+                arrays = all(isinstance(value, np.ndarray) for value in column)
+                self._columns[name] = _stack(name, column, None) if arrays else column
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            return list(self)[name]
+        if name in self._columns:
+            return self._columns[name]
+        for field in self._layout.fields if self._layout else ():
+            if field.name == name:
+                return self._columns[field.attribute]
+        if self._samples and all(isinstance(s, DictSample) and name in s for s in self._samples):
+            return [sample[name] for sample in self._samples]
+        raise KeyError(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__:
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except KeyError:
+            hint = _suggest(name, map(str, self._columns))
+            raise AttributeError(f"The batch has no field {name!r}.{hint}") from None
+
+    def __dir__(self) -> list[str]:
+        return [name for name in self._columns if isinstance(name, str)]
+
+    def __iter__(self) -> Iterator[T]:
+        if self._layout is None:
+            return iter(self._samples or ())
+        columns = [self._rows(field.attribute, field.stacks) for field in self._layout.fields]
+        rows = zip(*columns, strict=True) if columns else [()] * self._length
+        return map(self._layout.build, rows)
+
+    def _rows(self, name: str, stacked: bool) -> Any:
+        column = self._columns[name]
+        if not stacked:
+            return column
+        shapes = self._shapes.get(name) or [()] * self._length
+        return [column[(row, *map(slice, shape), ...)] for row, shape in enumerate(shapes)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        cls = self._layout.cls if self._layout else None
+        return _restore, (cls, self._columns, self._length, self._samples, self._shapes)
+
+    def __repr__(self) -> str:
+        name = self._layout.name if self._layout else "DictSample"
+        return f"SampleBatch[{name}]({self._length} samples: {', '.join(map(str, self._columns))})"
+
+
+def from_samples(samples: Sequence[Any], layout: Layout | None) -> SampleBatch[Any]:
+    batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
+    batch._fill(samples, layout)
+    return batch
+
+
+def from_columns(layout: Layout | None, columns: dict[str, Any], length: int) -> SampleBatch[Any]:
+    batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
+    batch._layout, batch._columns, batch._length = layout, columns, length
+    batch._samples, batch._shapes = None, {}
+    return batch
+
+
+def _restore(cls: type | None, columns: Any, length: int, samples: Any, shapes: Any) -> SampleBatch[Any]:
+    batch = from_columns(layout_of(cls) if cls else None, columns, length)
+    batch._samples, batch._shapes = samples, shapes
+    return batch
+
+
+def _stack(name: str, arrays: list[Any], batching: object) -> NDArray[Any]:
+    arrays = [np.asarray(array) for array in arrays]
+    first, pad = arrays[0], batching if isinstance(batching, Pad) else None
+    dtype = first.dtype
+    for array in arrays:
+        if array.dtype != first.dtype:
+            raise SchemaError(
+                f"field '{name}' holds arrays of {first.dtype} and of {array.dtype}, which one batch can't. "
+                "Store one dtype, or annotate the field with atdata.Ragged to get a list."
+            )
+        if array.ndim != first.ndim or (array.shape != first.shape and not pad):
+            raise SchemaError(
+                f"field '{name}' holds arrays of shapes {first.shape} and {array.shape}, which can't be "
+                "stacked. Declare it as Annotated[NDArray, atdata.Ragged] to get a list, or, for arrays of "
+                "one rank, as Annotated[NDArray, atdata.Pad(0)] to pad."
+            )
+    if not pad:
+        return np.stack(arrays, dtype=dtype)
+    shape = (len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True)))
+    if math.prod(shape) * dtype.itemsize > _LARGEST_PADDED:
+        raise SchemaError(f"field '{name}' would be padded to {shape}, over 64 GiB. Use atdata.Ragged.")
+    stacked = np.full(shape, _padding(name, pad, dtype), dtype)
+    for row, array in enumerate(arrays):
+        corner: Any = (row, *map(slice, array.shape))
+        stacked[corner] = array
+    return stacked
+
+
+def _padding(name: str, pad: Pad, dtype: np.dtype[Any]) -> NDArray[Any]:
+    try:
+        value = np.array(pad.value, dtype)
+        if dtype.kind not in "iub" or value.item() == pad.value:
+            return value
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise SchemaError(
+        f"field '{name}' is of {dtype}, which can't hold {pad.value!r}. Pad with another value."
+    )

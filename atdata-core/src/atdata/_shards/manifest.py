@@ -1,0 +1,99 @@
+"""`atdata.json`: a folder's splits, their schema and their shards. See docs/format.md."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+
+from atdata._storage import urls
+from atdata._storage.file import File
+from atdata._storage.source import Source
+from atdata.errors import FormatError
+
+NAME = "atdata.json"
+STAGING = ".atdata-staging"
+"""The folder in which shards wait until their write is complete."""
+VERSION = 1
+_LARGEST = 512 << 20
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 42)]
+
+
+class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A shard that atdata wrote has all of these. One that it found in the folder has only a path."""
+
+    path: str
+    samples: _Count | None = None
+    size: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    data_size: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)] | None = None
+    digest: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_path(self.path)
+        if len({value is None for value in (self.samples, self.size, self.data_size, self.digest)}) > 1:
+            raise ValueError(f"the facts about {self.path!r} are incomplete")
+
+
+class Split(msgspec.Struct, frozen=True):
+    shards: list[ShardEntry]
+    codec: str | None = None
+    schema: dict[str, Any] | None = None
+
+
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
+    version: int
+    splits: dict[str, Split]
+    obsolete: list[str] = []
+    """Shards that a write has replaced, and has not removed yet."""
+
+    def __post_init__(self) -> None:
+        for path in self.obsolete:
+            _check_path(path)
+        paths = [entry.path for split in self.splits.values() for entry in split.shards]
+        if len(set(paths)) != len(paths):
+            raise ValueError("a shard is listed twice")
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the files in the folder are a mix of two writes. The manifest itself is right."""
+        entries = (entry for split in self.splits.values() for entry in split.shards)
+        return bool(self.obsolete) or any(entry.path.startswith(f"{STAGING}/") for entry in entries)
+
+
+class NotAManifest(FormatError):
+    """A web page in a manifest's place."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def _check_path(path: str) -> None:
+    if "\0" in path or "\\" in path or {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"{path!r} is no path inside the folder")
+
+
+def parse(data: bytes, name: str) -> Manifest:
+    if data.lstrip().startswith(b"<"):
+        raise NotAManifest(f"{name} is no manifest: it looks like a web page. Check the address.")
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version <= VERSION:
+            return msgspec.json.decode(data, type=Manifest)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        raise FormatError(
+            f"{name} is no valid manifest: {error}. Copy it again, or delete it: the shards load without it."
+        ) from None
+    raise FormatError(
+        f"{name} has format version {version}, and this release reads up to {VERSION}. Upgrade atdata."
+    )
+
+
+def read(source: Source, folder: str) -> Manifest:
+    file = File(source, urls.join(folder, NAME))
+    return parse(file.read_all(_LARGEST), str(file))
+
+
+def write(source: Source, folder: str, manifest: Manifest) -> None:
+    with source.create(urls.join(folder, NAME)) as out:
+        out.write(msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")

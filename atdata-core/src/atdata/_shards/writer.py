@@ -1,0 +1,154 @@
+"""Writing records into shards of bounded size, each with its offsets."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from array import array
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from atdata._shards import offsets as offsets_file
+from atdata._shards import tar
+from atdata._shards.compression import Compression
+from atdata._shards.grouping import Solo
+from atdata._shards.manifest import ShardEntry
+from atdata._shards.offsets import SEGMENT, Offsets, segment_checksum
+from atdata._shards.tar import Bytes
+from atdata._storage import urls
+from atdata._storage.source import Source
+
+_PADDING = [bytes(length) for length in range(tar.BLOCK)]
+_PLAIN_WRITE = 1 << 20
+
+
+@dataclass(frozen=True)
+class ShardFormat:
+    max_size: int
+    max_samples: int | None = None
+    compression: Compression | None = None
+
+    @property
+    def suffix(self) -> str:
+        return self.compression.suffixes[0] if self.compression else ".tar"
+
+
+class ShardsWriter:
+    """Writes shards below `folder`, at the relative paths that `name` gives for 0, 1, 2 and so on."""
+
+    def __init__(self, source: Source, folder: str, name: Callable[[int], str], form: ShardFormat) -> None:
+        self._source, self._folder, self._name, self._form = source, folder, name, form
+        self._open: _OpenShard | None = None
+        self.entries: list[ShardEntry] = []
+
+    def fits(self, length: int) -> bool:
+        """Whether a record of this length would join the shard that is open."""
+        return self._open is not None and self._open.fits(length)
+
+    def add(self, record: Bytes, solo: Solo | None) -> None:
+        """Add one sample: its headers and data, without the padding after its last member."""
+        shard = self._open
+        if shard is None or not shard.fits(len(record)):
+            self.end_shard()
+            shard = self._begin()
+        shard.add(record, solo)
+
+    def _begin(self) -> _OpenShard:
+        self._open = _OpenShard(self._source, self._folder, self._name(len(self.entries)), self._form)
+        return self._open
+
+    def end_shard(self) -> None:
+        if self._open is not None:
+            self.entries.append(self._open.close())
+            self._open = None
+
+    def close(self) -> list[ShardEntry]:
+        self.end_shard()
+        return self.entries
+
+    def abort(self) -> None:
+        """Drop the shard that is open. Those already written stay, for the caller to remove."""
+        shard, self._open = self._open, None
+        if shard is not None:
+            shard.abort()
+
+
+class _OpenShard:
+    def __init__(self, source: Source, folder: str, path: str, form: ShardFormat) -> None:
+        self._source, self._path, self._url = source, path, urls.join(folder, path)
+        self._compression, self._max_size = form.compression, form.max_size
+        self._max_samples = form.max_samples or sys.maxsize
+        self._starts, self._lengths, self._checksums = array("q"), array("I"), array("Q")
+        self._solos: set[Solo | None] = set()
+        self._pending: list[Bytes] = []
+        self._segments: list[tuple[int, int, int]] = []
+        self._tar_size = self._flushed = self._size = self._crc = 0
+        self._flush_at = SEGMENT if form.compression else _PLAIN_WRITE
+        self._file = ExitStack()
+        self._out = self._file.enter_context(source.create(self._url, size_hint=form.max_size))
+        self._header = form.compression.header if form.compression else b""
+
+    def fits(self, length: int) -> bool:
+        if len(self._starts) >= self._max_samples:
+            return False
+        more = self._tar_size - self._flushed + length + -length % tar.BLOCK + len(tar.END)
+        if self._compression is None:
+            return self._size + more <= self._max_size
+        # What compression will give is known only afterwards, so count on the worst.
+        if self._size + len(self._header) + more + more // 100 + 512 <= self._max_size:
+            return True
+        if not self._pending:
+            return False
+        self._flush()
+        return self.fits(length)
+
+    def add(self, record: Bytes, solo: Solo | None) -> None:
+        length = len(record)
+        padding = _PADDING[-length % tar.BLOCK]
+        if self._tar_size - self._flushed + length + len(padding) > self._flush_at and self._pending:
+            self._flush()
+        self._starts.append(self._tar_size)
+        self._lengths.append(length)
+        self._checksums.append(xxh3_64_intdigest(record))
+        self._solos.add(solo)
+        self._pending += (record, padding)
+        self._tar_size += length + len(padding)
+
+    def _flush(self) -> None:
+        data = b"".join(self._pending)
+        self._pending, base, self._flushed = [], self._flushed, self._flushed + len(data)
+        if self._compression is not None:
+            self._crc = zlib.crc32(data, self._crc)
+            segment = self._compression.compress(data)
+            self._segments.append((self._size + len(self._header), base, segment_checksum(segment)))
+            data, self._header = self._header + segment, b""
+        self._out.write(data)
+        self._size += len(data)
+
+    def close(self) -> ShardEntry:
+        self._pending.append(tar.END)
+        self._flush()
+        segments = None
+        if self._compression is not None:
+            segments = np.array([*self._segments, (self._size, self._flushed, 0)], np.int64)
+            trailer = self._compression.trailer(self._crc, self._flushed)
+            self._out.write(trailer)
+            self._size += len(trailer)
+        self._file.close()
+        solo = self._solos.pop() if len(self._solos) == 1 else None
+        starts, lengths, checksums = map(np.asarray, (self._starts, self._lengths, self._checksums))
+        offsets = Offsets(self._size, starts, lengths, checksums, solo, segments)
+        with self._source.create(urls.with_suffix(self._url, offsets_file.SUFFIX)) as out:
+            out.write(offsets.dump())
+        return ShardEntry(self._path, len(offsets), self._size, offsets.data_size, offsets.digest)
+
+    def abort(self) -> None:
+        self._file.__exit__(_Aborted, _Aborted(), None)
+
+
+class _Aborted(Exception):
+    """Raised into `Source.create`, so that it publishes nothing."""

@@ -1,0 +1,99 @@
+"""Reading and writing local shards in one process, beside webdataset and HF datasets."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+import atdata
+from benchmarks.harness import Row, race
+from benchmarks.workloads import WORKLOADS, Workload, shards_in
+
+# Against webdataset, against HF datasets in order, and against TarWriter.
+TARGETS = {"text": (20, None, 6), "tokens": (15, 1.5, 3), "image": (6, 1.2, 1.3)}
+
+
+def run(folder: Path) -> list[Row]:
+    return [row for workload in WORKLOADS for row in (*_reading(workload, folder), _writing(workload))]
+
+
+def _reading(w: Workload, root: Path) -> list[Row]:
+    ours, foreign, arrow, size = w.ours(root), w.foreign(root), w.arrow(root), w.batch_size
+
+    def load(folder: Path) -> Any:
+        return atdata.load_dataset(folder, w.sample_type, split="train")
+
+    def hf() -> Any:
+        loaded = datasets.load_from_disk(arrow)
+        return loaded if w.name == "text" else loaded.with_format("numpy")
+
+    def never_seen() -> None:
+        shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
+        w.consume(load(foreign).ordered(size))
+
+    def one_by_one(samples: Iterable[Any]) -> None:
+        if sum(getattr(s, w.field) is not None and s.label is not None for s in samples) != w.count:
+            raise AssertionError("samples are missing")
+
+    times = race(
+        {
+            "files": lambda: _read_files(ours),
+            "ordered": lambda: w.consume(load(ours).ordered(size)),
+            "foreign": never_seen,
+            "shuffled": lambda: w.consume(load(ours).shuffled(size, seed=0, window=None)),
+            "unbatched": lambda: one_by_one(load(ours)),
+            "unbatched shuffled": lambda: one_by_one(load(ours).shuffled(seed=0)),
+            "wds": lambda: w.consume(w.webdataset(shards_in(ours))),
+            "wds foreign": lambda: w.consume(w.webdataset(shards_in(foreign))),
+            "hf": lambda: w.consume(hf().iter(size)),
+            "hf shuffled": lambda: w.consume(hf().shuffle(seed=0, keep_in_memory=True).iter(size)),
+        }
+    )
+    over_wds, over_hf, _ = TARGETS[w.name]
+
+    def ratio(what: str, job: str, peer: str, target: float | None) -> Row:
+        return _ratio(w, what, times[job], times[peer], target)
+
+    return [
+        ratio("ordered, against webdataset", "ordered", "wds", over_wds),
+        ratio("the same on `TarWriter` shards, never seen", "foreign", "wds foreign", over_wds),
+        ratio("ordered, against HF datasets", "ordered", "hf", over_hf),
+        ratio("exact shuffle, against HF datasets", "shuffled", "hf shuffled", 3),
+        Row(
+            f"{w.name}: ordered, as a share of only reading the files",
+            100 * times["files"] / times["ordered"],
+            "%",
+        ),
+        Row(f"{w.name}: unbatched, ordered", w.count / times["unbatched"] / 1000, "k/s"),
+        Row(f"{w.name}: unbatched, exact shuffle", w.count / times["unbatched shuffled"] / 1000, "k/s"),
+    ]
+
+
+def _writing(w: Workload) -> Row:
+    samples = list(w.samples())
+
+    def timed(write: Any) -> Any:
+        return lambda: write(samples, Path(tempfile.mkdtemp(dir=memory)))
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        times = race({"ours": timed(w.write_ours), "peer": timed(w.write_foreign)})
+    return _ratio(w, "write, against `TarWriter`", times["ours"], times["peer"], TARGETS[w.name][2])
+
+
+def _ratio(w: Workload, what: str, ours: float, peer: float, target: float | None) -> Row:
+    detail = f"{w.count / ours / 1000:,.1f} against {w.count / peer / 1000:,.1f} k/s"
+    return Row(f"{w.name}: {what}", peer / ours, "x", at_least=target, detail=detail)
+
+
+def _read_files(folder: Path) -> None:
+    buffer = bytearray(2 << 20)
+    for shard in shards_in(folder):
+        with open(shard, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
