@@ -23,6 +23,9 @@ PART, WHOLE = ".part", ".whole"
 _TEMPORARY = ".tmp"
 _ABANDONED = 3600 * 10**9
 
+Spared = Callable[[str, int], bool]
+"""Tells by a file's dataset and its last use whether it must stay."""
+
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a source last said of a file or a folder. It holds no secret."""
@@ -97,13 +100,10 @@ class CacheFolder:
         path: Path,
         length: int,
         cap: int,
-        spared: Callable[[Path, int], bool],
+        spared: Spared,
         ready: Path | None = None,
     ) -> bool:
-        """Make room for a file, and create it empty or from `ready`. Return False if there is no room.
-
-        `spared(entry, last use)` protects a file from eviction.
-        """
+        """Make room for a file, and create it empty or from `ready`. Return False if there is no room."""
         with self._locked():
             if path.exists() or path.with_suffix(WHOLE).exists():
                 return True
@@ -137,7 +137,7 @@ class CacheFolder:
                 with suppress(FileNotFoundError):
                     shutil.rmtree(entry)
 
-    def _evict(self, target: int, slack: int, spared: Callable[[Path, int], bool]) -> int:
+    def _evict(self, target: int, slack: int, spared: Spared) -> int:
         """Remove the least recently used files until `target` bytes are left, and return what is left."""
         files = []
         for path in self.root.glob("*/*"):
@@ -148,12 +148,10 @@ class CacheFolder:
                 elif path.suffix == _TEMPORARY and time.time_ns() - status.st_mtime_ns > _ABANDONED:
                     path.unlink()
         used = sum(size for _, size, _ in files)
-        if used <= target:
+        victims = _oldest_first(files, spared) if used > target else []
+        if used - sum(size for size, _ in victims) > target:
             return used
-        victims = sorted(file for file in files if not spared(file[2].parent, file[0]))
-        if used - sum(size for _, size, _ in victims) > target:
-            return used
-        for _, size, path in victims:
+        for size, path in victims:
             # Small files go a few at a time, or each new one would cost a pass over the whole cache.
             if used <= target and used - size < target - slack:
                 break
@@ -179,3 +177,16 @@ class CacheFolder:
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / "lock").acquire(poll_interval=0.002):
             yield
+
+
+def _oldest_first(files: list[tuple[int, int, Path]], spared: Spared) -> list[tuple[int, Path]]:
+    """Offsets and manifests are read once, and needed offline for as long as their shards are held."""
+    known = [(used, size, path, read_record(path.parent) or Record("")) for used, size, path in sorted(files)]
+    latest = {record.dataset: used for used, _, _, record in known}
+    ranked = []
+    for used, size, path, record in known:
+        if record.url.endswith((".offsets", ".json")):
+            used = latest[record.dataset] + 1
+        if not spared(record.dataset, used):
+            ranked.append((used, size, path))
+    return [(size, path) for _, size, path in sorted(ranked)]

@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,10 @@ _REMEMBERED = {kind.__name__: kind for kind in (MissingFileError, AccessError, U
 _FILL = "Read it once online with cache=True, or run: atdata cache fill URL"
 _PIECE = 2 << 20
 _SECONDS_FULL = 30
+
+
+class NotCachedError(StorageError, FileNotFoundError):
+    """Not a `MissingFileError`: a manifest that is not cached must not pass for one that doesn't exist."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +55,10 @@ class CachedSource(Source):
     def __repr__(self) -> str:
         return f"CachedSource({self._dataset!r})"
 
+    @property
+    def endpoint(self) -> str:
+        return self._endpoint
+
     def stat(self, url: str) -> FileInfo:
         entry = self._entry(url, "file")
         if self._offline:
@@ -69,6 +78,9 @@ class CachedSource(Source):
     def list(self, folder: str, *, depth: int | None = None) -> Iterable[str]:
         entry = self._entry(folder, depth)
         if self._offline:
+            deep = read_record(self._entry(folder, None))
+            if depth and deep and deep.names is not None and not entry.exists():
+                return [name for name in deep.names if name.count("/") < depth]
             return self._recall(folder, entry).names or []
         with self._remembering_errors(folder, entry):
             names = [*self._source.list(folder, depth=depth)]
@@ -162,16 +174,21 @@ class CachedSource(Source):
             self._lacks(file, "its content")
         whole, process, written = Path(file.whole), os.getpid(), 0
         keep = start == 0 and not self._has_no_room(file)
+        held: deque[bytes] = deque()
         with temporary(whole.parent) as path:
             for piece in self._source.stream(file.origin, start):
                 written += len(piece)
                 keep = keep and process == os.getpid() and self._append(path, piece, written)
-                yield piece
+                held.append(piece)
+                # A reader stops short of a tar's padding, so the end waits until the file is stored.
+                while sum(map(len, held)) - len(held[0]) > cache_pages.PAGE:
+                    yield held.popleft()
             if keep and written and file.size in (None, written):
                 with self._storing(), _opened(path, os.O_RDONLY) as descriptor:
                     os.fsync(descriptor)
                     if os.fstat(descriptor).st_size == written:
                         self._admit(file, whole, written, path)
+        yield from held
 
     def _append(self, path: Path, piece: bytes, total: int) -> bool:
         if total > self._cap:
@@ -184,8 +201,8 @@ class CachedSource(Source):
         return False
 
     def _admit(self, file: _CachedInfo, path: Path, length: int, ready: Path | None = None) -> bool:
-        def spared(entry: Path, used: int) -> bool:
-            return used >= self._loaded and getattr(read_record(entry), "dataset", None) == self._dataset
+        def spared(dataset: str, used: int) -> bool:
+            return used >= self._loaded and dataset == self._dataset
 
         if self._folder.admit(path, length, self._cap, spared, ready):
             return True
@@ -243,12 +260,14 @@ class CachedSource(Source):
         if record is None:
             others = self._folder.root.glob(f"{entry.name.rpartition('-')[0]}-*")
             elsewhere = any(
-                other.url == shown and other.tag for other in filter(None, map(read_record, others))
+                other.url == shown and not other.error for other in filter(None, map(read_record, others))
             )
             remedy = (
                 "It was cached from another endpoint or query: give the same as then" if elsewhere else _FILL
             )
-            raise MissingFileError(
+            # The files beside a named shard are extras. Without them, the error names the shard.
+            beside = shown.endswith("/atdata.json") and urls.parent(shown) != self._dataset.rstrip("/")
+            raise (MissingFileError if beside or shown.endswith(".offsets") else NotCachedError)(
                 f"{shown} is not in the cache at {self._folder.root.parent}, and offline mode is on. {remedy}"
             )
         if record.error:
@@ -257,8 +276,7 @@ class CachedSource(Source):
         return record
 
     def _lacks(self, file: FileInfo, what: str) -> NoReturn:
-        # Not a MissingFileError: an evicted manifest must not pass for a folder that has none.
-        raise StorageError(
+        raise NotCachedError(
             f"{urls.redact(file.url)}: offline mode is on, and the cache at {self._folder.root.parent} "
             f"lacks {what}, which was never read or has been evicted. {_FILL}"
         )

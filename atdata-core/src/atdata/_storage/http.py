@@ -109,7 +109,7 @@ def _retrying(url: str, retries: Retries) -> Iterator[None]:
         yield
     except _Busy as busy:
         retries.failure(*busy.args)
-    except (exceptions.LocationValueError, UnicodeError):
+    except ValueError:
         raise ArgumentError(f"{urls.redact(url)} is not a valid URL. Check its host and port.") from None
     except exceptions.HTTPError as error:
         cause = next((part for part in error.args if isinstance(part, Exception)), error)
