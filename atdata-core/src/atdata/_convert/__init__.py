@@ -1,0 +1,1 @@
+"""Bringing other formats in, and taking samples out."""
