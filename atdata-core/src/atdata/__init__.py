@@ -12,6 +12,8 @@ from atdata._dataset import above as _above
 from atdata._dataset.combine import concatenate, interleave
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
+from atdata._index.index import Index
+from atdata._index.opening import open_name as _open_name
 from atdata._loading.load import load_dataset
 from atdata._loading.load import open_shards as _open_shards
 from atdata._loading.write import DatasetWriter, write_dataset
@@ -25,6 +27,8 @@ from atdata.errors import AtdataError, SchemaError, ShardError
 from atdata.hookspecs import hookimpl
 
 if TYPE_CHECKING:
+    from atdata._convert.convert import convert as convert
+    from atdata._convert.importer import Importer as Importer
     from atdata._storage.fsspec import FsspecSource as FsspecSource
     from atdata_s3 import S3Source as S3Source
 
@@ -40,6 +44,7 @@ __all__ = [
     "DictSample",
     "FieldType",
     "FileInfo",
+    "Index",
     "Member",
     "PackableSample",
     "Pad",
@@ -84,6 +89,7 @@ def _on_use(module: str, name: str) -> Callable[..., Any]:
 
 
 _above.open_shards = _open_shards
+_above.open_name = _open_name
 _above.as_html = _on_use("atdata._convert.html", "as_html")
 _above.to_pandas = _on_use("atdata._convert.export", "to_pandas")
 _above.to_parquet = _on_use("atdata._convert.export", "to_parquet")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 open_shards: Callable[..., Any]
+open_name: Callable[..., Any]
 as_html: Callable[[Any], str]
 to_pandas: Callable[[Any], Any]
 to_parquet: Callable[..., None]

@@ -43,6 +43,10 @@ class Rows(ABC):
         """Whether `len` is on offer."""
         return True
 
+    @abstractmethod
+    def counted(self) -> bool:
+        """Whether the number of rows is known already."""
+
 
 def over(function: Callable[[Shard], Any], shards: Sequence[Shard], ahead: int = 16) -> Iterator[Any]:
     """Ask each shard, several at once if that may take requests."""
@@ -81,6 +85,9 @@ class Whole(Rows):
     def measurable(self) -> bool:
         return all(over(lambda s: s.measurable, self._shards))
 
+    def counted(self) -> bool:
+        return all(shard.entry or shard.opened for shard in self._shards)
+
     def recipe(self) -> Recipe:
         return {"op": "shards", "count": self.width}
 
@@ -116,6 +123,9 @@ class Chain(Rows):
     def measurable(self) -> bool:
         return all(part.measurable() for part in self.parts)
 
+    def counted(self) -> bool:
+        return all(part.counted() for part in self.parts)
+
     def recipe(self) -> Recipe:
         return {"op": "concatenate", "of": [part.recipe() for part in self.parts]}
 
@@ -140,6 +150,9 @@ class Pick(Rows):
 
     def count(self, enough: int = ALL) -> int:
         return len(self._choice())
+
+    def counted(self) -> bool:
+        return self._chosen is not None or self._parent.counted()
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         chosen = self._choice()
@@ -171,6 +184,9 @@ class Kept(Rows):
             self._kept = np.concatenate([self._kept, more])
             self._find = self._find if len(more) >= wanted else None
         return len(self._kept)
+
+    def counted(self) -> bool:
+        return self._find is None
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         self.count(int(positions.max(initial=0)) + 1)

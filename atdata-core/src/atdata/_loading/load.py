@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, TypeVar, overload
 
+from atdata import plugins
+from atdata._dataset import above
 from atdata._dataset.dataset import Dataset, Location
 from atdata._dataset.dataset_dict import DatasetDict
 from atdata._dataset.plan import Plan
@@ -65,10 +67,25 @@ def load_dataset(
     """
     # fmt: on
     location = location_of(path)
+    if _is_name(os.fspath(path), index):
+        if data_files is not None:
+            raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave data_files out.")
+        named = above.open_name(os.fspath(path), sample_type, split, index, storage_options, cache, offline)
+        return DatasetDict(named, streaming=streaming) if split is None else named
     source = open_source(location, storage_options, cache=cache, offline=offline)
     contents = Finder(source, typed=sample_type is not None).find(os.fspath(path), data_files)
     loaded = datasets_of(contents, sample_type, location)
     return DatasetDict(loaded, streaming=streaming) if split is None else splits.choose(loaded, split)
+
+
+def _is_name(path: str, index: Any) -> bool:
+    """An existing folder such as `@data` is a folder, unless an index has that prefix."""
+    first = path.partition("/")[0]
+    return path.startswith("@") and (
+        index is not None
+        or not os.path.exists(first)
+        or plugins._first("atdata_index", object, name=first[1:]) is not None
+    )
 
 
 def datasets_of(contents: Contents, sample_type: type | None, location: str) -> dict[str, Dataset[Any]]:

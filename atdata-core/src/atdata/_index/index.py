@@ -1,0 +1,256 @@
+"""The `Index` base class."""
+
+from __future__ import annotations
+
+import builtins
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from atdata._dataset.dataset import Dataset, Location
+from atdata._dataset.options import whole_number
+from atdata._dataset.plan import Map, Plan
+from atdata._index import names, record, saving
+from atdata._index.record import Entry, Record
+from atdata._index.store import FOLDER, Store
+from atdata._loading.patterns import location_of
+from atdata._storage import urls
+from atdata._storage.home import data_home
+from atdata._storage.source import Source
+from atdata.errors import (
+    ArgumentError,
+    AtdataError,
+    DatasetNotFoundError,
+    FormatError,
+    PluginError,
+    _suggest,
+    _warn,
+)
+
+
+class Index(ABC):
+    """A catalogue of named, versioned datasets, which `load_dataset("@prefix/name")` reads.
+
+    A back end calls this constructor and supplies the five `record` methods. A record is JSON text under a
+    name and a version. It is never changed, only added or deleted, and the back end need not look into it.
+    A name is safe as one part of a path or a URL, and its case counts. Several threads and processes may
+    call the methods at once.
+
+    `store` is a folder or a URL for the samples that have to be copied, and belongs to this index alone.
+    The index uses `copy-*/`, `pending/` and `.atdata.lock` there, so records may be kept beside those.
+    """
+
+    def __init__(
+        self, prefix: str, store: Location, *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self.prefix = names.checked(prefix, "An index's prefix")
+        self._store = Store(location_of(store, "store").rstrip("/"), storage_options)
+
+    @staticmethod
+    def home() -> Path:
+        """Return the folder in which a back end keeps local files. `ATDATA_HOME` moves it."""
+        return data_home()
+
+    @property
+    def store(self) -> str:
+        """The store's absolute path or URL, with no slash at the end."""
+        return self._store.url
+
+    @property
+    def source(self) -> Source:
+        """The source that serves the store, for a back end that keeps its records there."""
+        return self._store.source
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}('@{self.prefix}', store={urls.redact(self.store)!r})"
+
+    @abstractmethod
+    def add_record(self, name: str, version: int, text: str) -> bool:
+        """Store a record and return True, or, if that version is taken, change nothing and return False.
+
+        Of several callers at once exactly one succeeds, and the record appears whole or not at all.
+        """
+
+    @abstractmethod
+    def read_record(self, name: str, version: int) -> str | None:
+        """Return the text that was added, or None if there is none."""
+
+    @abstractmethod
+    def delete_record(self, name: str, version: int) -> None:
+        """Remove a record, if it is there."""
+
+    @abstractmethod
+    def record_versions(self, name: str) -> Iterable[int]:
+        """Return the versions that a name has, in any order; none for an unknown name."""
+
+    @abstractmethod
+    def record_names(self) -> Iterable[str]:
+        """Return the names that have a record, in any order. A name may come more than once."""
+
+    def save(
+        self,
+        name: str,
+        data: Dataset[Any] | Mapping[str, Dataset[Any]],
+        description: str = "",
+        tags: Iterable[str] = (),
+        copy: bool = False,
+    ) -> Entry:
+        """Give a dataset a name, as a new version unless it equals the latest.
+
+        A view that only picks or reorders rows is stored as its shards' locations and its recipe. A mapped
+        view, and anything with `copy=True`, is written to the store.
+        """
+        name = names.checked(name.removeprefix(f"@{self.prefix}/") if isinstance(name, str) else name)
+        description, tags = saving.text_of(description, "description"), saving.tags_of(tags)
+        datasets = saving.splits_of(data)
+        self._versions(name)  # An index that can't be used is refused before anything is copied.
+        folders: builtins.list[str] = []
+        try:
+            with ExitStack() as stack:
+                plans: dict[str, Plan] = {}
+                for split, dataset in datasets.items():
+                    plans[split] = dataset._plan
+                    if copy or dataset._plan.has(Map):
+                        folders.append(stack.enter_context(self._store.new_folder()))
+                        label = f"Saving {split} of @{self.prefix}/{name}"
+                        plans[split] = saving.copied(dataset, split, self._store, folders[-1], label)
+                splits = {split: saving.described(plan) for split, plan in plans.items()}
+                new = Record(
+                    format=record.FORMAT,
+                    created=datetime.now(UTC),
+                    description=description,
+                    tags=tags,
+                    store=urls.redact(self.store),
+                    needs=saving.folders_of(splits.values()),
+                    history={split: dataset._history for split, dataset in datasets.items()},
+                    ancestry=saving.ancestry_of(datasets.values()),
+                    splits=splits,
+                )
+                with self._store.held() if new.needs else nullcontext():
+                    for shard in (shard for plan in plans.values() for shard in plan.shards):
+                        if new.needs and FOLDER.search(shard.file.url):  # It may have been removed since.
+                            shard.file.source.stat(shard.file.url)
+                    entry, added = self._add(name, new)
+                    for folder in folders if added else ():
+                        self._store.unmark(folder)
+                return entry
+        finally:
+            if folders:
+                with suppress(AtdataError), self._store.held():  # The marks stay, for the next try.
+                    self._store.sweep(self._needed)
+
+    def get(self, name: str, version: int | None = None) -> Entry:
+        """Return an entry, by default the latest. Here and below, `name` may be `@prefix/name@version`."""
+        name, version, found = self._find(name, version)
+        return found.entry(name, version)
+
+    def versions(self, name: str) -> builtins.list[Entry]:
+        """Return all versions of a name, oldest first."""
+        name, _ = self._parse(name, None)
+        found = [(number, self._read(name, number)) for number in self._existing(name, None)]
+        return [saved.entry(name, number) for number, saved in found if saved]
+
+    def list(self) -> builtins.list[Entry]:
+        """Return the latest entry of each name, by name."""
+        entries = []
+        for name in self._names():
+            try:
+                if latest := self._latest(name):
+                    entries.append(latest[1].entry(name, latest[0]))
+            except FormatError as error:
+                _warn(f"Left out of the list: {error}")
+        return entries
+
+    def lineage(self, name: str, version: int | None = None) -> str:
+        """Tell what was done to what: a line for each split, and then those of the entries it came from."""
+        name, version, found = self._find(name, version)
+        return "\n".join(found.lineage(self._reference(name, version)))
+
+    def remove(self, name: str, version: int | None = None) -> None:
+        """Forget one version, or by default all, and delete the copies that no other entry needs."""
+        name, version = self._parse(name, version)
+        numbers = self._existing(name, version)
+        texts = {number: self.read_record(name, number) or "" for number in numbers}
+        folders = {folder for text in texts.values() for folder in FOLDER.findall(text)}
+        with self._store.held() if folders else nullcontext():
+            for folder in folders:
+                self._store.mark(folder)
+            for number in numbers:  # Oldest first, so that the name never stands for older data.
+                self.delete_record(name, number)
+            if folders:
+                self._store.sweep(self._needed)
+
+    def _add(self, name: str, new: Record) -> tuple[Entry, bool]:
+        text, refused, refusals = new.dump(), 0, 0
+        while refusals < 100:
+            version = max(self._versions(name), default=0)
+            with suppress(FormatError):  # What can't be read is not the same.
+                if version and (old := self._read(name, version)) and saving.is_same(old, new):
+                    return old.entry(name, version), False
+            if self.add_record(name, version + 1, text):
+                return new.entry(name, version + 1), True
+            refused, refusals = version, refusals + 1 if version == refused else 0
+        raise PluginError(
+            f"{type(self).__name__} says that {self._reference(name, refused + 1)} is taken, but doesn't "
+            "list it. Check its add_record and record_versions."
+        )
+
+    def _needed(self) -> set[str]:
+        # The text is searched, not parsed, so that a damaged or newer record keeps its data too.
+        texts = (self.read_record(name, number) for name in self._names() for number in self._versions(name))
+        return {folder for text in texts for folder in FOLDER.findall(text or "")}
+
+    def _reference(self, name: str, version: int | None = None) -> str:
+        return f"@{self.prefix}/{name}" + ("" if version is None else f"@{version}")
+
+    def _names(self) -> builtins.list[str]:
+        return sorted(set(filter(names.is_name, self.record_names())))
+
+    def _versions(self, name: str) -> builtins.list[int]:
+        return sorted(self.record_versions(name)) if names.is_name(name) else []
+
+    def _read(self, name: str, version: int) -> Record | None:
+        text = self.read_record(name, version) if names.is_name(name) else None
+        return None if text is None else record.parse(text, self._reference(name, version))
+
+    def _latest(self, name: str) -> tuple[int, Record] | None:
+        found = ((number, self._read(name, number)) for number in reversed(self._versions(name)))
+        return next(((number, saved) for number, saved in found if saved), None)
+
+    def _parse(self, reference: str, version: int | None) -> tuple[str, int | None]:
+        prefix, name, written = names.parse(reference)
+        if prefix not in (None, self.prefix):
+            raise ArgumentError(f"{reference} is not of this index, whose names start with @{self.prefix}/.")
+        if version is None:
+            return name, written
+        if written not in (None, version):
+            raise ArgumentError(f"{reference} names a version, and version={version!r} another. Give one.")
+        return name, whole_number("version", version, -(1 << 62))
+
+    def _find(self, name: str, version: int | None) -> tuple[str, int, Record]:
+        name, version = self._parse(name, version)
+        if version is None:
+            if latest := self._latest(name):
+                return name, *latest
+        elif found := self._read(name, version):
+            return name, version, found
+        raise self._not_found(name, version)
+
+    def _existing(self, name: str, version: int | None) -> builtins.list[int]:
+        if numbers := [number for number in self._versions(name) if version in (None, number)]:
+            return numbers
+        raise self._not_found(name, version)
+
+    def _not_found(self, name: str, version: int | None) -> DatasetNotFoundError:
+        if version is not None and (numbers := self._versions(name)):
+            return DatasetNotFoundError(
+                f"No dataset {self._reference(name, version)!r}. Its versions are: "
+                f"{'..., ' * (len(numbers) > 20)}{', '.join(map(str, numbers[-20:]))}."
+            )
+        near = _suggest(name, self._names()).replace(" '", f" '@{self.prefix}/")
+        return DatasetNotFoundError(
+            f"No dataset {self._reference(name)!r}.{near or ' index.list() or `atdata ls` shows the names.'}"
+        )

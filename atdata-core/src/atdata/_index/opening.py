@@ -1,0 +1,150 @@
+"""`load_dataset("@prefix/name")`: from a record to datasets."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from atdata import plugins
+from atdata._dataset.dataset import Dataset, Location
+from atdata._dataset.plan import Branch, Plan
+from atdata._dataset.rows import from_recipe
+from atdata._index import names, record
+from atdata._index.index import Index
+from atdata._index.pins import Origin, PinnedFile
+from atdata._index.record import SavedShard, SavedSplit
+from atdata._loading import splits
+from atdata._loading.sources import open_source
+from atdata._loading.suffixes import Suffixes
+from atdata._samples.compare import differences
+from atdata._samples.decoder import Decoder
+from atdata._samples.layout import layout_of
+from atdata._samples.rebuild import rebuild
+from atdata._shards.manifest import ShardEntry
+from atdata._shards.shard import Shard
+from atdata._storage import urls
+from atdata._storage.source import Source
+from atdata.errors import ArgumentError, AtdataError, DatasetNotFoundError, SchemaError
+
+
+def index_of(reference: str, given: Any = None) -> Index:
+    """Return the index that `@prefix/...` stands for, unless one is given."""
+    if given is not None:
+        if not isinstance(given, Index):
+            raise ArgumentError(f"index must be an atdata.Index, such as LocalIndex(), not {given!r}.")
+        return given
+    prefix = names.parse(reference)[0]
+    if prefix is None:
+        raise ArgumentError(f"{reference!r} is malformed. Write '@local/name', or '@local/name@2'.")
+    if found := plugins._first("atdata_index", Index, name=prefix):
+        return found[1]
+    raise DatasetNotFoundError(
+        f"No index '@{prefix}', for {reference!r}. Your own datasets are under '@local/', which "
+        f"atdata-index-sqlite provides; for another, pass index= or install its plugin.{plugins._failures()}"
+    )
+
+
+def open_name(
+    reference: str,
+    sample_type: type | None,
+    split: str | None,
+    index: Any,
+    options: Mapping[str, Any] | None,
+    cache: bool | Location | None,
+    offline: bool | None,
+) -> Dataset[Any] | dict[str, Dataset[Any]]:
+    index = index_of(reference, index)
+    name, version, saved = index._find(*names.parse(reference)[1:])
+    reference = index._reference(name, version)
+    opener = _Opener(
+        index, saved.store, Origin(reference, tuple(saved.lineage(reference))), options, cache, offline
+    )
+    loaded = {
+        name: Dataset._of(
+            opener.plan(stored, sample_type), f"{f'{name} of ' * (len(saved.splits) > 1)}{reference}", name
+        )
+        for name, stored in saved.splits.items()
+    }
+    chosen = None if split is None else splits.choose(loaded, split)
+    # Only what was asked for has to be there, and to be of the type.
+    wanted = {shard for ds in (loaded.values() if chosen is None else [chosen]) for shard in ds._plan.shards}
+    for name, dataset in loaded.items():
+        shards = dataset._plan.shards
+        if chosen is None or chosen is dataset or wanted.intersection(shards[:1]):
+            _check_type(dataset, saved.splits[name], reference)
+            for file in (shard.file for shard in shards):
+                if isinstance(file, PinnedFile) and file.local and not os.path.isfile(file.url):
+                    raise file.missing()
+    return loaded if chosen is None else chosen
+
+
+def _check_type(dataset: Dataset[Any], stored: SavedSplit, reference: str) -> None:
+    reader = dataset._plan.branches[0].decoder.layout
+    if reader is not None and stored.schema is not None:
+        writer = layout_of(rebuild(stored.schema, reference))
+        if found := differences(reader, writer):
+            raise SchemaError(
+                f"{reference} holds {writer.name} samples, which {reader.name} can't read: "
+                f"{'; '.join(found)}. Change the class, or leave it out to get the stored type."
+            )
+
+
+@dataclass
+class _Opener:
+    index: Index
+    store_then: str
+    origin: Origin
+    options: Mapping[str, Any] | None
+    cache: bool | Location | None
+    offline: bool | None
+    sources: dict[tuple[str, bool], Source] = field(default_factory=dict)
+    suffixes: Suffixes = field(default_factory=Suffixes)
+
+    def plan(self, stored: SavedSplit, sample_type: type | None) -> Plan:
+        if sample_type is None and stored.schema is not None:
+            sample_type = rebuild(stored.schema, self.origin.reference)
+        runs = [(codec, len(list(run))) for codec, run in groupby(shard.codec for shard in stored.shards)]
+        branches = tuple(
+            Branch(width, Decoder.of(sample_type, codec)) for codec, width in runs or [(None, 0)]
+        )
+        try:
+            # A shard that comes twice, as in the concatenation of two slices, is opened once.
+            opened = {saved: self._shard(saved) for saved in dict.fromkeys(stored.shards)}
+            shards = tuple(opened[saved] for saved in stored.shards)
+            rows = from_recipe(record.unpacked(stored.rows), shards)
+            if rows.width != len(shards):
+                raise ValueError("its rows and its shards don't agree")
+        except AtdataError:
+            raise
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
+            raise record.damaged(self.origin.reference, repr(error)) from None
+        return Plan(shards, rows, branches)
+
+    def _shard(self, saved: SavedShard) -> Shard:
+        url, stored = saved.url, saved.url.startswith(f"{self.store_then}/copy-")
+        if stored:  # The store may have moved with its index.
+            moved = self.index._store.at(url.removeprefix(f"{self.store_then}/"))
+            url = moved if urls.scheme(moved) or os.path.exists(moved) else url
+        entry = None
+        if saved.digest:
+            entry = ShardEntry("shard", saved.samples, saved.size, saved.data_size, saved.digest)
+        file = PinnedFile(self._source(url, stored), url, saved, self.origin)
+        return Shard(file, self.suffixes.compression_of(url), entry)
+
+    def _source(self, url: str, stored: bool) -> Source:
+        key = (_host(url), stored)
+        if key not in self.sources:
+            # The index's own options are for its bucket alone.
+            own = self.index._store.options if _host(url) == _host(self.index.store) else None
+            options = own or self.options if stored else self.options or own
+            folder = urls.parent(url)
+            self.sources[key] = open_source(folder, options, cache=self.cache, offline=self.offline)
+        return self.sources[key]
+
+
+def _host(url: str) -> str:
+    return "/".join(url.split("/")[:3]) if urls.scheme(url) else ""

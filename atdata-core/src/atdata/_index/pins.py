@@ -1,0 +1,130 @@
+"""Noting what a shard is when it is saved, and refusing it later if it is something else."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import xxhash
+from msgspec.structs import replace
+
+from atdata._dataset.rows import over
+from atdata._index.record import SavedShard
+from atdata._shards.shard import Shard
+from atdata._storage import urls
+from atdata._storage.file import File
+from atdata._storage.remote import replaced
+from atdata._storage.source import FileInfo, Source
+from atdata.errors import MissingFileError, ShardError
+
+MOST_HASHED = 2 << 30
+"""Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The entry that a shard was loaded from."""
+
+    reference: str
+    lineage: tuple[str, ...]
+
+
+class PinnedFile(File):
+    """A shard of an entry. One that atdata wrote is checked by its digest, and any other here."""
+
+    __slots__ = ("origin", "saved")
+
+    def __init__(self, source: Source, url: str, saved: SavedShard, origin: Origin) -> None:
+        super().__init__(source, url)
+        self.saved, self.origin = saved, origin
+
+    @property
+    def info(self) -> FileInfo:
+        if self._info is None:
+            file = File(self.source, self.url)
+            try:
+                same = file.info and (self.saved.digest or self._is_unchanged(file))
+            except MissingFileError as error:
+                raise self.missing() from error
+            if not same:
+                raise ShardError(
+                    f"{self} has changed since {self.origin.reference} was saved, so its rows may be others. "
+                    "Restore the file with its modification time, or save the dataset again."
+                )
+            self._info = file.info
+        return self._info
+
+    def _is_unchanged(self, file: File) -> bool:
+        saved = self.saved
+        if None not in (saved.size, file.info.size) and saved.size != file.info.size:
+            return False
+        if saved.version is not None and saved.version == _version(file, hashed=saved.content is not None):
+            return True
+        return saved.content is not None and saved.content == _content(file)
+
+    def missing(self) -> MissingFileError:
+        return MissingFileError(
+            f"{self} is gone, and {self.origin.reference} needs it. Put it back, or save the dataset again "
+            "from where it is now."
+        )
+
+    def afresh(self) -> File:
+        return PinnedFile(self.source, self.url, self.saved, self.origin)
+
+
+def pinned(shards: Sequence[Shard]) -> list[SavedShard]:
+    """Describe shards so that they can be found, and told from others, by any process."""
+    distinct = list(dict.fromkeys(shards))
+    foreign = sum(s.file.info.size or 0 for s in distinct if s.file.local and not s.ours)
+    pins = dict(zip(distinct, over(lambda s: _pin(s, foreign <= MOST_HASHED), distinct), strict=True))
+    return [pins[shard] for shard in shards]
+
+
+def _pin(shard: Shard, hash_local: bool) -> SavedShard:
+    file, url = shard.file, _location(shard.file)
+    if file.local and _stamp(File(file.source, file.url)) != _stamp(file):
+        raise replaced(file.url)
+    if entry := shard.entry:
+        if file.local and file.info.size != entry.size and (problem := shard.offsets().problem):
+            raise ShardError(problem)
+        return SavedShard(url, entry.size, None, entry.samples, entry.data_size, entry.digest)
+    if shard.ours:
+        offsets = shard.offsets()
+        if offsets.problem:
+            raise ShardError(offsets.problem)
+        return SavedShard(url, offsets.size, None, len(offsets), offsets.data_size, offsets.digest)
+    if isinstance(file, PinnedFile):
+        return replace(file.saved, url=url, size=file.info.size)
+    # A query that is not stored may have chosen the file, and then its version tells nothing.
+    if file.info.version is None or urls.identity(file.url) != urls.identity(url):
+        return SavedShard(url, file.info.size, content=_content(file))
+    hashed = file.local and hash_local
+    version = _version(file, hashed=hashed)
+    return SavedShard(url, file.info.size, version=version, content=_content(file) if hashed else None)
+
+
+def _location(file: File) -> str:
+    if not file.local:
+        return urls.redact(file.url)
+    folder, name = os.path.split(file.url)
+    # A path with ".." works only as long as the folder that it was typed in is there.
+    return os.path.join(os.path.realpath(folder), name) if ".." in folder.split(os.sep) else file.url
+
+
+def _stamp(file: File) -> tuple[int | None, str | None]:
+    return file.info.size, file.info.version
+
+
+def _version(file: File, *, hashed: bool) -> str | None:
+    # The change time can't be set back, but chmod moves it too: it counts only where a hash can overrule it.
+    if file.local and hashed:
+        return f"{file.info.version}/{os.stat(file.url).st_ctime_ns}"
+    return file.info.version
+
+
+def _content(file: File) -> str:
+    digest = xxhash.xxh3_128()
+    for piece in file.stream():
+        digest.update(piece)
+    return digest.hexdigest()

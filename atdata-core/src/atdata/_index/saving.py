@@ -1,0 +1,122 @@
+"""From datasets to what a record holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from atdata._dataset import views
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.plan import Plan
+from atdata._index import record
+from atdata._index.names import is_name
+from atdata._index.pins import PinnedFile, pinned
+from atdata._index.record import Record, SavedSplit
+from atdata._index.store import FOLDER, Store
+from atdata._loading.splits import in_order
+from atdata._loading.write import write_dataset
+from atdata._samples.schema import schema_of
+from atdata._storage import urls
+from atdata.errors import ArgumentError, _warn
+
+
+def splits_of(data: Any) -> dict[str, Dataset[Any]]:
+    splits = {data._split or "train": data} if isinstance(data, Dataset) else data
+    if not (
+        isinstance(splits, Mapping)
+        and splits
+        and all(isinstance(name, str) and name and isinstance(ds, Dataset) for name, ds in splits.items())
+    ):
+        raise ArgumentError(
+            f"save takes a Dataset, or a mapping of split to Dataset, not this {type(data).__name__}. "
+            "Write other samples with write_dataset, and save what it returns."
+        )
+    return {name: splits[name] for name in in_order(splits)}
+
+
+def text_of(value: Any, what: str) -> str:
+    try:
+        return str.encode(value).decode()
+    except (TypeError, UnicodeEncodeError):
+        raise ArgumentError(f"{what} must be text, not {value!r}.") from None
+
+
+def tags_of(tags: Any) -> tuple[str, ...]:
+    many = isinstance(tags, Iterable) and not isinstance(tags, str)
+    return tuple(dict.fromkeys(text_of(tag, "A tag") for tag in (tags if many else [tags])))
+
+
+def copied(dataset: Dataset[Any], split: str, store: Store, folder: str, label: str) -> Plan:
+    """Write a dataset's samples to a folder of the store, and return the plan that reads them."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    plan, console = dataset._plan, Console(stderr=True)
+    name = split if is_name(split) and len(split) <= 100 else "train"
+    samples: Iterable[Any] = dataset
+    if dataset._plan.filtered or dataset:  # An empty dataset can only tell its type itself.
+        samples = track(
+            iter(dataset),
+            escape(label),
+            total=plan.rows.count() if plan.measurable else None,
+            console=console,
+            transient=True,
+            disable=not (console.is_terminal or console.is_jupyter),
+        )
+    written = write_dataset(samples, store.at(folder), split=name, storage_options=store.options)[name]
+    return (written if written or dataset.sample_type is object else written.as_type(dataset._type))._plan
+
+
+def described(plan: Plan) -> SavedSplit:
+    """Describe a plan that only picks rows. A lazy filter is run here."""
+    plan = views.settled(plan)
+    recipe = plan.rows.recipe()
+    codecs = [branch.decoder.codec for branch in plan.branches for _ in range(branch.width)]
+    shards = [replace(shard, codec=codec) for shard, codec in zip(pinned(plan.shards), codecs, strict=True)]
+    if shortened := [s for s in plan.shards if urls.redact(s.file.url) != s.file.url]:
+        _warn(
+            f"{shortened[0]} is saved without its query or password, since an index stores no credentials. "
+            "If it can't be read without them, save it with copy=True."
+        )
+    layout = plan.branches[0].decoder.layout
+    schema = schema_of(layout) if layout else None
+    count = plan.rows.count() if plan.rows.counted() else None
+    return SavedSplit(count, schema, shards, record.packed(recipe))
+
+
+def folders_of(splits: Iterable[SavedSplit]) -> list[str]:
+    """Return the folders of a store that the shards are in, also by way of a link."""
+    places = {shard.url for split in splits for shard in split.shards}
+    places |= {os.path.realpath(url) for url in places if not urls.scheme(url)}
+    return sorted({folder for url in places for folder in FOLDER.findall(url)})
+
+
+def ancestry_of(datasets: Iterable[Dataset[Any]]) -> list[str]:
+    files = (shard.file for dataset in datasets for shard in dataset._plan.shards)
+    origins = {id(file.origin): file.origin for file in files if isinstance(file, PinnedFile)}
+    return list(dict.fromkeys(line for origin in origins.values() for line in origin.lineage))
+
+
+def is_same(old: Record, new: Record) -> bool:
+    """Whether a new version would add nothing. Two copies of the same samples are the same."""
+
+    def essence(saved: Record) -> bytes:
+        splits = {
+            name: (split.schema, split.rows, [
+                replace(s, url=_in_store(s.url, saved.store), version=None if s.content else s.version)
+                for s in split.shards
+            ])
+            for name, split in saved.splits.items()
+        }  # fmt: skip
+        return msgspec.json.encode((saved.description, sorted(saved.tags), splits), order="sorted")
+
+    return essence(old) == essence(new)
+
+
+def _in_store(url: str, store: str) -> str:
+    return "" if url.startswith(f"{store}/copy-") else url

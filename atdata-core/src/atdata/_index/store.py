@@ -1,0 +1,130 @@
+"""The folder in which an index keeps the samples that it had to copy.
+
+Each copy has a folder with a random name. A mark in `pending/` says that a folder may be needed by no
+entry: it is there from before the first write until the entry is added, and again while an entry is being
+removed. So what a killed process leaves is found, and nothing unmarked is ever deleted.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+from atdata._loading.finder import Finder
+from atdata._loading.sources import open_source
+from atdata._shards.manifest import NAME, STAGING
+from atdata._shards.offsets import SUFFIX
+from atdata._storage import urls
+from atdata._storage.file import File
+from atdata._storage.local import _explained
+from atdata._storage.lock import locked
+from atdata._storage.source import Source
+from atdata.errors import AtdataError
+
+FOLDER = re.compile(r"copy-[0-9a-f]{32}")
+_HALF_WRITTEN = re.compile(r"[\w.-]+-[0-9]{6,}\.tar(\.offsets)?|\.atdata-\w+\.tmp")
+_LONGEST_WRITE = 7 * 24 * 3600
+"""Seconds after which a write to a bucket counts as dead. On disk, a lock tells."""
+
+
+class Store:
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        self.url, self.options = url, options
+        self._local = not urls.scheme(url)
+
+    @cached_property
+    def source(self) -> Source:
+        return open_source(self.url, self.options, cache=False)
+
+    def at(self, path: str) -> str:
+        return urls.join(self.url, path)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep others from deleting folders, and from adding entries that need them."""
+        if self._local:
+            with _explained(self.url):
+                os.makedirs(self.url, exist_ok=True)
+        with locked(self.source, self.url):
+            yield
+
+    @contextmanager
+    def new_folder(self) -> Iterator[str]:
+        """Give a folder that `sweep` spares until the block ends, and then deletes unless it is needed."""
+        folder = f"copy-{secrets.token_hex(16)}"
+        descriptor = None
+        try:
+            with self.held():
+                self.mark(folder, until=0 if self._local else int(time.time()) + _LONGEST_WRITE)
+                descriptor = _locked_file(self._mark_of(folder)) if self._local else None
+            yield folder
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+            elif not self._local:
+                with suppress(AtdataError):
+                    self.mark(folder)
+
+    def mark(self, folder: str, until: int = 0) -> None:
+        with self.source.create(self._mark_of(folder)) as out:
+            out.write(b"%d" % until)
+
+    def unmark(self, folder: str) -> None:
+        self.source.delete(self._mark_of(folder))
+
+    def sweep(self, needed: Callable[[], set[str]]) -> None:
+        """Delete the marked folders that nobody is writing and no entry needs. The store must be held."""
+        marked = filter(FOLDER.fullmatch, list(self.source.list(self.at("pending"))))
+        idle = [folder for folder in marked if not self._busy(folder)]
+        kept = needed() if idle else set()
+        for folder in idle:
+            if folder not in kept:
+                self._delete(self.at(folder))
+            self.unmark(folder)
+
+    def _mark_of(self, folder: str) -> str:
+        return self.at(f"pending/{folder}")
+
+    def _busy(self, folder: str) -> bool:
+        if not self._local:
+            return time.time() < int(File(self.source, self._mark_of(folder)).read_all(32))
+        descriptor = _locked_file(self._mark_of(folder))
+        if descriptor is not None:
+            os.close(descriptor)
+        return descriptor is None
+
+    def _delete(self, folder: str) -> None:
+        staged = [f"{STAGING}/{path}" for path in self.source.list(urls.join(folder, STAGING))]
+        for path in (*self._shard_files(folder), *staged, NAME):
+            self.source.delete(urls.join(folder, path))
+        for inner, _, _ in os.walk(folder, topdown=False) if self._local else ():
+            with suppress(OSError):  # It holds someone else's files.
+                os.rmdir(inner)
+
+    def _shard_files(self, folder: str) -> Iterable[str]:
+        with suppress(AtdataError):
+            manifest = Finder(self.source).manifest(folder)
+            if manifest and not manifest.unsettled:
+                shards = [entry.path for split in manifest.splits.values() for entry in split.shards]
+                return [path + end for path in shards for end in ("", SUFFIX)]
+        return [path for path in self.source.list(folder) if _HALF_WRITTEN.fullmatch(path)]
+
+
+def _locked_file(path: str) -> int | None:
+    """Return a descriptor that holds the file's lock, or None if another holds it."""
+    import fcntl
+
+    with _explained(path):
+        descriptor = os.open(path, os.O_RDWR)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        return None
+    return descriptor
