@@ -13,10 +13,14 @@ from atdata.errors import _warn
 T_co = TypeVar("T_co", covariant=True)
 
 
-def deliver(epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], None]) -> Generator[Any]:
-    """Yield samples or full batches, and keep `epoch.position` at what the consumer has received."""
+def deliver(
+    epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], None], finish: Callable[[Any], Any]
+) -> Generator[Any]:
+    """Yield samples or full batches, and keep `epoch.position` at what the consumer has received.
+
+    `finish` makes what is yielded of an outcome's batch, or of a list of samples.
+    """
     size, ranks, drop_last = epoch.options.batch_size, epoch.options.world_size, epoch.options.drop_last
-    layout = epoch.plan.branches[0].decoder.layout
     held: list[Any] = []
     for outcome in outcomes:
         for problem in outcome.skipped:
@@ -24,8 +28,8 @@ def deliver(epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], Non
         items, start = outcome.items, outcome.start
         if not isinstance(items, list) and not held and (len(items) == size or ranks > 1 or not drop_last):
             # A short one is a single rank's last, or all that a rank gets at this step.
-            epoch.position = outcome.stop
-            yield items
+            batch, epoch.position = finish(items), outcome.stop
+            yield batch
             continue
         places = range(len(items)) if outcome.places is None else outcome.places
         if size is None:
@@ -37,12 +41,12 @@ def deliver(epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], Non
             for place, sample in zip(places, items, strict=True):
                 held.append(sample)
                 if len(held) == size:
-                    batch, held, epoch.position = from_samples(held, layout), [], start + place + 1
+                    batch, held, epoch.position = finish(held), [], start + place + 1
                     yield batch
         if outcome.error is not None:
             raise outcome.error
     if held and not drop_last:
-        batch, epoch.position = from_samples(held, layout), outcome.stop
+        batch, epoch.position = finish(held), outcome.stop
         yield batch
     if ranks > 1:  # This rank may have had no part in the last step.
         epoch.position = epoch.start + epoch.schedule.taken
@@ -77,7 +81,7 @@ class DatasetIterator(Generic[T_co]):
 
     def _begin(self, epoch: Epoch) -> None:
         self._epoch, self._skipped = epoch, Skipped()
-        self._items = deliver(epoch, _outcomes(epoch), self._skipped)
+        self._items = _items(epoch, self._skipped)
 
     def __iter__(self) -> DatasetIterator[T_co]:
         return self
@@ -90,7 +94,7 @@ class DatasetIterator(Generic[T_co]):
         except BaseException:
             # A generator that has raised acts as if it were finished, which would drop the rest silently.
             self._epoch = self._epoch.again()
-            self._items = deliver(self._epoch, _outcomes(self._epoch), self._skipped)
+            self._items = _items(self._epoch, self._skipped)
             raise
 
     @property
@@ -105,6 +109,15 @@ class DatasetIterator(Generic[T_co]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state, in its epoch. The batch size and the number of ranks may differ."""
         self._begin(self._epoch.resumed(state))
+
+
+def _items(epoch: Epoch, skipped: Skipped) -> Generator[Any]:
+    layout = epoch.plan.branches[0].decoder.layout
+
+    def finish(items: Any) -> Any:
+        return from_samples(items, layout) if isinstance(items, list) else items
+
+    return deliver(epoch, _outcomes(epoch), skipped, finish)
 
 
 def _outcomes(epoch: Epoch) -> Iterator[Outcome]:
