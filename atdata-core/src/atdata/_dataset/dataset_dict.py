@@ -39,6 +39,9 @@ class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
         first: Any = next((dataset.sample_type for dataset in self.values()), DictSample)
         return first
 
+    def copy(self) -> DatasetDict[T]:
+        return DatasetDict(self, streaming=self.streaming)
+
     def __missing__(self, split: Any) -> NoReturn:
         raise DatasetNotFoundError(split_not_found(split, self))
 
@@ -51,4 +54,7 @@ class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
 
 def split_not_found(split: Any, known: Iterable[str]) -> str:
     names = list(known)
-    return f"Split {split!r} not found. The splits are: {', '.join(names)}.{_suggest(str(split), names)}"
+    # "val" is too short to look like a typo of "validation".
+    near = [name for name in names if str(split) and name.startswith(str(split))]
+    hint = f" Did you mean {near[0]!r}?" if len(near) == 1 else _suggest(str(split), names)
+    return f"Split {split!r} not found. The splits are: {', '.join(names)}.{hint}"

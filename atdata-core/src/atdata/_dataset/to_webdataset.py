@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from atdata._dataset.epoch import Epoch
+import numpy as np
+
+from atdata._dataset.epoch import Epoch, Step
 from atdata._dataset.options import Options
-from atdata._dataset.plan import Plan
-from atdata._dataset.process import process
+from atdata._dataset.plan import Filter, Plan
+from atdata._dataset.process import Outcome, process
 from atdata._samples import rebuild
 from atdata._samples.sample import PackableSample
-from atdata._shards.grouping import key_of, open_record
+from atdata._shards.grouping import open_record
 from atdata._shards.records import Lost
 from atdata.errors import ShardError
 
@@ -37,31 +40,30 @@ class _Samples:
 
         _, _, worker, workers = pytorch_worker_info()
         epoch = Epoch(self._plan, Options(), None)
-        for number, step in enumerate(epoch.steps()):
+        for step in epoch.steps():
             epoch.position = step.start
-            if number % workers != worker:
-                continue
-            records = step.records
-            urls = [str(self._plan.shards[shard]) for shard in records.shards.tolist()]
-            if not any(branch.operations for branch in self._plan.branches):
-                for url, record in zip(urls, records.data, strict=True):
-                    if isinstance(record, Lost):
-                        raise ShardError(record.problem)
-                    key, members = open_record(record)
-                    yield {"__key__": key, "__url__": url} | {
-                        name: bytes(data) for name, data in members.items()
-                    }
-                continue
-            outcome = process(self._plan, step, epoch.options)
-            for place, sample in zip(outcome.places or range(len(records)), outcome.items, strict=False):
-                packed = vars(PackableSample)["packed"].fget(sample)
-                yield {
-                    "__key__": key_of(records.data[place], None),
-                    "__url__": urls[place],
-                    "msgpack": packed,
-                }
-            if outcome.error is not None:
-                raise outcome.error
+            # By position, since workers need not see the same steps.
+            mine = np.arange((worker - step.start) % workers, len(step.records), workers)
+            if len(mine):
+                yield from self._of_step(replace(step, records=step.records.take(mine)), epoch.options)
+
+    def _of_step(self, step: Step, options: Options) -> Iterator[dict[str, Any]]:
+        plan, records = self._plan, step.records
+        operations = [operation for branch in plan.branches for operation in branch.operations]
+        outcome = process(plan, step, options) if operations else Outcome(records.data, step.start, step.stop)
+        changed = not all(isinstance(operation, Filter) for operation in operations)
+        places = range(len(records)) if outcome.places is None else outcome.places
+        for place, sample in zip(places, outcome.items, strict=True):
+            record = records.data[place]
+            if isinstance(record, Lost):
+                raise ShardError(record.problem)
+            key, members = open_record(record)
+            if changed:
+                members = {"msgpack": vars(PackableSample)["packed"].fget(sample)}
+            origin = {"__key__": key, "__url__": str(plan.shards[records.shards[place]])}
+            yield origin | {name: bytes(data) for name, data in members.items()}
+        if outcome.error is not None:
+            raise outcome.error
 
 
 def _restore(data: bytes) -> _Samples:

@@ -18,8 +18,9 @@ from msgspec.structs import replace
 
 from atdata._loading import splits
 from atdata._loading.finder import Finder
-from atdata._loading.patterns import location_of
+from atdata._loading.patterns import folder_name, location_of
 from atdata._loading.sources import open_source
+from atdata._loading.suffixes import Suffixes
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
@@ -51,13 +52,17 @@ class Destination:
         self._stages = {_checked_name(name): f"{STAGING}/{name}.{secrets.token_hex(8)}" for name in names}
         if isinstance(path, str) and path.startswith("@"):
             raise ArgumentError(f"{path} is a name in an index, not a folder. Use index.save(name, dataset).")
-        if os.path.isfile(self.folder) or urls.name(self.folder).endswith((".tar", ".tar.gz")):
+        if os.path.isfile(self.folder) or Suffixes().is_shard(urls.name(self.folder)):
             raise ArgumentError(f"{self} names a file, but a dataset is a folder of shards. Give a folder.")
         self.source = open_source(self.folder, storage_options, cache=False)
         if urls.is_http(self.folder):
             raise self.source._read_only(self.folder)
         self._local = isinstance(self.source, LocalSource)
-        self._before = self._survey()[0]
+        self._typed_name, self._committing = folder_name(os.fspath(path)), False
+        self._before, files = self._survey()
+        self._check_names(self._before)
+        if not self._before.unsettled:  # Refuse now what would be refused after hours of writing.
+            self._check_free((f"{name}-000000{form.suffix}" for name in self._stages), self._before, files)
 
     def __str__(self) -> str:
         return urls.redact(self.folder)
@@ -84,46 +89,37 @@ class Destination:
             os.makedirs(self.folder, exist_ok=True)
         with locked(self.source, self.folder):
             old, files = self._survey()
+            self._check_names(old)
             if old.unsettled:
                 self._settle(old)
                 old, files = self._survey()
-            replaced = [entry for name in written if name in old.splits for entry in old.splits[name].shards]
-            obsolete = [entry.path for entry in replaced if entry.digest or entry.path + SUFFIX in files]
-            self._check(old, written, files - set(obsolete))
+            self._check(old, written, files)
             everything = {**old.splits, **written}
-            new = Manifest(
-                manifests.VERSION, {n: everything[n] for n in splits.in_order(everything)}, obsolete
-            )
+            ordered = {name: everything[name] for name in splits.in_order(everything)}
+            new = Manifest(manifests.VERSION, ordered, self._obsolete(old, files))
+            self._committing = True
             manifests.write(self.source, self.folder, new)
             self._settle(new)
-            # What killed writers of these splits left goes too. One that still runs is refused in the end.
-            self._remove(path for path in self._staged() if _split_of(path) in written)
-            self._remove(path for path in files if re.fullmatch(r"\.atdata-\w+\.tmp", path))
+            with suppress(StorageError):  # The write is complete, and the next one clears what is left.
+                # What killed writers of these splits left goes too. One that runs is refused in the end.
+                self._remove(path for path in self._staged() if _split_of(path) in written)
+                self._remove(path for path in files if re.fullmatch(r"\.atdata-\w+\.tmp", path))
 
     def discard(self) -> None:
         """Remove what was staged, unless the manifest came to rely on it."""
+        if self._committing and not self._local:  # A request that seemed to fail may still arrive.
+            return
         with suppress(AtdataError):
-            manifest = Finder(self.source).manifest(self.folder)
-            listed = [
-                entry.path
-                for split in (manifest.splits.values() if manifest else ())
-                for entry in split.shards
-            ]
+            manifest = Finder(self.source).manifest(self.folder) or Manifest(manifests.VERSION, {})
+            listed = [entry.path for split in manifest.splits.values() for entry in split.shards]
             unused = tuple(f"{s}/" for s in self._stages.values() if not any(p.startswith(s) for p in listed))
             self._remove((path for path in self._staged() if path.startswith(unused)), unused)
 
     def _survey(self) -> tuple[Manifest, set[str]]:
-        """Return the dataset that is there, and the folder's files. Refuse to replace a split unasked."""
+        """Return the dataset that is there, and the folder's files."""
         finder = Finder(self.source)
         files = set(self.source.list(self.folder))
-        manifest = finder.manifest(self.folder) or self._adopt(finder.shard_paths(files), files)
-        for name in self._stages:
-            if name in manifest.splits and not self._overwrite:
-                raise DatasetExistsError(
-                    f"{self} already holds the split '{name}'. Pass overwrite=True to replace it, or choose "
-                    "another split or folder."
-                )
-        return manifest, files
+        return finder.manifest(self.folder) or self._adopt(finder.shard_paths(files), files), files
 
     def _adopt(self, paths: list[str], files: set[str]) -> Manifest:
         """List the shards of a folder without a manifest, so that writing one doesn't hide them."""
@@ -134,10 +130,39 @@ class Destination:
         for path in paths:
             verdict = None if path.startswith(others) else splits.by_rule(path, self.folder)
             if verdict or "/" not in path:
-                found.setdefault(verdict[0] if verdict else "train", []).append(ShardEntry(path))
+                split, _ = verdict or splits.by_root(self._typed_name)
+                found.setdefault(split, []).append(ShardEntry(path))
         return Manifest(manifests.VERSION, {name: Split(entries) for name, entries in found.items()})
 
-    def _check(self, old: Manifest, written: Mapping[str, Split], kept: set[str]) -> None:
+    def _obsolete(self, old: Manifest, files: set[str]) -> list[str]:
+        """Return the shards that this write replaces and that atdata wrote. No other is ever deleted."""
+        replaced = [entry for name in self._stages if name in old.splits for entry in old.splits[name].shards]
+        return [entry.path for entry in replaced if entry.digest or entry.path + SUFFIX in files]
+
+    def _check_names(self, old: Manifest) -> None:
+        for name in self._stages:
+            # A write that was adding this split, and never finished, can be run again as it was.
+            unfinished = name in old.splits and old.splits[name].staged and not old.obsolete
+            if name in old.splits and not (self._overwrite or unfinished):
+                raise DatasetExistsError(
+                    f"{self} already holds the split '{name}'. Pass overwrite=True to replace it, or choose "
+                    "another split or folder."
+                )
+            for other in (*old.splits, *self._stages):
+                if other != name and other.casefold() == name.casefold():
+                    raise ArgumentError(
+                        f"The splits '{other}' and '{name}' differ only in letter case, so on some disks "
+                        "their shards would replace each other. Choose another name."
+                    )
+
+    def _check_free(self, finals: Iterable[str], old: Manifest, files: set[str]) -> None:
+        if taken := sorted(files.intersection(finals).difference(self._obsolete(old, files))):
+            raise DatasetExistsError(
+                f"{self} holds {splits.some(taken)}, which atdata didn't write and won't replace. Move that "
+                "away, or write to another folder."
+            )
+
+    def _check(self, old: Manifest, written: Mapping[str, Split], files: set[str]) -> None:
         staged = set(self._staged())
         for name, split in written.items():
             self.check_schema(split.schema, old)
@@ -146,15 +171,9 @@ class Destination:
                     f"There are no samples for '{name}', so {self} is left as it is. "
                     "Was the iterator used up?"
                 )
-            for number, entry in enumerate(split.shards):
-                if not {entry.path, entry.path + SUFFIX} <= staged:
-                    raise self.overtaken()
-                if (final := _final_path(name, number, entry.path)) in kept:
-                    raise DatasetExistsError(
-                        f"{self} holds {final}, which atdata didn't write and won't replace. "
-                        "Move it away, or "
-                        "write to another folder."
-                    )
+            if not all({entry.path, entry.path + SUFFIX} <= staged for entry in split.shards):
+                raise self.overtaken()
+            self._check_free((_final_path(name, n, e.path) for n, e in enumerate(split.shards)), old, files)
 
     def overtaken(self) -> StorageError:
         return StorageError(
@@ -178,7 +197,8 @@ class Destination:
         self._each(lambda path: self.source.copy(self._url(path), self._url(moves[path])), moves)
         self._remove({path + end for path in manifest.obsolete for end in ("", SUFFIX)} - set(moves.values()))
         manifests.write(self.source, self.folder, Manifest(manifests.VERSION, settled))
-        self._remove(moves)
+        with suppress(StorageError):
+            self._remove(moves)
 
     def _url(self, path: str) -> str:
         return urls.join(self.folder, path)

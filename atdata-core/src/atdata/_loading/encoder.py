@@ -33,6 +33,8 @@ class SplitEncoder:
         first: int = 0,
     ) -> None:
         self.shards, self._where, self._accept, self.count = shards, where, accept, first
+        if not isinstance(codec, str):
+            raise ArgumentError(f"codec must be a name, such as 'msgpack', not {codec!r}.")
         self._codec = extensions.current().sample_codec(codec)
         self._extension, self._solo = f".{codec}".encode(), Solo(codec, tar.BLOCK)
         self._kind: Kind | None = None
@@ -44,11 +46,11 @@ class SplitEncoder:
 
     def declare(self, sample_type: type) -> Kind:
         kind = kind_of(sample_type)
+        schema = schema_of(kind) if isinstance(kind, Layout) else None
+        self._accept(schema)
         if isinstance(kind, Layout):
-            self._schema = schema_of(kind)
             self._key_field = next((field.name for field in kind.fields if field.is_key), None)
-        self._accept(self._schema)
-        self._kind, self.sample_type = kind, sample_type if self._schema else None
+        self._kind, self._schema, self.sample_type = kind, schema, sample_type if schema else None
         return kind
 
     def encode(self, sample: Any, key: str | None = None) -> tuple[bytes | None, bytes]:
@@ -79,9 +81,8 @@ class SplitEncoder:
         name = key or b"%06d" % self.count
         if len(payload) > tar.MAX_SAMPLE - (1 << 16):
             raise ArgumentError(
-                f"{self._where}, sample number {self.count:,} has {len(payload):,} bytes, "
-                "and a sample must be "
-                f"under {tar.MAX_SAMPLE:,}. Cut it into several."
+                f"{self._where}, sample number {self.count:,} has {len(payload):,} bytes, and a sample must "
+                f"be under {tar.MAX_SAMPLE:,}. Cut it into several."
             )
         header = tar.header_for(name + self._extension, len(payload))
         if not self.shards.fits(len(header) + len(payload)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,20 +49,15 @@ class Finder:
         location = patterns.location_of(typed_path)
         if data_files is not None:
             return Contents(self._data_files(location, data_files), {})
-        if (contents := self._folder(location, urls.name(typed_path), detect)) is not None:
+        if (contents := self._folder(location, patterns.folder_name(typed_path), detect)) is not None:
             return contents
         root, pattern = patterns.split_root(location)
         paths = patterns.expand(self._source, root, pattern, self._suffixes.is_shard)
         if not paths:
             raise self._nothing(root, f"nothing matches {urls.redact(location)}")
-        typed_root = urls.split_query(typed_path)[0].removesuffix(pattern).rstrip("/")
-        name = typed_root.partition("://")[2].partition("/")[2] if urls.scheme(location) else typed_root
-        verdicts = (
-            splits.detect(paths, root, urls.name(name), searched=False) if detect else _all_train(paths)
-        )
-        return Contents(
-            self.named([(urls.join(root, path), verdict) for path, verdict in verdicts.items()]), {}
-        )
+        name = patterns.folder_name(urls.split_query(typed_path)[0].removesuffix(pattern))
+        verdicts = splits.detect(paths, root, name, searched=False) if detect else _all_train(paths)
+        return Contents(self.named([(urls.join(root, p), verdict) for p, verdict in verdicts.items()]), {})
 
     def _folder(self, folder: str, typed_name: str, detect: bool) -> Contents | None:
         """Return None if the location is no folder."""
@@ -79,9 +75,8 @@ class Finder:
             return None
         if files is None and urls.is_http(folder):
             raise MissingFileError(
-                f"No data files: {urls.redact(folder)} has no {manifests.NAME}, "
-                "and HTTP can't list a folder. "
-                "Check the address, or name the shards with braces, as in data-{000..099}.tar."
+                f"No data files: {urls.redact(folder)} has no {manifests.NAME}, and HTTP can't list a "
+                "folder. Check the address, or name the shards with braces, as in data-{000..099}.tar."
             )
         # A listing that was refused is asked for again, to raise that refusal.
         paths = self.shard_paths(self._source.list(folder) if files is None else files)
@@ -141,7 +136,7 @@ class Finder:
             error = ArgumentError if os.path.exists(root) or patterns.has_magic(root) else MissingFileError
             raise error(f"With data_files, path must be a folder, and {root} is none.")
         given = data_files if isinstance(data_files, Mapping) else {"train": data_files}
-        located: dict[tuple[str, Verdict], None] = {}
+        located: dict[tuple[str, str], str] = {}
         for split, value in given.items():
             many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
             texts = [os.fspath(p) if isinstance(p, os.PathLike) else p for p in (value if many else [value])]
@@ -160,10 +155,13 @@ class Finder:
                 paths = patterns.expand(self._source, folder, pattern, self._suffixes.is_shard)
                 if not paths:
                     raise self._nothing(root, f"'{urls.redact(text)}' matches nothing in {urls.redact(root)}")
-                located |= {(urls.join(folder, path), (split, "data_files says so")): None for path in paths}
+                for url in (urls.join(folder, path) for path in paths):
+                    located.setdefault((split, os.path.normpath(url) if self._local else url), url)
         if not located:
             raise ArgumentError(_DATA_FILES)
-        return self.named(list(located))
+        if shared := [urls.redact(url) for url, n in Counter(url for _, url in located).items() if n > 1]:
+            _warn(f"data_files puts {some(shared)} in more than one split. If that is not meant, narrow it.")
+        return self.named([(url, (split, "data_files says so")) for (split, _), url in located.items()])
 
     def named(self, located: list[tuple[str, Verdict]]) -> list[Found]:
         """Make shards of files that were named one by one. A manifest beside them still knows their type."""
@@ -191,7 +189,8 @@ class Finder:
         return Shard(File(self._source, url), self._suffixes.compression_of(url), entry)
 
     def _nothing(self, folder: str, problem: str) -> MissingFileError:
-        if patterns.listing(self._source, urls.join(folder, STAGING)):
+        staging = urls.join(folder, STAGING)
+        if os.path.isdir(staging) if self._local else patterns.listing(self._source, staging):
             return MissingFileError(
                 f"No data files: a write to {urls.redact(folder)} didn't finish. Run it again."
             )

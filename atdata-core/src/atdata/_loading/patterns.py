@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -20,7 +19,9 @@ from atdata.errors import AccessError, ArgumentError, MissingFileError, Unsuppor
 
 MOST_SHARDS = 1_000_000
 _MAGIC = re.compile(r"[*?\[{]")
-_GLOB = re.compile(r"[*?]|\[.+\]")
+_GLOB = re.compile(r"[*?]|\[[^/]+\]")
+
+_BRACE_TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\}|[{},]")
 
 
 def location_of(path: Any, argument: str = "path") -> str:
@@ -31,6 +32,12 @@ def location_of(path: Any, argument: str = "path") -> str:
     if urls.scheme(text) == "file":
         text = unquote(text[len("file://") :].removeprefix("localhost"))
     return text if urls.scheme(text) else str(Path(os.path.expanduser(text)).absolute())
+
+
+def folder_name(typed: str) -> str:
+    """Return the last name in a folder's path, as it was typed. A host or a bucket is no folder."""
+    base = urls.split_query(typed)[0]
+    return urls.name(base.partition("://")[2].partition("/")[2] if urls.scheme(base) else base)
 
 
 def natural(path: str) -> list[Any]:
@@ -105,11 +112,7 @@ def _exists(source: Source, url: str) -> bool:
 
 
 def _braces(pattern: str) -> Iterable[str]:
-    ranges = re.findall(r"\{(-?[0-9]{1,99})\.\.(-?[0-9]{1,99})(?:\.\.-?([0-9]{1,99}))?\}", pattern)
-    sizes = [abs(int(last) - int(first)) // max(int(step or 1), 1) + 1 for first, last, step in ranges]
-    sizes += [58] * len(re.findall(r"\{[A-Za-z]\.\.[A-Za-z]", pattern))
-    sizes += [group.count(",") + 1 for group in re.findall(r"[{}][^{}]*(?=[{}])", pattern)]
-    if math.prod(sizes) > MOST_SHARDS or re.search(r"[0-9]{100}", pattern):
+    if re.search(r"\d{100}", pattern) or _count(pattern) > MOST_SHARDS:
         raise ArgumentError(
             f"The braces in '{pattern}' name over {MOST_SHARDS:,} shards, the limit. Narrow them."
         )
@@ -117,6 +120,24 @@ def _braces(pattern: str) -> Iterable[str]:
         return braceexpand(pattern, escape=False)
     except (ValueError, RecursionError):
         raise ArgumentError(f"The braces in '{pattern}' don't pair up, and no file has that name.") from None
+
+
+def _count(pattern: str) -> int:
+    """Return how many names the braces give, without making them."""
+    groups = [[1]]  # For each brace that is open, the names in each of its alternatives so far.
+    for token in _BRACE_TOKEN.finditer(pattern):
+        first, last, step = token.groups()
+        if first:
+            ends = [ord(end) if end.isalpha() else int(end) for end in (first, last)]
+            groups[-1][-1] *= abs(ends[1] - ends[0]) // max(int(step or 1), 1) + 1
+        elif token[0] == "{":
+            groups.append([1])
+        elif len(groups) > 1 and token[0] == ",":
+            groups[-1].append(1)
+        elif len(groups) > 1:
+            closed = groups.pop()
+            groups[-1][-1] *= sum(closed)
+    return groups[0][0]
 
 
 def _glob(

@@ -19,6 +19,7 @@ from atdata.errors import ArgumentError, _warn
 Verdict = tuple[str, str]
 """A split, and the reason for it."""
 
+_NO_RULE = ("train", "no rule matched")
 _FIRST = ("train", "validation", "test")
 _END = r"\s*(-?[0-9]{1,18}(?:(?:\.[0-9]{1,9})?%)?)?\s*"
 _TERM = re.compile(rf"\s*([^\[\]]*?)\s*(?:\[{_END}:{_END}\]\s*)?")
@@ -45,6 +46,15 @@ def by_rule(path: str, root: str) -> Verdict | None:
     return by_words(path) if plugin.origin == "built in" else (split, f"the plugin '{plugin.name}' says so")
 
 
+def by_root(typed_name: str) -> Verdict:
+    """Return the split of the shards that no rule gives one."""
+    word = typed_name.lower()
+    # A folder named dev is more often a place to work in than a split.
+    if word in WORDS and not word.startswith("dev"):
+        return WORDS[word], f"the dataset's folder is named '{typed_name}'"
+    return _NO_RULE
+
+
 def detect(paths: Sequence[str], root: str, typed_name: str, *, searched: bool) -> dict[str, Verdict]:
     """Give each path a split. In a `searched` folder, strays in subfolders are left out."""
     ruled = {path: by_rule(path, root) for path in paths}
@@ -55,19 +65,15 @@ def detect(paths: Sequence[str], root: str, typed_name: str, *, searched: bool) 
                 "To include them, pass data_files."
             )
         ruled = {path: verdict for path, verdict in ruled.items() if verdict or "/" not in path}
-    # A folder named dev is more often a place to work in than a split.
-    if typed_name.lower() in WORDS and not typed_name.lower().startswith("dev"):
-        default = WORDS[typed_name.lower()], f"the dataset's folder is named '{typed_name}'"
-    else:
-        default = "train", "no rule matched"
+    default = by_root(typed_name)
+    if default is _NO_RULE:
         unmatched = [path for path, verdict in ruled.items() if verdict is None]
         folders = {folder for path in unmatched for folder in path.split("/")[:-1]}
         doubtful = any(WORDS.get(word, "train") != "train" for folder in folders for word in words_of(folder))
         if unmatched and (len(unmatched) < len(ruled) or doubtful):
             _warn(
-                f"{urls.redact(root)}: no rule gives a split to {some(unmatched, 20)}, "
-                "so they count as train. "
-                "Rename them, or pass data_files."
+                f"{urls.redact(root)}: no rule gives a split to {some(unmatched, 20)}, so they count as "
+                "train. Rename them, or pass data_files."
             )
     return {path: verdict or default for path, verdict in ruled.items()}
 

@@ -19,7 +19,7 @@ from atdata._samples.layout import is_sample_type
 from atdata._shards.manifest import STAGING, Split
 from atdata._shards.writer import ShardFormat
 from atdata._storage.sizes import parse_size
-from atdata.errors import ArgumentError, MissingFileError, SchemaError
+from atdata.errors import ArgumentError, MissingFileError, SchemaError, _warn
 
 T = TypeVar("T")
 
@@ -111,6 +111,13 @@ class DatasetWriter:
         self._split, self._encoder = split, _encoder(self._destination, split, codec)
         self._state = "open"
 
+    def __del__(self) -> None:
+        if getattr(self, "_state", None) == "open" and self._encoder.count:
+            _warn(
+                f"The writer to {self._destination} was never closed, so its samples were not published. "
+                "Use it in a `with` block, or call close()."
+            )
+
     def write(self, sample: Any, key: str | None = None) -> None:
         """Add a sample, under `key` or else its number."""
         self._must_be_open()
@@ -135,7 +142,7 @@ class DatasetWriter:
 
     def _must_be_open(self) -> None:
         if self._state != "open":
-            has = "is closed" if self._state == "closed" else "has failed, and published nothing"
+            has = "is closed" if self._state == "closed" else "has failed"
             raise ArgumentError(f"The writer to {self._destination} {has}. Make a new one.")
 
     def __enter__(self) -> Self:

@@ -63,7 +63,9 @@ class Anything(Kind):
             return stored if type(stored) is dict and _TAG not in stored else {_TAG: ["dict", stored]}
         if isinstance(value, np.ndarray):
             return npy.dump(value)
-        raise Mismatch(f"is {describe(value)}, which would not come back as it is: declare the field's type")
+        raise Mismatch(
+            f"is {describe(value)}, which would not come back as it is: convert it, or declare its type"
+        )
 
     def decode(self, stored: Any) -> Any:
         cls = type(stored)

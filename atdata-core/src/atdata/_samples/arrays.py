@@ -73,4 +73,7 @@ class ArrayType(FieldType):
 
 
 def _scalar_name(cls: type) -> str:
-    return np.dtype(cls).type.__name__ if cls in (int, float, bool, complex, str, bytes) else cls.__name__
+    # Two classes can be one dtype, as longlong and int64 are.
+    if cls in (int, float, bool, complex, str, bytes, np.longlong, np.ulonglong):
+        return np.dtype(np.dtype(cls).str).type.__name__
+    return cls.__name__

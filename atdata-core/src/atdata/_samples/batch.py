@@ -43,7 +43,8 @@ class SampleBatch(Generic[T]):
         classes = set(map(type, samples))
         cls = classes.pop() if len(classes) == 1 else object
         if is_sample_type(cls):
-            self._layout, self._samples = layout if layout and layout.cls is cls else layout_of(cls), None
+            self._layout = layout if layout and layout.cls is cls else layout_of(cls)
+            self._samples = None if self._layout.inert else list(samples)
             for field in self._layout.fields:
                 column: Any = [getattr(sample, field.attribute) for sample in samples]
                 if isinstance(field.batching, Pad):
@@ -86,7 +87,7 @@ class SampleBatch(Generic[T]):
         return [name for name in self._columns if isinstance(name, str)]
 
     def __iter__(self) -> Iterator[T]:
-        if self._layout is None:
+        if self._layout is None or self._samples is not None:
             return iter(self._samples or ())
         columns = [self._rows(field.attribute, field.stacks) for field in self._layout.fields]
         rows = zip(*columns, strict=True) if columns else [()] * self._length

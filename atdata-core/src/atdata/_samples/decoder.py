@@ -13,9 +13,9 @@ from atdata._samples.arrays import ArrayType
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Mismatch
-from atdata._samples.layout import Field, Layout, layout_of
+from atdata._samples.layout import Field, Layout, is_sample_type, layout_of
 from atdata._samples.members import MemberReader
-from atdata._samples.sample import DictSample, kind_of
+from atdata._samples.sample import DictSample
 from atdata._samples.schema import schema_of
 from atdata.errors import ArgumentError
 
@@ -45,9 +45,8 @@ class Decoder:
             known.sample_codec(codec)
         if sample_type in (None, DictSample, dict):
             return cls(None, known, codec)
-        if not isinstance(sample_type, type):
+        if not is_sample_type(sample_type):
             raise ArgumentError(f"sample_type must be a class under @atdata.packable, not {sample_type!r}.")
-        kind_of(sample_type)
         layout = layout_of(sample_type, known)
         schema_of(layout)  # Refuses a field that can't be stored now, not at the first sample.
         return cls(layout, known, codec)
@@ -72,7 +71,7 @@ class Decoder:
             return None
 
     def batch(self, payloads: Payloads, keys: Sequence[str]) -> SampleBatch[Any] | None:
-        if self.layout is None or not self.layout.plain_init:
+        if self.layout is None or not self.layout.inert:
             return None
         columns = self._columns(payloads, keys, stack=True)
         if columns is None:
@@ -120,7 +119,7 @@ def _column(field: Field, array: ArrayType | None, stored: list[Any], stack: boo
         if stack or field.members or field.name == "msgpack":  # It may be there under another name.
             return None
         decode = field.kind.decode
-        return [field.default() if value is msgspec.UNSET else decode(value) for value in stored]
+        return [field.when_absent() if value is msgspec.UNSET else decode(value) for value in stored]
     if stack:
         stacked = npy.load_stacked(stored) if array else None
         return array.check(stacked) if array and stacked is not None else None

@@ -70,6 +70,8 @@ class Kind(ABC):
     name: str
     wire: Any = Any
     """A type under which msgspec alone checks the value and gives the final result, or `Any`."""
+    recursive = False
+    """Whether it holds a type that holds itself, so that only the values bound the nesting."""
 
     @abstractmethod
     def encode(self, value: Any) -> Any: ...
@@ -89,7 +91,10 @@ class Scalar(Kind):
         self.name, self.wire = cls.__name__, cls
 
     def encode(self, value: Any) -> Any:
-        value = self.decode(value)
+        if type(value) is not self.wire:
+            given, value = as_python(value), self.decode(value)
+            if type(given) is int and value != given:
+                raise Mismatch(f"is {describe(given)}, which a float can't hold exactly", self.name)
         if type(value) is str and not value.isascii():
             try:
                 value.encode()
@@ -105,7 +110,7 @@ class Scalar(Kind):
         value = as_python(stored)
         if type(value) is self.wire:
             return value
-        if self.wire is float and type(value) is int and value.bit_length() < 1024 and float(value) == value:
+        if self.wire is float and type(value) is int and value.bit_length() < 1024:
             return float(value)
         raise self.refuse(stored)
 
@@ -116,7 +121,12 @@ class Nullable(Kind):
         self.wire = Any if inner.wire is Any else inner.wire | None
 
     def encode(self, value: Any) -> Any:
-        return None if value is None else self.inner.encode(value)
+        if value is None:
+            return None
+        stored = self.inner.encode(value)
+        if stored is None:
+            raise Mismatch(f"is {describe(value)}, which would come back as None", self.name)
+        return stored
 
     def decode(self, stored: Any) -> Any:
         return None if stored is None else self.inner.decode(stored)

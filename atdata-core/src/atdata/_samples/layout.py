@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import datetime as dt
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Final, Literal, TypeGuard, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Final, Literal, TypeGuard, Union, get_args, get_origin
 
 from atdata._samples import extensions, kinds
+from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Mismatch, Refer
@@ -31,6 +34,8 @@ class Field:
     batching: Ragged | Pad | None
     default: Callable[[], Any] | None
     init: bool
+    when_absent: Callable[[], Any]
+    """The default, or `ABSENT` where the constructor has a say: see `Layout.build`."""
 
     @property
     def is_array(self) -> bool:
@@ -51,9 +56,20 @@ class Layout(Kind):
     def __init__(self, cls: type) -> None:
         self.cls, self.name = cls, cls.__name__
         self.fields: list[Field] = []
-        self.plain_init = not hasattr(cls, "__post_init__") and all(
-            field.init and not field.kw_only for field in dataclasses.fields(cls)
+        fields, signature = dataclasses.fields(cls), inspect.signature(cls)
+        self.inert = (
+            is_generated(cls, "__init__")
+            and not hasattr(cls, "__post_init__")
+            and set(signature.parameters) == {field.name for field in fields}
         )
+        """Whether the constructor only stores its arguments, so that a batch needs no samples."""
+        self.plain_init = self.inert and not any(field.kw_only for field in fields)
+        """Whether it also takes them by position."""
+        try:
+            signature.bind(**{field.name: None for field in fields if field.init})
+            self._constructible = True
+        except TypeError:  # It wants something that isn't stored, such as an InitVar.
+            self._constructible = False
 
     def encode(self, value: Any) -> dict[str, Any]:
         if type(value) is not self.cls:
@@ -63,7 +79,11 @@ class Layout(Kind):
             try:
                 stored[field.name] = field.kind.encode(getattr(value, field.attribute))
             except Mismatch as mismatch:
-                raise mismatch.within(f".{field.name}") from None
+                raise mismatch.within(f".{field.name}") from mismatch.__cause__
+            except AttributeError:
+                if hasattr(value, field.attribute):
+                    raise
+                raise Mismatch("was never set").within(f".{field.name}") from None
         return stored
 
     def decode(self, stored: Any) -> Any:
@@ -76,35 +96,65 @@ class Layout(Kind):
             for name in (field.name, *field.members):
                 if name in stored:
                     return field.kind.decode(stored[name])
-            if field.default is not None:
-                return field.default()
-            if not field.init:
-                return ABSENT
+            if field.default is not None or not field.init:
+                return field.when_absent()
             names = [str(name) for name in stored]
             raise Mismatch(
                 f"is missing (the sample has {', '.join(names[:20]) or 'nothing'}), and {self.name} gives "
                 f"it no default.{_suggest(field.name, names[:1000])}".rstrip(".")
             )
         except Mismatch as mismatch:
-            raise mismatch.within(f".{field.name}") from None
+            raise mismatch.within(f".{field.name}") from mismatch.__cause__
 
-    def build(self, values: Sequence[Any]) -> Any:
-        """Make a sample from its fields' values, in order."""
+    def build(self, values: Sequence[Any], raw: Collection[str] = ()) -> Any:
+        """Make a sample from its fields' values, in order.
+
+        `__post_init__` ran before a value was stored, so what it does to it a second time doesn't count.
+        It does count for values that are `ABSENT`, and for the `raw` fields, from ordinary members.
+        """
         if self.plain_init:
             return self.cls(*values)
         pairs = list(zip(self.fields, values, strict=True))
-        try:
-            sample = self.cls(**{field.attribute: value for field, value in pairs if field.init})
-        except (TypeError, ValueError, AssertionError) as error:
-            raise Mismatch(f"is refused by {self.name}'s constructor: {error}") from error
-        # __post_init__ already ran before these were stored; what it does a second time must not count.
+        if self.inert:
+            return self.cls(**{field.attribute: value for field, value in pairs})
+        if self._constructible:
+            sample = self._construct(pairs)
+            pairs = [(f, v) for f, v in pairs if v is not ABSENT and not (f.init and f.attribute in raw)]
+        else:
+            sample = object.__new__(self.cls)
         for field, value in pairs:
-            if value is not ABSENT:
-                object.__setattr__(sample, field.attribute, value)
+            object.__setattr__(sample, field.attribute, _or_default(field, value))
         return sample
+
+    def _construct(self, pairs: list[tuple[Field, Any]]) -> Any:
+        # Copies, because __post_init__ may change an array or a list in place.
+        arguments = {
+            f.attribute: _or_default(f, v if v is ABSENT else copy.copy(v)) for f, v in pairs if f.init
+        }
+        try:
+            return self.cls(**arguments)
+        except Exception as error:
+            raise Mismatch(f"is refused by {self.name}'s constructor ({error!r})") from error
 
     def schema(self, refer: Refer) -> Any:
         return {"ref": refer(self)}
+
+
+def _or_default(field: Field, value: Any) -> Any:
+    if value is not ABSENT:
+        return value
+    if field.default is None:
+        raise Mismatch("is missing, and has no default").within(f".{field.name}")
+    return field.default()
+
+
+def _absent() -> Any:
+    return ABSENT
+
+
+def is_generated(cls: type, method: str) -> bool:
+    """Whether `dataclass` wrote this method, not the class's author."""
+    return getattr(getattr(getattr(cls, method), "__code__", None), "co_filename", None) == "<string>"
 
 
 def is_sample_type(cls: Any) -> TypeGuard[type]:
@@ -119,37 +169,53 @@ def layout_of(cls: type, known: Extensions | None = None) -> Layout:
 def _layout_of(cls: type, known: Extensions) -> Layout:
     if "__dataclass_fields__" not in vars(cls) and getattr(cls, "__annotations__", None):
         raise SchemaError(f"{cls.__name__} is no sample type. Decorate it with @atdata.packable.")
-    return _Compiler(known).layout(cls)
+    compiler = _Compiler(known)
+    try:
+        layout = compiler.layout(cls)
+    except RecursionError:
+        raise SchemaError(
+            f"{cls.__name__} has a type alias that holds itself, which can't be stored. Use Any, or a "
+            "packable class that holds itself."
+        ) from None
+    layout.recursive = compiler.recursive
+    return layout
 
 
 class _Compiler:
     def __init__(self, known: Extensions) -> None:
         self._known = known
         self._named: dict[type, Any] = {}
+        self._open: list[type] = []
+        self.recursive = False
 
     def layout(self, cls: type) -> Layout:
+        self.recursive |= cls in self._open
         if cls not in self._named:
             # Entered before its fields are, since one of them may refer to it.
             layout = self._named[cls] = Layout(cls)
-            hints = _hints(cls)
-            layout.fields = [self._field(cls, field, hints[field.name]) for field in dataclasses.fields(cls)]
+            hints = hints_of(cls)
+            self._open.append(cls)
+            layout.fields = [self._field(layout, f, hints[f.name]) for f in dataclasses.fields(cls)]
+            self._open.pop()
         return self._named[cls]
 
-    def _field(self, cls: type, field: dataclasses.Field[Any], annotation: Any) -> Field:
-        marks = [Ragged() if mark is Ragged else mark for mark in _marks(annotation)]
-        default: Any = None if field.default_factory is ABSENT else field.default_factory
+    def _field(self, owner: Layout, field: dataclasses.Field[Any], annotation: Any) -> Field:
+        marks = [Ragged() if mark is Ragged else mark for mark in marks_of(annotation)]
+        factory: Any = None if field.default_factory is ABSENT else field.default_factory
+        default = factory if field.default is ABSENT else _Constant(field.default)
         result = Field(
             attribute=field.name,
             name=next((mark.name for mark in marks if isinstance(mark, StoredAs)), field.name),
             kind=self.kind(annotation),
             members=tuple(name for mark in marks if isinstance(mark, Member) for name in mark.names),
             batching=next((mark for mark in marks if isinstance(mark, Ragged | Pad)), None),
-            default=default if field.default is ABSENT else _Constant(field.default),
+            default=default,
             init=field.init,
+            when_absent=default if default and owner.inert else _absent,
         )
         if Pad in marks or (isinstance(result.batching, Pad) and not result.is_array):
             raise SchemaError(
-                f"{cls.__name__}.{field.name}: Pad takes a value and applies to an array that is always "
+                f"{owner.name}.{field.name}: Pad takes a value and applies to an array that is always "
                 "there, as in Annotated[NDArray, atdata.Pad(0)]."
             )
         return result
@@ -173,9 +239,8 @@ class _Compiler:
             return self.layout(annotation)
         if isinstance(annotation, type) and issubclass(annotation, Enum):
             return self._named.setdefault(annotation, kinds.Enumeration(annotation, ANYTHING))
-        for alias in ("__supertype__", "__value__"):  # NewType, and the `type` statement.
-            if not arguments and hasattr(annotation, alias):
-                return self.kind(getattr(annotation, alias))
+        if (meant := behind_alias(annotation)) is not annotation:
+            return self.kind(meant)
         name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
         failures = "." + self._known.failures
         return self._compound(annotation, origin, arguments) or kinds.Unsupported(name, failures)
@@ -206,24 +271,3 @@ class _Constant:
 
     def __call__(self) -> Any:
         return self.value
-
-
-def _marks(annotation: Any) -> list[Any]:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return [*arguments[1:], *_marks(arguments[0])]
-    return [mark for option in arguments for mark in _marks(option)] if origin in (Union, UnionType) else []
-
-
-def _hints(cls: type) -> dict[str, Any]:
-    names: dict[str, Any] = {}
-    for base in reversed(cls.__mro__):
-        names |= {name: value for name, value in vars(base).items() if isinstance(value, type)}
-        names |= vars(base).get("__atdata_names__", {}) | {base.__name__: base}
-    try:
-        return get_type_hints(cls, localns=names, include_extras=True)
-    except (NameError, TypeError, AttributeError) as error:
-        raise SchemaError(
-            f"The annotations of {cls.__name__} can't be resolved: {error}. "
-            "Import or define that name before the class, outside `if TYPE_CHECKING`."
-        ) from error

@@ -46,7 +46,7 @@ class MemberReader:
             if None in taken:
                 raise Mismatch(f"is {kinds.describe(stored)}, where a map of fields is expected")
             stored = {}
-        values = []
+        values, raw = [], []
         for field, extension in zip(layout.fields, taken, strict=True):
             if field.is_key:
                 values.append(layout.read_field(field, {field.name: key}))
@@ -55,7 +55,8 @@ class MemberReader:
             else:
                 value = self._member(field, extension, members[extension])
                 values.append(layout.read_field(field, {field.name: value}))
-        return layout.build(values)
+                raw.append(field.attribute)
+        return layout.build(values, raw)
 
     def _plan(self, layout: Layout, extensions: tuple[str, ...]) -> tuple[str | None, list[str | None]]:
         if self._codec and extensions == (self._codec,):

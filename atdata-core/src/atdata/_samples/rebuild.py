@@ -25,7 +25,7 @@ from atdata._samples.kinds import SCALARS
 from atdata._samples.layout import ABSENT, layout_of
 from atdata._samples.markers import Member, Pad, Ragged, StoredAs
 from atdata._samples.sample import PackableSample
-from atdata._samples.schema import VERSION, Schema, read_value
+from atdata._samples.schema import VERSION, Schema, read_value, schema_of
 from atdata.errors import AtdataError, FormatError, NotInstalledError, _install_hint
 
 _SIMPLE: dict[str, Any] = {**SCALARS, "Any": Any, "datetime": dt.datetime, "date": dt.date}
@@ -65,7 +65,7 @@ def rebuild(schema: Schema, where: str = "The schema") -> type:
         )
     try:
         cls = _named_type(msgspec.json.encode(schema), 0)
-        layout_of(cls)
+        schema_of(layout_of(cls))  # It reads the defaults too.
     except (NotInstalledError, FormatError) as error:
         raise type(error)(f"{where}: {error}") from error.__cause__
     except Exception as error:  # Whatever the JSON holds goes to `typing`, `enum` and `dataclasses`.
@@ -120,10 +120,9 @@ def _sample_class(entry: dict[str, Any], default: Any) -> type:
 
 def _enum_class(entry: dict[str, Any]) -> type:
     mixins = entry.get("mixins", ())
-    bases = (
-        *(base for base in (int, str) if base.__name__ in mixins),
-        enum.Flag if "flag" in mixins else enum.Enum,
-    )
+    bases: tuple[type, ...] = (*(base for base in (int, str) if base.__name__ in mixins), enum.Enum)
+    if "flag" in mixins:
+        bases = (enum.IntFlag if "int" in mixins else enum.Flag,)
 
     def fill(namespace: dict[str, Any]) -> None:
         for name, value in entry["members"].items():

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-import re
-import sys
 import uuid
 from collections.abc import Mapping
-from types import FrameType, MappingProxyType
+from types import MappingProxyType
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from atdata._samples import extensions
-from atdata._samples.anything import ANYTHING
+from atdata._samples.annotations import keep_names
+from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.kinds import Kind, Mismatch, describe
-from atdata._samples.layout import TOO_DEEP, is_sample_type, layout_of
+from atdata._samples.layout import TOO_DEEP, is_generated, is_sample_type, layout_of
 from atdata.errors import SchemaError, _suggest
 
 C = TypeVar("C", bound=type)
@@ -29,7 +27,7 @@ class PackableSample:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _prepare(cls, sys._getframe(1))
+        _prepare(cls)
 
     @property
     def packed(self) -> bytes:
@@ -62,7 +60,7 @@ def packable(cls: C) -> C:
     >>> Review.from_bytes(Review("fine").packed)
     Review(text='fine', stars=3)
     """
-    _prepare(cls, sys._getframe(1))
+    _prepare(cls)
     if "__dataclass_fields__" not in vars(cls):
         dataclasses.dataclass(cls)
     fields = {field.name for field in dataclasses.fields(cls)}
@@ -72,22 +70,11 @@ def packable(cls: C) -> C:
     return cls
 
 
-def _prepare(cls: type, frame: FrameType) -> None:
-    # Annotations may be text. What they name is gone once a function returns, and is never there in a
-    # worker that got the class by value, so it is kept with the class.
-    scope = {**frame.f_globals, **frame.f_locals}
-    annotations = inspect.get_annotations(cls) if sys.version_info < (3, 14) else {}
-    words = re.findall(r"\w+", " ".join(map(str, annotations.values())))
-    names = {word: scope[word] for word in words if word in scope and _can_annotate(scope[word])}
-    cls.__atdata_names__ = vars(cls).get("__atdata_names__", {}) | names  # type: ignore[attr-defined]
+def _prepare(cls: type) -> None:
+    keep_names(cls)
     # The __eq__ that dataclasses generate raises on arrays.
-    code = getattr(vars(cls).get("__eq__"), "__code__", None)
-    if code is None or code.co_filename == "<string>":
+    if "__eq__" not in vars(cls) or is_generated(cls, "__eq__"):
         cls.__eq__ = _equal_samples  # type: ignore[method-assign, assignment]
-
-
-def _can_annotate(value: Any) -> bool:
-    return inspect.isclass(value) or inspect.ismodule(value) or type(value).__module__ in ("typing", "types")
 
 
 def _equal_samples(self: Any, other: Any) -> Any:
@@ -109,6 +96,8 @@ def same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(same(value, b[key]) for key, value in a.items())
+    if is_sample_type(type(a)) and is_generated(type(a), "__eq__"):
+        return _equal_samples(a, b) is True
     return bool(a == b or (a != a and b != b))
 
 
@@ -163,11 +152,23 @@ def kind_of(sample_type: type) -> Kind:
 def to_plain(kind: Kind, sample: Any) -> Any:
     """Check a sample, and return it as plain data."""
     try:
-        return kind.encode(sample)
+        plain = kind.encode(sample)
+        if kind.recursive:  # Reading takes more of the stack than writing.
+            _check_depth(plain, MAX_DEPTH)
+        return plain
     except Mismatch as mismatch:
         raise SchemaError(mismatch.explain(kind.name)) from mismatch.__cause__
     except RecursionError:
         raise SchemaError(f"the sample {TOO_DEEP}.") from None
+
+
+def _check_depth(plain: Any, room: int) -> None:
+    if type(plain) is dict:
+        plain, room = list(plain.values()), room - 1
+    if room < 0:
+        raise RecursionError
+    for item in plain if type(plain) is list else ():
+        _check_depth(item, room)
 
 
 def from_plain(kind: Kind, stored: Any) -> Any:

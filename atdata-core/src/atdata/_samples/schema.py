@@ -29,7 +29,12 @@ def schema_of(layout: Layout) -> Schema:
     types: list[dict[str, Any]] = []
     for kind in named:  # Grows on the way.
         if isinstance(kind, Enumeration):
-            members = {name: _value(kind.encode(member)) for name, member in kind.cls.__members__.items()}
+            try:
+                members = {name: _value(kind.encode(member)) for name, member in kind.cls.__members__.items()}
+            except Mismatch as mismatch:
+                raise SchemaError(
+                    f"The enum {kind.name} is stored by value, and one value {mismatch.problem}."
+                ) from None
             bases = {"flag": Flag, "int": int, "str": str}
             mixins = [name for name, base in bases.items() if issubclass(kind.cls, base)]
             types.append({"name": kind.name, "members": members, "mixins": mixins})

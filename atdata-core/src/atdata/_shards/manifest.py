@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.source import Source
-from atdata.errors import FormatError
+from atdata.errors import FormatError, ShardError
 
 NAME = "atdata.json"
 STAGING = ".atdata-staging"
@@ -39,6 +40,11 @@ class Split(msgspec.Struct, frozen=True):
     codec: str | None = None
     schema: dict[str, Any] | None = None
 
+    @property
+    def staged(self) -> bool:
+        """Whether its shards still wait for their final names."""
+        return any(entry.path.startswith(f"{STAGING}/") for entry in self.shards)
+
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
@@ -56,8 +62,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def unsettled(self) -> bool:
         """Whether the files in the folder are a mix of two writes. The manifest itself is right."""
-        entries = (entry for split in self.splits.values() for entry in split.shards)
-        return bool(self.obsolete) or any(entry.path.startswith(f"{STAGING}/") for entry in entries)
+        return bool(self.obsolete) or any(split.staged for split in self.splits.values())
 
 
 class NotAManifest(FormatError):
@@ -91,6 +96,9 @@ def parse(data: bytes, name: str) -> Manifest:
 
 def read(source: Source, folder: str) -> Manifest:
     file = File(source, urls.join(folder, NAME))
+    for _ in range(4):
+        with suppress(ShardError):  # A writer replaced it just now.
+            return parse(file.afresh().read_all(_LARGEST), str(file))
     return parse(file.read_all(_LARGEST), str(file))
 
 
