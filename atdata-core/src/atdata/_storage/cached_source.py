@@ -23,7 +23,7 @@ from atdata._storage.source import FileInfo, Source, Writable
 from atdata.errors import AccessError, MissingFileError, StorageError, UnsupportedError, _warn
 
 _REMEMBERED = {kind.__name__: kind for kind in (MissingFileError, AccessError, UnsupportedError)}
-_FILL = "Read it once online with cache=True, or run: atdata cache fill URL"
+_FILL = "Read it once online with cache=True, or run `atdata cache fill` on it."
 _PIECE = 2 << 20
 _SECONDS_FULL = 30
 
@@ -262,9 +262,7 @@ class CachedSource(Source):
             elsewhere = any(
                 other.url == shown and not other.error for other in filter(None, map(read_record, others))
             )
-            remedy = (
-                "It was cached from another endpoint or query: give the same as then" if elsewhere else _FILL
-            )
+            remedy = "It was cached with another endpoint or query: give that one." if elsewhere else _FILL
             # The files beside a named shard are extras. Without them, the error names the shard.
             beside = shown.endswith("/atdata.json") and urls.parent(shown) != self._dataset.rstrip("/")
             raise (MissingFileError if beside or shown.endswith(".offsets") else NotCachedError)(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Generator, Iterator, Mapping
@@ -18,6 +19,7 @@ _PASSING = {408, 425, 429, 500, 502, 503, 504}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _HEADER_TEXT = re.compile(r"[\t\x20-\x7e]*")
 _PIECE = 1 << 20
+_STEP = 512 << 10
 
 
 class HttpSource(Source):
@@ -36,7 +38,10 @@ class HttpSource(Source):
                 return FileInfo(url, size, _version(response), response.status == 206 and size is not None)
 
     def read(self, file: FileInfo, start: int, stop: int) -> bytes:
-        return b"".join(self._pieces(file, start, stop))
+        # Filled in place and handed over without a copy. Joining pieces would hold each range twice.
+        out = io.BytesIO(bytes(stop - start))
+        out.writelines(self._pieces(file, start, stop))
+        return out.getvalue()
 
     def stream(self, file: FileInfo, start: int = 0) -> Iterator[bytes]:
         # The socket gives a few packets at a time, and a reader pays for each piece.
@@ -134,7 +139,7 @@ def _body(file: FileInfo, response: Any, at: int, stop: int | None) -> Generator
         )
     # read1 hands over whatever has arrived, so a failure loses nothing that came before it.
     while (stop is None or position < stop) and (
-        piece := response.read1(_PIECE if stop is None else min(_PIECE, stop - position))
+        piece := response.read1(_STEP if stop is None else min(_STEP, stop - position))
     ):
         skip, position = max(at - position, 0), position + len(piece)
         if skip < len(piece):

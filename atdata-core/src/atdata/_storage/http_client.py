@@ -78,7 +78,7 @@ def get(url: str, headers: Mapping[str, str], private: Mapping[str, str], timeou
 
 def release(response: Any) -> None:
     """Keep the connection for another request if little of the body is left, else hang up."""
-    if response.length_remaining is not None and response.length_remaining <= 4096:
+    if response.length_remaining is not None and response.length_remaining <= 32 << 10:
         response.drain_conn()
     response.close()
     response.release_conn()

@@ -66,10 +66,10 @@ class LocalSource(Source):
                 os.close(descriptor)
 
     def create_new(self, url: str, data: bytes) -> None:
-        with _explained(url):
-            _make_folder(os.path.dirname(url))
-            with open(url, "xb") as out:
+        with _replacing(url, new=True) as temporary, _explained(url):
+            with open(temporary, "xb") as out:
                 out.write(data)
+            _sync(temporary)
 
     def copy(self, url: str, to: str) -> None:
         with _replacing(to) as temporary, _explained(url):
@@ -113,7 +113,7 @@ def _is_environment(folder: str) -> bool:
 
 
 @contextmanager
-def _replacing(url: str) -> Iterator[str]:
+def _replacing(url: str, *, new: bool = False) -> Iterator[str]:
     """Give a hidden name beside `url`, and move that file into place, durably, if the block succeeds."""
     folder = os.path.dirname(url) or "."
     temporary = os.path.join(folder, f".atdata-{secrets.token_hex(8)}.tmp")
@@ -122,11 +122,21 @@ def _replacing(url: str) -> Iterator[str]:
     try:
         yield temporary
         with _explained(url):
-            os.replace(temporary, url)
+            (_link_new if new else os.replace)(temporary, url)
             _sync(folder)
     finally:
         with suppress(OSError):
             os.remove(temporary)
+
+
+def _link_new(temporary: str, url: str) -> None:
+    try:
+        os.link(temporary, url)
+    except FileExistsError:
+        raise DatasetExistsError(f"{url} already exists.") from None
+    except OSError:  # Without hard links, claim the name first. It is empty for a moment.
+        open(url, "xb").close()
+        os.replace(temporary, url)
 
 
 def _make_folder(folder: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-BUDGET = 64 << 20
+BUDGET = 48 << 20
 """Bytes that one reader may have requested and not yet taken."""
 RANGE = 4 << 20
 """Bytes in one request of a long read."""
