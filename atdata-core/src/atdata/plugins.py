@@ -6,13 +6,18 @@ broken is named in one warning, and the others go on working.
 
 from __future__ import annotations
 
+import inspect
+import re
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from functools import cache
 from typing import Any, TypeVar
 
+import cloudpickle
 import pluggy
 
 from atdata import _builtin, hookspecs
@@ -21,16 +26,20 @@ from atdata._samples.extensions import Codec, Extensions, FieldType
 from atdata._samples.kinds import describe
 from atdata._shards.compression import Compression
 from atdata._storage import urls
+from atdata._storage.cache import is_offline, size_cap
+from atdata._storage.cache_folder import CacheFolder
+from atdata._storage.cached_source import CachedSource
+from atdata._storage.remote import scrub
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, AtdataError, PluginError, _suggest, _warn
+from atdata.errors import ArgumentError, AtdataError, PluginError, _warn
 
-__all__ = ["register", "unregister", "using"]
+__all__ = ["register", "source_for", "unregister", "using"]
 
 T = TypeVar("T")
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("atdata_")]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Plugin:
     name: str
     origin: str
@@ -39,14 +48,18 @@ class _Plugin:
     hooks: dict[str, pluggy.HookImpl] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
-    def fail(self, problem: str) -> None:
-        if problem not in self.failures:
-            self.failures.append(problem)
-            _warn(f"The plugin '{self.name}' {problem}. Upgrade or uninstall it; the others still work.")
+    def fail(self, what: str, detail: str = "") -> None:
+        # Once for each `what`: a broken split rule fails for every shard, each time in other words.
+        if not any(failure.startswith(what) for failure in self.failures):
+            self.failures.append(what + detail)
+            remedy = "Upgrade or uninstall it" if self.origin == "installed" else "Fix or unregister it"
+            _warn(f"The plugin '{self.name}' {what}{detail}. {remedy}; the others still work.")
 
 
 _run_time: list[_Plugin] = []
 _installed: list[_Plugin] | None = None
+_unloaded: list[tuple[_Plugin, Any]] = []
+"""Installed plugins that are still to be imported, with their entry points."""
 _lock = threading.RLock()
 
 
@@ -57,20 +70,22 @@ def register(plugin: object) -> None:
         hooks = _hooks_of(plugin)
     except PluginError as error:
         raise PluginError(f"The plugin '{name}' {error}.") from None
-    unregister(plugin)
-    _run_time.insert(0, _Plugin(name, "run time", plugin, hooks))
-    _extensions.cache_clear()
+    with _lock:
+        unregister(plugin)
+        _run_time.insert(0, _Plugin(name, "run time", plugin, hooks))
+        _resolve.cache_clear()
 
 
 def unregister(plugin: object) -> None:
     """Undo `register`. Datasets that are already loaded keep what the plugin gave them."""
-    _run_time[:] = [known for known in _run_time if known.value is not plugin]
-    _extensions.cache_clear()
+    with _lock:
+        _run_time[:] = [known for known in _run_time if known.value is not plugin]
+        _resolve.cache_clear()
 
 
 @contextmanager
 def using(plugin: T) -> Iterator[T]:
-    """Register a plugin for the length of a `with` block."""
+    """Register a plugin for the length of a `with` block. Other threads see it too."""
     there = any(known.value is plugin for known in _run_time)
     register(plugin)
     try:
@@ -78,6 +93,14 @@ def using(plugin: T) -> Iterator[T]:
     finally:
         if not there:
             unregister(plugin)
+
+
+def source_for(url: str, *, storage_options: Mapping[str, Any] | None = None) -> Source:
+    """Return the `Source` that serves a path or URL, for a plugin that keeps files of its own."""
+    source = _source(url, dict(storage_options or {}))
+    if urls.scheme(url) not in ("", "file", "memory") and is_offline():
+        return CachedSource(source, url, CacheFolder.at(None), size_cap(), offline=True)
+    return source
 
 
 def _hooks_of(plugin: object) -> dict[str, pluggy.HookImpl]:
@@ -92,20 +115,27 @@ def _hooks_of(plugin: object) -> dict[str, pluggy.HookImpl]:
     for caller in manager.get_hookcallers(plugin) or ():
         for implementation in caller.get_hookimpls():
             if caller.name not in _HOOKS and not implementation.optionalhook:
-                raise PluginError(
-                    f"has the unknown hook '{caller.name}'.{_suggest(caller.name, _HOOKS)}".rstrip(".?")
-                )
+                raise _unknown_hook(caller.name)
             if implementation.wrapper or implementation.hookwrapper:
                 raise PluginError(f"wraps '{caller.name}', but hooks can only be answered")
             hooks[caller.name] = implementation
-    unmarked = [name for name in dir(plugin) if name in _HOOKS and name not in hooks]
-    if unmarked:
-        raise PluginError(f"defines '{unmarked[0]}' without @atdata.hookimpl")
-    if isinstance(plugin, type) and any(
-        "self" in i.function.__code__.co_varnames[:1] for i in hooks.values()
-    ):
-        raise PluginError("is a class, where an instance of it is needed")
+    for name in dir(plugin):
+        function = inspect.getattr_static(plugin, name, None) if name.startswith("atdata_") else None
+        if not inspect.isroutine(function):
+            continue
+        if not hasattr(getattr(plugin, name), "atdata_impl"):
+            if name in _HOOKS:
+                raise PluginError(f"defines '{name}' without @atdata.hookimpl")
+            if not hooks:
+                raise _unknown_hook(name)
+        if isinstance(plugin, type) and "self" in inspect.signature(getattr(plugin, name)).parameters:
+            raise PluginError("is a class, where an instance of it is needed")
     return hooks
+
+
+def _unknown_hook(name: str) -> PluginError:
+    nearest = max(_HOOKS, key=lambda hook: SequenceMatcher(None, name, hook).ratio())
+    return PluginError(f"has the unknown hook '{name}' (the nearest is '{nearest}')")
 
 
 def _all() -> list[_Plugin]:
@@ -116,30 +146,38 @@ def _all() -> list[_Plugin]:
 
             # A workspace can list an entry point twice.
             points = {(point.name, point.value): point for point in entry_points(group="atdata")}
-            installed = [_Plugin(name, "installed") for name, _ in sorted(points)]
+            _unloaded[:] = [(_Plugin(key[0], "installed"), points[key]) for key in sorted(points)]
             built_in = [_Plugin(name, "built in", p, _hooks_of(p)) for name, p in _builtin.PLUGINS.items()]
-            # Set first, since importing a plugin may itself call hooks.
-            _installed = installed + built_in
-            failed = [
-                (plugin, _load(plugin, points[key]))
-                for plugin, key in zip(installed, sorted(points), strict=True)
-            ]
-            _extensions.cache_clear()
-            for plugin, problem in failed:
-                if problem:
-                    plugin.fail(problem)
-    return [*_run_time, *_installed]
+            _installed = [plugin for plugin, _ in _unloaded] + built_in
+        _load()
+        # One plugin that is both installed and registered is not its own rival.
+        return [*_run_time, *(p for p in _installed if all(p.value is not own.value for own in _run_time))]
 
 
-def _load(plugin: _Plugin, point: Any) -> str | None:
-    try:
-        plugin.value = point.load()
-        plugin.hooks = _hooks_of(plugin.value)
-    except PluginError as error:
-        return str(error)
-    except (Exception, SystemExit) as error:
-        return f"failed to import ({type(error).__name__}: {error})"
-    return None
+def _load() -> None:
+    """Import the installed plugins. Importing one may itself call hooks, and so come back here."""
+    problems = []
+    for entry in list(_unloaded):
+        plugin, point = entry
+        # Its hooks may lie further down in a module that is being imported right now.
+        importing = getattr(getattr(sys.modules.get(point.module), "__spec__", None), "_initializing", False)
+        if importing or entry not in _unloaded:
+            continue
+        try:
+            plugin.value = point.load()
+            plugin.hooks = _hooks_of(plugin.value)
+        except PluginError as error:
+            problems.append((plugin, str(error)))
+        except (Exception, SystemExit) as error:
+            problems.append((plugin, f"failed to import{_cause(error)}"))
+        _unloaded[:] = [other for other in _unloaded if other is not entry]
+        _resolve.cache_clear()
+    for plugin, problem in problems:
+        plugin.fail(problem)
+
+
+def _cause(error: BaseException) -> str:
+    return f" ({type(error).__name__}: {scrub(str(error))})"
 
 
 def _failures() -> str:
@@ -151,25 +189,57 @@ def _answers(hook: str, kind: type[T], many: bool, **arguments: Any) -> Iterator
     for plugin in _all():
         if (implementation := plugin.hooks.get(hook)) is None:
             continue
+        # pluggy leaves out parameters that have a default, which would silently never be passed.
+        named = {name: arguments[name] for name in implementation.kwargnames if name in arguments}
         try:
-            answer = implementation.function(*(arguments[name] for name in implementation.argnames))
-            several = many and isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
+            answer: Any = implementation.function(
+                *(arguments[name] for name in implementation.argnames), **named
+            )
             several = many and isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
             items = list(answer) if several else [] if answer is None else [answer]
-        except AtdataError:
-            raise
         except Exception as error:
-            if plugin.origin == "built in":
+            # One of our errors about a given URL or name is the plugin's answer, not its failure.
+            if plugin.origin == "built in" or (isinstance(error, AtdataError) and not many):
                 raise
-            plugin.fail(f"failed in {hook} ({type(error).__name__}: {error})")
+            plugin.fail(f"failed in {hook}", _cause(error))
             continue
         for item in items:
             if not isinstance(item, kind) or item == "":
-                plugin.fail(f"answered {hook} with {describe(item)}, which is no {kind.__name__}")
-            elif many and not isinstance(getattr(item, "name", None), str):
-                plugin.fail(f"answered {hook} with a {type(item).__name__} that has no name")
+                plugin.fail(f"answered {hook} with", f" {_described(item)}, which is no {kind.__name__}")
+            elif many and plugin.origin != "built in" and (flaw := _flaw(item)):
+                plugin.fail(f"answered {hook} with a {type(item).__name__} that {flaw}")
             else:
                 yield plugin, item
+
+
+def _described(item: Any) -> str:
+    return f"the class {item.__name__} itself" if isinstance(item, type) else scrub(describe(item))
+
+
+def _flaw(item: Any) -> str | None:
+    """Find now what would later break datasets that make no use of this item."""
+    name = getattr(item, "name", None)
+    if not isinstance(name, str) or not name:
+        return "has no name"
+    if isinstance(item, Codec) and not re.fullmatch("[a-z0-9_-]+", name):
+        return f"is named {name!r}, where a member's extension in lower case is needed, without the dot"
+    if isinstance(item, Compression):
+        suffixes = getattr(item, "suffixes", None)
+        listed = suffixes if isinstance(suffixes, tuple | list) else ()
+        if not listed or not all(re.fullmatch(r"(\.[a-z0-9]+)+", str(s)) and s != ".tar" for s in listed):
+            return f"has the suffixes {suffixes!r}, where a tuple such as ('.tar.gz',) is needed"
+    if isinstance(item, FieldType):
+        try:
+            if item.for_annotation(type("Unheard", (), {})) or item.for_name(""):
+                return "claims every type"
+        except Exception as error:
+            return f"can't tell its annotation{_cause(error)}"
+    if isinstance(item, Codec | FieldType | Compression):
+        try:
+            cloudpickle.dumps(item)
+        except Exception as error:
+            return f"can't be pickled for workers{_cause(error)}"
+    return None
 
 
 def _first(hook: str, kind: type[T], **arguments: Any) -> tuple[_Plugin, T] | None:
@@ -194,15 +264,21 @@ def _compressions() -> list[Compression]:
     return _every("atdata_compressions", Compression)
 
 
-@cache
 def _extensions() -> Extensions:
+    if _unloaded:
+        _all()
+    return _resolve()
+
+
+@cache
+def _resolve() -> Extensions:
     claims: dict[str, list[tuple[_Plugin, Codec]]] = {}
     for plugin, codec in _answers("atdata_codecs", Codec, True):
         claims.setdefault(codec.name.lower(), []).append((plugin, codec))
     conflicts = {}
     for name, claimants in claims.items():
         # A plugin may take over a built-in codec. Between two plugins, a choice would be a guess.
-        rivals = [f"'{plugin.name}'" for plugin, _ in claimants if plugin.origin != "built in"]
+        rivals = [f"'{plugin.name}'" for plugin in dict(claimants) if plugin.origin != "built in"]
         if len(rivals) > 1:
             conflicts[name] = (
                 f"The plugins {' and '.join(rivals)} both provide the codec '{name}'. Remove one."

@@ -1,0 +1,137 @@
+"""The field type `PIL.Image.Image`, stored as the bytes of an image file."""
+
+from __future__ import annotations
+
+import ast
+import io
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import atdata
+
+# Pillow would otherwise go by content alone, and hand PostScript to an interpreter.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_FILE = "_atdata_file"
+# A file that we made has a note with the image's `info`, of which PNG and TIFF would lose some and add more.
+_NOTE, _LONGEST_NOTE, _TIFF_DESCRIPTION = "atdata-info-1", 1 << 20, 270
+
+
+class PilImage(atdata.FieldType):
+    name = "image"
+    reads_raw_members = True
+
+    @property
+    def annotation(self) -> Any:
+        return _pillow().Image
+
+    def for_annotation(self, annotation: Any) -> atdata.FieldType | None:
+        # An annotation can name the class only once Pillow is imported.
+        module = sys.modules.get("PIL.Image")
+        return self if module and annotation is getattr(module, "Image", module) else None
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, _pillow().Image):
+            raise TypeError("open it with PIL.Image.open, or convert it with PIL.Image.fromarray")
+        original = _file_of(value)
+        value.load()
+        # Drawing on an image changes it in place, and its file may have been replaced since.
+        if original is not None and _holds(original, value):
+            setattr(value, _FILE, original)  # Loading it has closed the file.
+            return original
+        with suppress(OSError):
+            if _holds(saved := _saved(value), value):
+                return saved
+        raise ValueError("neither PNG nor TIFF holds it exactly; convert it to a mode such as RGB")
+
+    def decode(self, stored: Any) -> Any:
+        if not isinstance(stored, bytes):
+            raise TypeError("an image is stored as the bytes of its file")
+        try:
+            image = _pillow().open(io.BytesIO(stored), formats=_formats())
+        except _pillow().UnidentifiedImageError:
+            raise ValueError(f"it is none of {', '.join(_formats())}") from None
+        image.load()  # Now, so that damage is reported with its shard and key.
+        if (info := _noted_info(image)) is not None:
+            image = image.copy()
+            if "transparency" not in info:
+                image.apply_transparency()
+            image.info = info | {name: value for name, value in image.info.items() if name == "icc_profile"}
+        setattr(image, _FILE, stored)
+        return image
+
+
+def _file_of(image: Any) -> bytes | None:
+    """Return the bytes of the file that the image was opened from, if they can still be had."""
+    if hasattr(image, _FILE):
+        return getattr(image, _FILE)
+    with suppress(AttributeError, OSError, ValueError):
+        at = image.fp.tell()
+        image.fp.seek(0)
+        data = image.fp.read()
+        image.fp.seek(at)
+        return data
+    if os.path.isfile(path := getattr(image, "filename", "")):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read()
+    return None
+
+
+def _holds(data: bytes, image: Any) -> bool:
+    try:
+        found = PilImage().decode(data)
+    except (OSError, ValueError, SyntaxError):
+        return False
+    if (found.mode, found.size, found.tobytes()) != (image.mode, image.size, image.tobytes()):
+        return False
+    if image.mode in ("P", "PA"):
+        return found.convert("RGBA").tobytes() == image.convert("RGBA").tobytes()
+    return found.info.get("transparency") == image.info.get("transparency")
+
+
+def _saved(image: Any) -> bytes:
+    from PIL.PngImagePlugin import PngInfo
+
+    note = ascii(
+        {key: value for key, value in image.info.items() if key != "icc_profile" and _literal(value)}
+    )
+    if len(note) > _LONGEST_NOTE:
+        raise ValueError(f"its info takes over {_LONGEST_NOTE:,} characters; clear it")
+    out = io.BytesIO()
+    if image.mode in _PNG_MODES:
+        text = PngInfo()
+        text.add_text(_NOTE, note)
+        image.save(out, "PNG", pnginfo=text, bits=8)
+    else:
+        # A copy, since a TIFF file would hand on its own tags.
+        image.copy().save(out, "TIFF", compression="raw", description=f"{_NOTE} {note}")
+    return out.getvalue()
+
+
+def _literal(value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(ascii(value)) == value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _noted_info(image: Any) -> dict[Any, Any] | None:
+    note = image.info.get(_NOTE)
+    if image.format == "TIFF":
+        name, _, rest = str(image.tag_v2.get(_TIFF_DESCRIPTION, "")).partition(" ")
+        note = rest if name == _NOTE else None
+    return dict(ast.literal_eval(note)) if note and len(note) <= _LONGEST_NOTE else None
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    _pillow().init()
+    return tuple(name for name in _FORMATS if name in _pillow().OPEN)
+
+
+@cache
+def _pillow() -> Any:
+    return atdata.errors.require("PIL.Image", extra="codecs", purpose="An image field")
