@@ -9,7 +9,7 @@ import numpy as np
 
 from atdata._dataset import lanes
 from atdata._dataset.checkpoint import Method, malformed
-from atdata._dataset.fetch import Chunk, Fetcher
+from atdata._dataset.fetch import Chunk, Fetcher, keep_freed_memory
 from atdata._dataset.options import AUTO_WINDOW, Shuffle
 from atdata._dataset.permutation import key_of, permute
 from atdata._dataset.plan import Plan
@@ -75,6 +75,7 @@ class Feed:
             yield Records([None] * len(rows), numbers, rows, None)
 
     def records(self, note: Callable[[Mark], None]) -> Iterator[Records]:
+        keep_freed_memory()
         if self._streams:
             return self._streamed(note)
         return self._in_windows() if self.method in ("blocks", "windows") else self._in_chunks()

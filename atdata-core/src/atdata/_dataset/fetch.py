@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,15 @@ Chunk = tuple[Ints, Ints]
 """Shard numbers and rows, in the order wanted."""
 
 _OPEN_TAPES = 16
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each freed buffer back to the system, only to fault the next one in.
+
+    It keeps up to twice the largest block that it has seen freed. This one is never touched.
+    """
+    bytes(24 << 20)
 
 
 class Fetcher:

@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that atdata has of its own. Run with `make fuzz`."""

@@ -1,0 +1,53 @@
+"""Run each target under libFuzzer, with caps on time and memory. Corpora and finds go to `.fuzz/`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["atdata"]):
+    from fuzz.targets import TARGETS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m fuzz")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(TARGETS)}; all by default"
+    )
+    parser.add_argument("--seconds", type=int, default=120, help="for each target")
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.folder:
+        return fuzz(arguments.names[0], arguments.seconds, arguments.folder)
+    failed = []
+    for name in arguments.names or TARGETS:  # libFuzzer ends the process that it runs in.
+        with tempfile.TemporaryDirectory() as folder:
+            options = ["--seconds", str(arguments.seconds), "--folder", folder]
+            if subprocess.call([sys.executable, "-m", "fuzz", name, *options]):
+                failed.append(name)
+    sys.exit(f"See .fuzz/ for the inputs that broke: {', '.join(failed)}" if failed else 0)
+
+
+def fuzz(name: str, seconds: int, folder: Path) -> None:
+    os.environ["ATDATA_HOME"] = str(folder / "home")
+    warnings.simplefilter("ignore")
+    corpus = Path(".fuzz", name)
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(TARGETS[name].seeds(folder)):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    caps = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]
+    report = ["-verbosity=0", "-print_final_stats=1", f"-artifact_prefix={corpus}-"]
+    atheris.Setup([sys.argv[0], *caps, *report, str(corpus)], partial(TARGETS[name].run, folder))
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
