@@ -150,12 +150,12 @@ def _offsets_seeds(folder: Path) -> Iterable[bytes]:
     _written(folder)
     for name, shard in (("plain", "train-000000.tar"), ("gzip", "train-000000.tar.gz")):
         shutil.copy(folder / name / shard, folder)
-        yield (folder / name / f"{shard}.offsets").read_bytes()[:-8]
+        yield (folder / name / f"{shard.replace('.tar', '')}.offsets").read_bytes()[:-8]
 
 
 def _offsets(folder: Path, data: bytes) -> None:
     for shard in ("train-000000.tar", "train-000000.tar.gz"):
-        (folder / f"{shard}.offsets").write_bytes(data + xxhash.xxh3_64_digest(data))
+        (folder / f"{shard.replace('.tar', '')}.offsets").write_bytes(data + xxhash.xxh3_64_digest(data))
         _read_every_way(lambda shard=shard: atdata.Dataset[Rich](folder / shard))
 
 

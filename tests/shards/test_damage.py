@@ -27,7 +27,7 @@ def shard(request, tmp_path):
         return path
     atdata.write_dataset(rows(10), tmp_path)
     if request.param != "ours":
-        (tmp_path / ("atdata.json" if request.param == "offsets only" else f"{path.name}.offsets")).unlink()
+        (tmp_path / ("atdata.json" if request.param == "offsets only" else f"{path.stem}.offsets")).unlink()
     return path
 
 
@@ -204,14 +204,14 @@ def test_a_replaced_shard_is_an_error_with_both_counts(shard, read, same_size):
 
 def test_a_damaged_offsets_file_is_an_error_with_a_remedy(tmp_path, read):
     atdata.write_dataset(rows(10), tmp_path)
-    change(tmp_path / "train-000000.tar.offsets", 150)
-    with pytest.raises(atdata.ShardError, match=r"tar\.offsets is damaged.*delete it"):
+    change(tmp_path / "train-000000.offsets", 150)
+    with pytest.raises(atdata.ShardError, match=r"0\.offsets is damaged.*delete it"):
         read(tmp_path)
 
 
 def test_newer_formats_are_refused(tmp_path):
     atdata.write_dataset(rows(10), tmp_path)
-    change(tmp_path / "train-000000.tar.offsets", 8, b"\x02")
+    change(tmp_path / "train-000000.offsets", 8, b"\x02")
     with pytest.raises(FormatError, match=r"offsets has format version 2.*Upgrade"):
         list(atdata.Dataset[Row](tmp_path))
     (tmp_path / "atdata.json").write_text(json.dumps({"version": 2, "splits": "another shape"}))

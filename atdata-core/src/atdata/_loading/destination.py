@@ -27,7 +27,6 @@ from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema
 from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
-from atdata._shards.offsets import SUFFIX
 from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata._storage import urls
 from atdata._storage.local import LocalSource
@@ -137,7 +136,7 @@ class Destination:
     def _obsolete(self, old: Manifest, files: set[str]) -> list[str]:
         """Return the shards that this write replaces and that atdata wrote. No other is ever deleted."""
         replaced = [entry for name in self._stages if name in old.splits for entry in old.splits[name].shards]
-        return [entry.path for entry in replaced if entry.digest or entry.path + SUFFIX in files]
+        return [entry.path for entry in replaced if entry.digest or urls.offsets_of(entry.path) in files]
 
     def _check_names(self, old: Manifest) -> None:
         for name in self._stages:
@@ -171,7 +170,7 @@ class Destination:
                     f"There are no samples for '{name}', so {self} is left as it is. "
                     "Was the iterator used up?"
                 )
-            if not all({entry.path, entry.path + SUFFIX} <= staged for entry in split.shards):
+            if not all({entry.path, urls.offsets_of(entry.path)} <= staged for entry in split.shards):
                 raise self.overtaken()
             self._check_free((_final_path(name, n, e.path) for n, e in enumerate(split.shards)), old, files)
 
@@ -192,10 +191,11 @@ class Destination:
                     entries[number] = replace(
                         entry, path=_final_path(_checked_name(name), number, entry.path)
                     )
-                    moves |= {entry.path + end: entries[number].path + end for end in ("", SUFFIX)}
+                    final = entries[number].path
+                    moves |= {entry.path: final, urls.offsets_of(entry.path): urls.offsets_of(final)}
             settled[name] = replace(split, shards=entries)
         self._each(lambda path: self.source.copy(self._url(path), self._url(moves[path])), moves)
-        self._remove({path + end for path in manifest.obsolete for end in ("", SUFFIX)} - set(moves.values()))
+        self._remove({*manifest.obsolete, *map(urls.offsets_of, manifest.obsolete)} - set(moves.values()))
         manifests.write(self.source, self.folder, Manifest(manifests.VERSION, settled))
         with suppress(StorageError):
             self._remove(moves)

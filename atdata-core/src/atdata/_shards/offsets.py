@@ -18,7 +18,6 @@ from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
 from atdata.errors import FormatError, ShardError
 
-SUFFIX = ".offsets"
 VERSION = 1
 LARGEST_FILE = 8 << 30
 SEGMENT = 128 << 10

@@ -41,11 +41,15 @@ class Shard:
     def __str__(self) -> str:
         return str(self.file)
 
+    @property
+    def offsets_name(self) -> str:
+        return urls.offsets_of(str(self))
+
     def _stored_offsets(self) -> Offsets | None:
         if not self._looked:
             # A signed URL is valid for one object, so the server refuses its neighbour in any way it likes.
             signed = urls.redact(self.file.url) != self.file.url
-            beside = self.file.beside(offsets_file.SUFFIX)
+            beside = File(self.file.source, urls.offsets_of(self.file.url))
             data = None
             with suppress(*((AtdataError,) if signed else (MissingFileError, AccessError))):
                 if self._may_be_offsets(beside):
@@ -149,7 +153,7 @@ class Shard:
         return None
 
     def _restore(self) -> str:
-        stale = f"{self}{offsets_file.SUFFIX}{' and atdata.json' if self.entry else ''}"
+        stale = f"{self.offsets_name}{' and atdata.json' if self.entry else ''}"
         return f"Restore the shard or, if it was replaced on purpose, delete {stale}."
 
     def _scan(self, checksums: bool) -> Offsets:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from atdata._shards import offsets as offsets_file
 from atdata._shards import tar
 from atdata._shards.compression import Compression
 from atdata._shards.grouping import Solo
@@ -142,7 +141,7 @@ class _OpenShard:
         solo = self._solos.pop() if len(self._solos) == 1 else None
         starts, lengths, checksums = map(np.asarray, (self._starts, self._lengths, self._checksums))
         offsets = Offsets(self._size, starts, lengths, checksums, solo, segments)
-        with self._source.create(urls.with_suffix(self._url, offsets_file.SUFFIX)) as out:
+        with self._source.create(urls.offsets_of(self._url)) as out:
             out.write(offsets.dump())
         return ShardEntry(self._path, len(offsets), self._size, offsets.data_size, offsets.digest)
 

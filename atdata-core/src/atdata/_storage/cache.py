@@ -73,7 +73,8 @@ def _select(cache: CacheFolder, under: str | None) -> list[tuple[Path, Record]]:
         (entry, record)
         for entry, record in cache.records()
         if f"{record.url}/".startswith(f"{url}/")
-        or url in (record.dataset.rstrip("/"), record.url.removesuffix(".offsets"))
+        or url == record.dataset.rstrip("/")
+        or record.url in (url, urls.offsets_of(url))
     ]
 
 

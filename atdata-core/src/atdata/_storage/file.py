@@ -55,9 +55,6 @@ class File:
         """Return the same location, with its version not yet fixed."""
         return File(self.source, self.url)
 
-    def beside(self, suffix: str) -> File:
-        return File(self.source, urls.with_suffix(self.url, suffix))
-
     def read(self, start: int, stop: int) -> bytes:
         data = self.source.read(self.info, start, stop)
         if len(data) != stop - start:

@@ -53,9 +53,10 @@ def join(folder: str, relative: str) -> str:
     return f"{base}{'' if base.endswith('/') or not base else '/'}{relative}{query}"
 
 
-def with_suffix(url: str, suffix: str) -> str:
-    base, query = split_query(url)
-    return base + suffix + query
+def offsets_of(shard: str) -> str:
+    """Return where a shard's offsets lie. HF datasets would take a name with ".tar." in it for a shard."""
+    base, query = split_query(shard)
+    return re.sub(r"\.tar(?=(\.[^./]*)?$)", "", base) + ".offsets" + query
 
 
 def identity(url: str) -> str:
