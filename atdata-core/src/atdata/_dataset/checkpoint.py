@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from atdata._dataset.options import SEEDS
 from atdata.errors import CheckpointError
 
 VERSION = 1
@@ -19,13 +20,13 @@ _Ranks = Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1)]
     dataset: str
     method: Method
     seed: int
     epoch: _Number
     window: Annotated[int, msgspec.Meta(ge=1, lt=1 << 62)] | None
-    stages: Annotated[list[tuple[_Ranks, _Number]], msgspec.Meta(max_length=MOST_STAGES)]
+    stages: Annotated[list[tuple[_Ranks, _Number]], msgspec.Meta(min_length=1, max_length=MOST_STAGES)]
     mark: tuple[_Number, list[tuple[_Number, _Number, _Number]]] | None
     """For uncounted shards: a position at or before the stages' sum, and the lanes' cursors there."""
 
@@ -44,6 +45,8 @@ def parse(state: Mapping[str, Any]) -> Checkpoint:
         checkpoint = msgspec.convert(state, Checkpoint)
     except msgspec.ValidationError as error:
         raise malformed(str(error)) from None
+    if checkpoint.seed not in SEEDS:
+        raise malformed("its seed has over 64 bits")
     if (checkpoint.window is None) != (checkpoint.method in ("ordered", "exact")):
         raise malformed("its window doesn't suit its order")
     if checkpoint.mark and checkpoint.mark[0] > sum(taken for _, taken in checkpoint.stages):

@@ -26,10 +26,11 @@ def deliver(
         for problem in outcome.skipped:
             skip(problem)
         items, start = outcome.items, outcome.start
-        if not isinstance(items, list) and not held and (len(items) == size or ranks > 1 or not drop_last):
+        if not isinstance(items, list) and not held:
             # A short one is a single rank's last, or all that a rank gets at this step.
-            batch, epoch.position = finish(items), outcome.stop
-            yield batch
+            if len(items) == size or ranks > 1 or not drop_last:
+                batch, epoch.position = finish(items), outcome.stop
+                yield batch
             continue
         places = range(len(items)) if outcome.places is None else outcome.places
         if size is None:

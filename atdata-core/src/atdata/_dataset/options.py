@@ -12,6 +12,7 @@ from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError
 
 AUTO_WINDOW = 100_000_000
+SEEDS = range(-(1 << 63), 1 << 64)
 OnError = Literal["raise", "warn"]
 
 
@@ -55,7 +56,7 @@ class Shuffle:
 
 def seed_of(seed: int | None) -> int:
     # 53 bits survive any JSON reader.
-    return secrets.randbits(53) if seed is None else whole_number("seed", seed, -(1 << 63), (1 << 64) - 1)
+    return secrets.randbits(53) if seed is None else whole_number("seed", seed, SEEDS[0], SEEDS[-1])
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int = (1 << 62) - 1) -> int:

@@ -61,9 +61,11 @@ def _unpack(stream: bytes, descriptor: Any, sizes: list[int]) -> Any:
 
 class _Pickler(rebuild._Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor:  # Its own way is slow, and takes along all that it is a view of.
+        # A tensor's own way is slow, and takes along all that it is a view of.
+        if type(value) is torch.Tensor and not (value.requires_grad or value.is_quantized):
             with suppress(TypeError, RuntimeError):
-                return torch.from_numpy, (value.numpy(),)
+                data = value.contiguous().view(-1).view(torch.uint8).numpy()
+                return _tensor, (data, value.dtype, tuple(value.shape))
         if isinstance(value, BaseException) and type(value).__reduce__ in _PLAIN_REDUCERS:
             _, arguments, *state = value.__reduce__()
             return _error, (type(value), arguments), *state
@@ -73,6 +75,10 @@ class _Pickler(rebuild._Pickler):
 
 
 _PLAIN_REDUCERS = (BaseException.__reduce__, OSError.__reduce__)
+
+
+def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(data).view(dtype).view(shape) if len(data) else torch.empty(shape, dtype=dtype)
 
 
 def _error(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
@@ -86,7 +92,7 @@ def _error(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseExceptio
 @lru_cache(maxsize=256)
 def _class_facts(cls: type) -> tuple[str | None, int, str, bytes]:
     copy = b""
-    with suppress(TypeError, pickle.PicklingError):  # A forked worker's class needs no copy.
+    with suppress(Exception):  # A forked worker's class needs no copy.
         copy = rebuild.dumps(cls)
     return cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(cls), id(cls), cls.__qualname__, copy
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch.utils.data
 
 from atdata._dataset.epoch import Epoch, Step
+from atdata._dataset.fetch import keep_freed_memory
 from atdata._dataset.process import Outcome
 from atdata._shards.records import Records
 from atdata._torch.worker import Task, Worker
@@ -27,6 +28,7 @@ class Pool:
         """Whether torch found a device to pin memory for."""
 
     def outcomes(self, epoch: Epoch, key: int, settings: dict[str, Any]) -> Generator[Outcome]:
+        keep_freed_memory()
         workers = settings["num_workers"]
         fetched = not (workers and epoch.workers_can_read)
         if not fetched:

@@ -52,7 +52,7 @@ class TensorBatch(SampleBatch[T]):
             self._aliases = {
                 alias: names[id(value)]
                 for alias, value in first._aliases.items()
-                if id(value) in names and alias not in first and alias != KEY
+                if id(value) in names and alias not in self._columns and alias != KEY
             }
             self._keys = batch[KEY] if all(KEY in sample for sample in batch._samples) else None
 
@@ -62,16 +62,20 @@ class TensorBatch(SampleBatch[T]):
         return super().__getitem__(self._aliases.get(name, name) if isinstance(name, str) else name)
 
     def __iter__(self) -> Iterator[T]:
-        if self._layout is not None:
-            return super().__iter__()
-        columns = {name: self._rows(name, False) for name in self._columns}
-        samples: list[Any] = [
-            DictSample({name: column[row] for name, column in columns.items()}) for row in range(len(self))
-        ]
-        return iter(samples)
+        columns = {
+            name: column.tolist() if name in self._numbers else self._rows(name, name in self._shapes)
+            for name, column in self._columns.items()
+        }
+        for row in range(len(self)):
+            yield self._sample({name: column[row] for name, column in columns.items()})
 
-    def _rows(self, name: str, stacked: bool) -> Any:
-        return self._columns[name].tolist() if name in self._numbers else super()._rows(name, stacked)
+    def _sample(self, values: dict[str, Any]) -> Any:
+        if self._layout is None:
+            return DictSample(values)
+        sample: Any = object.__new__(self._layout.cls)  # Its constructor has run, and expects no tensors.
+        for name, value in values.items():
+            object.__setattr__(sample, name, value)
+        return sample
 
     def to(self, *arguments: Any, **options: Any) -> TensorBatch[T]:
         """Return the batch with `Tensor.to` applied to each tensor: `batch.to("cuda", non_blocking=True)`."""
@@ -124,7 +128,7 @@ def collate(samples: Sequence[Any]) -> Any:
 
 def as_tensors(batch: SampleBatch[Any]) -> Any:
     samples = batch._samples
-    if not samples or all(isinstance(sample, dict) for sample in samples):
+    if batch._layout or not samples or all(isinstance(sample, dict) for sample in samples):
         tensors: TensorBatch[Any] = TensorBatch.__new__(TensorBatch)
         tensors._convert(batch)
         return tensors
@@ -148,9 +152,9 @@ def _column(name: str, column: Any, field: Field | None) -> Any:
     types = set(map(type, column))
     # What a field declares decides, where it can, so that a column is of one kind in every batch.
     kind = field.kind if field else None
-    if kind is None or (isinstance(kind, kinds.Unsupported) and field and field.batching is None):
-        if all(issubclass(cls, torch.Tensor) for cls in types):
-            return _stacked(name, column)
+    stacks = field is None or (isinstance(kind, kinds.Unsupported) and field.batching is None)
+    if stacks and all(issubclass(cls, torch.Tensor) for cls in types):
+        return _stacked(name, column)
     if kind is None and len(types) == 1 and isinstance(column[0], np.number | np.bool_):
         return _tensor(np.array(column))
     declared = _declared_numbers(kind) if kind else types

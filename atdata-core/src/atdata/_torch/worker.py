@@ -17,7 +17,7 @@ from torch.utils.data import get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from atdata._dataset.epoch import Step
-from atdata._dataset.fetch import Fetcher
+from atdata._dataset.fetch import Fetcher, keep_freed_memory
 from atdata._dataset.options import Options
 from atdata._dataset.permutation import key_of
 from atdata._dataset.plan import Filter, Map, Plan
@@ -98,12 +98,13 @@ class Worker:
         if get_worker_info() is None:
             with _callers_generators_kept() if self.calls_functions else nullcontext():
                 return Result(self._outcomes(task))
+        keep_freed_memory()
         outcomes = self._outcomes(task)
         if (error := outcomes[-1].error) is not None:
             outcomes[-1].error = _portable(error)
         try:
             return Parcel(Result(outcomes))
-        except (TypeError, pickle.PicklingError) as cause:
+        except Exception as cause:  # Objects refuse to be pickled in many ways.
             problem = UnsupportedError(
                 f"A worker can't send back what was made of these samples: {cause}. Return values that "
                 "pickle from map and collate_fn, or pass num_workers=0."
@@ -165,7 +166,7 @@ def _portable(error: BaseException) -> BaseException:
 def _or_text(value: Any) -> Any:
     try:
         Parcel(value)
-    except (TypeError, pickle.PicklingError):
+    except Exception:
         return repr(value)
     return value
 
