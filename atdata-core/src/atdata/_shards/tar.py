@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-import tarfile
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -80,7 +80,9 @@ def is_header(header: bytes) -> bool:
         stated = _number(header[148:156], 0)
     except BadHeader:
         return False
-    total = sum(header) - sum(header[148:156]) + 8 * ord(" ")
+    # The low half of Adler-32 is one more than the sum of the bytes, and exact for up to 256 of them.
+    halves = (zlib.adler32(header[:256]) & 0xFFFF) + (zlib.adler32(header[256:]) & 0xFFFF)
+    total = halves - 2 - sum(header[148:156]) + 8 * ord(" ")
     return total == stated or total - 256 * sum(byte > 127 for byte in header) == stated  # Old tars sign it.
 
 
@@ -141,6 +143,8 @@ _FIXED_SUM = sum(_BEFORE_SIZE + _AFTER_SIZE + 8 * b" " + _AFTER_SUM[2:])
 def header_for(name: bytes, size: int) -> bytes:
     """Return a member's header. It holds no time or owner, so that equal samples give equal bytes."""
     if len(name) > 100:
+        import tarfile
+
         info = tarfile.TarInfo(name.decode())
         info.size = size
         return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
