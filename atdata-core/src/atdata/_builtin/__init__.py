@@ -1,5 +1,5 @@
 """The plugins that are always there. They answer the same hooks as any other."""
 
-from atdata._builtin import codecs, gzip, sources, splits
+from atdata._builtin import codecs, gzip, importers, sources, splits
 
-PLUGINS = {"codecs": codecs, "gzip": gzip, "sources": sources, "splits": splits}
+PLUGINS = {"codecs": codecs, "gzip": gzip, "importers": importers, "sources": sources, "splits": splits}

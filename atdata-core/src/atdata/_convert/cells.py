@@ -1,0 +1,181 @@
+"""The type of a column of text cells: the spelling that all of them share, or else text."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import filterfalse
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Spelling:
+    type: type
+    pattern: re.Pattern[str]
+    convert: Callable[[str], Any]
+    """Raises `ValueError` for what the pattern lets through wrongly."""
+
+    def read(self, cell: str) -> Any:
+        if not self.pattern.fullmatch(cell):
+            raise ValueError(cell)
+        return self.convert(cell)
+
+    def fits(self, cells: Collection[str]) -> bool:
+        try:
+            return all(map(self.pattern.fullmatch, cells)) and None not in map(self.convert, cells)
+        except ValueError:
+            return False
+
+
+def _int(cell: str) -> int:
+    if not -(1 << 63) <= (value := int(cell)) < 1 << 64:
+        raise ValueError(cell)
+    return value
+
+
+def _float(cell: str) -> float:
+    value = float(cell)
+    if len(cell) > 15 or not 0 < abs(value) < 1e300:
+        digits, _, exponent = cell.lower().partition("e")
+        if digits[-1].isalpha():  # NaN and infinity.
+            return value
+        count = len(digits.lstrip("-").replace(".", "").strip("0"))
+        if digits.lstrip("-").isdigit() and not exponent:
+            exact = value == int(digits)
+        else:  # `numpy.savetxt` writes 19 digits of a float.
+            exact = count <= (19 if exponent else 17) and (0 < abs(value) < float("inf") or not count)
+        if not exact:
+            raise ValueError(cell)
+    return value
+
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
+_TIME = (
+    r"(?:T|,? )(?P<time>\d{1,2}:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?)"
+    r"(?: ?(?P<half>[AP])M)?(?: ?(?P<zone>Z|UTC|[+-]\d\d(?::?\d\d)?))?"
+)
+_DATES = {
+    "year first": r"(?P<y>\d{4})(?P<s>[-/.])(?P<m>\d\d?)(?P=s)(?P<d>\d\d?)",
+    "day first": r"(?P<d>\d\d?)(?P<s>[-/.])(?P<m>\d\d?)(?P=s)(?P<y>\d{4})",
+    "month first": r"(?P<m>\d\d?)(?P<s>[-/])(?P<d>\d\d?)(?P=s)(?P<y>\d{4})",
+    "day, month's name": r"(?P<d>\d\d?)[- ](?P<m>[a-z]{3,9})[- ](?P<y>\d{4})",
+    "month's name, day": r"(?P<m>[a-z]{3,9})\.? (?P<d>\d\d?),? (?P<y>\d{4})",
+}
+
+
+def _moment(cls: type, text: str) -> Spelling:
+    pattern = re.compile(text, re.ASCII | re.IGNORECASE)
+
+    @lru_cache(maxsize=4096)
+    def convert(cell: str) -> dt.date:
+        found: Any = pattern.fullmatch(cell)
+        month = _MONTH_NUMBERS.get(found["m"].lower()) or int(found["m"])
+        date = dt.date(int(found["y"]), month, int(found["d"]))
+        if cls is dt.date:
+            return date
+        hour, _, rest = (found["time"] or "0:00").partition(":")
+        hours = int(hour) % 12 + 12 * (found["half"] in "Pp") if found["half"] else int(hour)
+        zone = (found["zone"] or "").upper().replace("UTC", "Z")
+        return dt.datetime.combine(date, dt.time.fromisoformat(f"{hours:02d}:{rest}{zone}"))
+
+    return Spelling(cls, pattern, convert)
+
+
+def _spelling(cls: type, text: str, convert: Callable[[str], Any]) -> Spelling:
+    return Spelling(cls, re.compile(text, re.ASCII | re.IGNORECASE), convert)
+
+
+# No leading zero or plus sign: those are postcodes, ids and telephone numbers.
+_WHOLE = r"(?:0|[1-9]\d*)"
+_EXPONENT = r"(?:e[+-]?\d{1,3})?"
+_PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]+)?")
+_SPECIAL = r"nan|-?inf(?:inity)?"
+
+SPELLINGS = {
+    "int": _spelling(int, r"0|-?[1-9]\d{0,19}", _int),
+    "special": _spelling(str, _SPECIAL, str),  # With no number among them, Nan and Inf are names.
+    "float": _spelling(float, rf"-?(?:{_WHOLE}(?:\.\d*)?|\.\d+){_EXPONENT}|{_SPECIAL}", _float),
+    "bool": _spelling(bool, "true|false", lambda cell: cell.lower() == "true"),
+    "decimal comma": _spelling(
+        float, rf"-?{_WHOLE}(?:,\d+)?{_EXPONENT}", lambda cell: _float(cell.replace(",", "."))
+    ),
+    "code": Spelling(str, _PLAIN, str),  # Such as 007, or more digits than a number holds.
+    "thousands": _spelling(str, r"-?(?:\d{1,3}(?:,\d{3})*|\d+)", str),
+    **{name: _moment(dt.date, text) for name, text in _DATES.items()},
+    **{f"{name}, time": _moment(dt.datetime, f"{text}(?:{_TIME})?") for name, text in _DATES.items()},
+    # These two only tell which columns of text deserve a warning.
+    "like a date": _spelling(
+        str,
+        r"(?:\w{1,9}[-/. ] ?\w{1,9}(?:[-/.]|,? )\d\d(?:\d\d)?|\d{4}[-/]\d\d?[-/]\d\d?)(?:[T ,].*)?",
+        str,
+    ),
+    "like a number": _spelling(
+        str, "[-+(\u2212]?[$€£]? ?-?\\d+(?:[.,' \xa0\u202f]\\d{3})*(?:[.,]\\d+)?(?: |\xa0)?[%$€£)-]?", str
+    ),
+}
+_DOUBTS = (
+    ("day first", "month first", "the day or the month may come first. Write dates as YYYY-MM-DD"),
+    (
+        "day first, time",
+        "month first, time",
+        "the day or the month may come first. Write dates as YYYY-MM-DD",
+    ),
+    ("decimal comma", "thousands", "the comma may mark decimals or thousands. Write numbers as 1234.5"),
+)
+
+
+@dataclass
+class Cells:
+    """Summarises a column's cells."""
+
+    spellings: set[str] = field(default_factory=lambda: set(SPELLINGS))
+    """Those that all cells fit."""
+    example: str | None = None
+    """Of the cells that are more than a plain number, if there are any."""
+    filled: bool = False
+    gaps: bool = False
+
+    def add(self, column: Collection[str]) -> None:
+        if not self.spellings:
+            self.gaps |= "" in column
+            return
+        cells = set(map(str.strip, set(column)))
+        self.gaps |= "" in cells
+        cells.discard("")
+        self.filled |= bool(cells)
+        self.example = self.example or min(filterfalse(_PLAIN.fullmatch, cells), default=None)
+        kept = set()
+        for name, spelling in SPELLINGS.items():
+            implied = name.endswith(", time") and name.removesuffix(", time") in kept
+            if name in self.spellings and (implied or spelling.fits(cells)):
+                kept.add(name)
+        self.spellings = kept
+
+    def merge(self, other: Cells) -> None:
+        self.spellings &= other.spellings
+        self.example = self.example or other.example
+        self.filled |= other.filled
+        self.gaps |= other.gaps
+
+    def verdict(self) -> tuple[Spelling | None, str | None]:
+        """Return the spelling, or None for text; and why it is text, if that may come as a surprise."""
+        name = next((name for name in SPELLINGS if name in self.spellings), None)
+        if name is None or not self.filled:
+            return None, None
+        for one, other, doubt in _DOUBTS:
+            if name == one and other in self.spellings:
+                return None, f"in values such as {self.example!r} {doubt}"
+        if SPELLINGS[name].type is not str:
+            return SPELLINGS[name], None
+        if name == "like a date" and len(re.findall(r"\d+", self.example or "")) > 1:
+            return (
+                None,
+                f"values such as {self.example!r} are no dates of one known spelling. Write YYYY-MM-DD",
+            )
+        if name in ("thousands", "like a number"):
+            return None, f"values such as {self.example!r} are no plain numbers. Write numbers as 1234.5"
+        return None, None
