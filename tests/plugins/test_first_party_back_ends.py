@@ -2,11 +2,11 @@
 
 import pytest
 
-import atdata
 import atdata_codecs
 from atdata._builtin import codecs as built_in
 from atdata._loading.sources import open_source
-from atdata.testing import CodecTests, ReadOnlySourceTests, SourceTests
+from atdata.local import LocalIndex
+from atdata.testing import CodecTests, IndexTests, ReadOnlySourceTests, SourceTests
 from support.http_server import FileServer
 
 
@@ -24,7 +24,7 @@ class TestLocalFiles(SourceTests):
 
     @pytest.fixture
     def source(self, folder):
-        return atdata.plugins.source_for(folder)
+        return open_source(folder)
 
 
 class TestBuckets(SourceTests):
@@ -38,7 +38,7 @@ class TestBuckets(SourceTests):
 
     @pytest.fixture
     def source(self, bucket):
-        return atdata.plugins.source_for(bucket.url, storage_options=bucket.options)
+        return open_source(bucket.url, bucket.options)
 
 
 class TestCachedBucket(SourceTests):
@@ -59,7 +59,7 @@ class TestHttp(ReadOnlySourceTests):
 
     @pytest.fixture
     def source(self, folder):
-        return atdata.plugins.source_for(folder)
+        return open_source(folder)
 
     @pytest.fixture
     def put(self, tmp_path):
@@ -68,3 +68,9 @@ class TestHttp(ReadOnlySourceTests):
             (tmp_path / path).write_bytes(data)
 
         return put
+
+
+class TestLocalIndex(IndexTests):
+    @pytest.fixture
+    def index(self, tmp_path):
+        return LocalIndex(tmp_path / "index.db")

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
 
@@ -26,14 +26,11 @@ from atdata._samples.extensions import Codec, Extensions, FieldType
 from atdata._samples.kinds import describe
 from atdata._shards.compression import Compression
 from atdata._storage import urls
-from atdata._storage.cache import is_offline, size_cap
-from atdata._storage.cache_folder import CacheFolder
-from atdata._storage.cached_source import CachedSource
 from atdata._storage.remote import scrub
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError, AtdataError, PluginError, _warn
 
-__all__ = ["register", "source_for", "unregister", "using"]
+__all__ = ["register", "unregister", "using"]
 
 T = TypeVar("T")
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("atdata_")]
@@ -95,14 +92,6 @@ def using(plugin: T) -> Iterator[T]:
             unregister(plugin)
 
 
-def source_for(url: str, *, storage_options: Mapping[str, Any] | None = None) -> Source:
-    """Return the `Source` that serves a path or URL, for a plugin that keeps files of its own."""
-    source = _source(url, dict(storage_options or {}))
-    if urls.scheme(url) not in ("", "file", "memory") and is_offline():
-        return CachedSource(source, url, CacheFolder.at(None), size_cap(), offline=True)
-    return source
-
-
 def _hooks_of(plugin: object) -> dict[str, pluggy.HookImpl]:
     # A manager for each plugin, so that what pluggy finds wrong is known to be that plugin's.
     manager = pluggy.PluginManager("atdata")
@@ -126,15 +115,17 @@ def _hooks_of(plugin: object) -> dict[str, pluggy.HookImpl]:
         if not hasattr(getattr(plugin, name), "atdata_impl"):
             if name in _HOOKS:
                 raise PluginError(f"defines '{name}' without @atdata.hookimpl")
-            if not hooks:
+            if get_close_matches(name, _HOOKS, cutoff=0.8):
                 raise _unknown_hook(name)
         if isinstance(plugin, type) and "self" in inspect.signature(getattr(plugin, name)).parameters:
             raise PluginError("is a class, where an instance of it is needed")
+    if not hooks:
+        raise PluginError("has no function marked @atdata.hookimpl")
     return hooks
 
 
 def _unknown_hook(name: str) -> PluginError:
-    nearest = max(_HOOKS, key=lambda hook: SequenceMatcher(None, name, hook).ratio())
+    [nearest] = get_close_matches(name, _HOOKS, n=1, cutoff=0)
     return PluginError(f"has the unknown hook '{name}' (the nearest is '{nearest}')")
 
 
@@ -206,7 +197,7 @@ def _answers(hook: str, kind: type[T], many: bool, **arguments: Any) -> Iterator
         for item in items:
             if not isinstance(item, kind) or item == "":
                 plugin.fail(f"answered {hook} with", f" {_described(item)}, which is no {kind.__name__}")
-            elif many and plugin.origin != "built in" and (flaw := _flaw(item)):
+            elif many and plugin.origin != "built in" and (flaw := _flaw(item, hook)):
                 plugin.fail(f"answered {hook} with a {type(item).__name__} that {flaw}")
             else:
                 yield plugin, item
@@ -216,18 +207,18 @@ def _described(item: Any) -> str:
     return f"the class {item.__name__} itself" if isinstance(item, type) else scrub(describe(item))
 
 
-def _flaw(item: Any) -> str | None:
+def _flaw(item: Any, hook: str) -> str | None:
     """Find now what would later break datasets that make no use of this item."""
     name = getattr(item, "name", None)
     if not isinstance(name, str) or not name:
         return "has no name"
     if isinstance(item, Codec) and not re.fullmatch("[a-z0-9_-]+", name):
         return f"is named {name!r}, where a member's extension in lower case is needed, without the dot"
-    if isinstance(item, Compression):
+    if hook in ("atdata_compressions", "atdata_importers"):
         suffixes = getattr(item, "suffixes", None)
         listed = suffixes if isinstance(suffixes, tuple | list) else ()
-        if not listed or not all(re.fullmatch(r"(\.[a-z0-9]+)+", str(s)) and s != ".tar" for s in listed):
-            return f"has the suffixes {suffixes!r}, where a tuple such as ('.tar.gz',) is needed"
+        if not listed or not all(re.fullmatch(r"[a-z0-9_.-]+", str(suffix)) for suffix in listed):
+            return f"has the suffixes {suffixes!r}, where a tuple of endings in lower case is needed"
     if isinstance(item, FieldType):
         try:
             if item.for_annotation(type("Unheard", (), {})) or item.for_name(""):

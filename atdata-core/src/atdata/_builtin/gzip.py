@@ -10,6 +10,7 @@ from atdata._shards.compression import Compression
 from atdata.hookspecs import hookimpl
 
 _RAW, _GZIP = -15, 31
+_LEVEL = 4  # The usual 6 saves 2% of a text shard, and takes four times as long on arrays of tokens.
 _PIECE = 1 << 20
 _FEED = 1 << 17  # zlib copies what it leaves unconsumed, at every call.
 
@@ -20,7 +21,7 @@ class Gzip(Compression):
     header = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # No name and no time.
 
     def compress(self, segment: bytes) -> bytes:
-        deflater = zlib.compressobj(6, wbits=_RAW)
+        deflater = zlib.compressobj(_LEVEL, wbits=_RAW)
         return deflater.compress(segment) + deflater.flush(zlib.Z_FULL_FLUSH)
 
     def trailer(self, crc32: int, size: int) -> bytes:

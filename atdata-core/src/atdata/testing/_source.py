@@ -165,14 +165,14 @@ class SourceTests(ReadOnlySourceTests):
         assert _whole(source, url) == _DATA
         assert list(source.list(folder)) == ["file.bin"]
 
-    def test_one_of_several_writers_lands_whole(self, source: Source, folder: str) -> None:
-        contents = [bytes([thread]) * (50_000 + thread) for thread in range(THREADS)]
+    def test_one_of_two_writers_lands_whole(self, source: Source, folder: str) -> None:
+        contents = [b"1" * 50_000, b"2" * 45_000]
         url = f"{folder}/contested.bin"
         with source.create(url) as first, source.create(url) as second:
             for at in range(0, 60_000, 20_000):
                 first.write(contents[0][at : at + 20_000])
                 second.write(contents[1][at : at + 20_000])
-        assert _whole(source, url) in contents[:2]
+        assert _whole(source, url) in contents
 
     def test_threads_can_write_at_once(self, source: Source, folder: str, put: Put) -> None:
         at_once(lambda thread: put(f"shared/{thread}", bytes([thread]) * 10_000))

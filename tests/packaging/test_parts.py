@@ -1,0 +1,238 @@
+"""The atdata-* packages: each stands alone, and the root's bundle of them says the same as they do."""
+
+import ast
+import importlib
+import shutil
+import sys
+import tomllib
+from importlib import metadata
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from PIL import Image
+
+import atdata
+from support.cloud import gcs_bucket, gcs_server, s3_bucket, s3_server  # noqa: F401
+from support.installing import ROOT, copied, install, python, script
+
+
+def settings_of(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())
+
+
+BUNDLE = settings_of(ROOT)
+PARTS = {path.parent.name: settings_of(path.parent) for path in sorted(ROOT.glob("atdata-*/pyproject.toml"))}
+CORE = PARTS["atdata-core"]["project"]
+PLUGINS = {name: part["project"] for name, part in PARTS.items() if name != "atdata-core"}
+
+
+def libraries_of(plugin):
+    return [library for library in PLUGINS[plugin]["dependencies"] if not library.startswith("atdata")]
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_all_have_one_version_python_and_licence(part):
+    ours, bundle = PARTS[part]["project"], BUNDLE["project"]
+    assert (ours["name"], ours["version"]) == (part, atdata.__version__)
+    for key in ("version", "requires-python", "license"):
+        assert ours[key] == bundle[key]
+    assert (ROOT / part / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+
+
+def test_the_bundle_needs_what_the_core_needs_and_has_an_extra_for_each_plugin():
+    assert sorted(BUNDLE["project"]["dependencies"]) == sorted(CORE["dependencies"])
+    extras = {name.removeprefix("atdata-"): libraries_of(name) for name in PLUGINS if libraries_of(name)}
+    assert BUNDLE["project"]["optional-dependencies"] == CORE["optional-dependencies"] | extras
+    for plugin in PLUGINS.values():
+        siblings = [library for library in plugin["dependencies"] if library.startswith("atdata")]
+        assert siblings == [f"atdata-core=={atdata.__version__}"]
+
+
+def test_the_bundle_holds_every_package_and_entry_point():
+    def packages(settings):
+        return settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+
+    assert sorted(packages(BUNDLE)) == [f"{name}/{path}" for name in PARTS for path in packages(PARTS[name])]
+    points = [point for plugin in PLUGINS.values() for point in plugin["entry-points"]["atdata"].items()]
+    assert sorted(BUNDLE["project"]["entry-points"]["atdata"].items()) == sorted(points)
+    assert not any("scripts" in part["project"] for part in PARTS.values())
+
+
+def private_names(code):
+    """Return what the code takes from atdata that atdata doesn't export."""
+    tree, used, aliases = ast.parse(code), set(), {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            above = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            used |= {above + name.name for name in node.names}
+            aliases |= {name.asname or name.name: above + name.name for name in node.names}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and "(" not in ast.unparse(node):
+            first, dot, rest = ast.unparse(node).partition(".")
+            used.add(aliases.get(first, "") + dot + rest)
+    return sorted(name for name in used if name.startswith("atdata.") and not is_public(name))
+
+
+def is_public(dotted):
+    _, *names = dotted.split(".")
+    if any(name.startswith("_") and not name.endswith("__") for name in names):
+        return False
+    if len(names) > 1 and isinstance(getattr(atdata, names[0], None), type(sys)):
+        return names[1] in importlib.import_module(f"atdata.{names[0]}").__all__
+    return hasattr(atdata, names[0])
+
+
+def test_plugins_use_only_public_names():
+    folders = [*(ROOT / name / "src" for name in PLUGINS), ROOT / "examples" / "plugins"]
+    files = [path for folder in folders for path in folder.rglob("*.py")]
+    assert len(files) > len(folders)
+    assert {str(path): names for path in files if (names := private_names(path.read_text()))} == {}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import atdata._storage.urls",
+        "from atdata.errors import _warn",
+        "from atdata.plugins import Extensions",
+        "import atdata as a; a.plugins._source",
+        "from atdata import errors; errors._suggest",
+    ],
+)
+def test_a_private_name_would_be_noticed(code):
+    assert private_names(code)
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    """Each part, built alone (an sdist, then a wheel of that) and installed in a folder of its own."""
+    found = {}
+    for name in PARTS:
+        folder = tmp_path_factory.mktemp(name)
+        python("-m", "build", "--no-isolation", "--outdir", folder, copied(ROOT / name, folder))
+        found[name] = install(folder / "site", *folder.glob("*.whl"))
+    return found
+
+
+def libraries(requirements, folder):
+    """Link into a folder these libraries and those that they need, and nothing else that is installed."""
+    folder.mkdir()
+    wanted, seen = [Requirement(text) for text in requirements], set()
+    while wanted:
+        requirement = wanted.pop()
+        if (key := (canonicalize_name(requirement.name), *sorted(requirement.extras))) in seen:
+            continue
+        seen.add(key)
+        found = metadata.distribution(requirement.name)
+        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            if not (folder / top).exists():
+                (folder / top).symlink_to(found.locate_file(top))
+        for needed in map(Requirement, found.requires or ()):
+            if not needed.marker or any(
+                needed.marker.evaluate({"extra": e}) for e in ("", *requirement.extras)
+            ):
+                wanted.append(needed)
+    return folder
+
+
+@pytest.fixture
+def beside_the_core(parts, tmp_path):
+    """Run code with only the core, at most one plugin, and the libraries that they declare."""
+
+    def run(code, plugin=None, with_libraries=True):
+        needs = CORE["dependencies"] + (libraries_of(plugin) if plugin and with_libraries else [])
+        path = [
+            parts["atdata-core"],
+            *([parts[plugin]] if plugin else []),
+            libraries(needs, tmp_path / "site"),
+        ]
+        start = f"""
+        import atdata, importlib.metadata
+        assert atdata.__file__.startswith({str(parts["atdata-core"])!r})
+        assert len(importlib.metadata.entry_points(group="atdata")) == {int(bool(plugin))}
+        """
+        # -S leaves out site-packages, where the bundle is.
+        done = script(start + code, "-S", cwd=tmp_path, path=path)
+        assert "AtdataWarning" not in done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+def test_each_wheel_has_its_package_its_type_mark_and_nothing_else(parts):
+    for name, site in parts.items():
+        package = "atdata" if name == "atdata-core" else name.replace("-", "_")
+        assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == [package]
+        assert (site / package / "py.typed").exists()
+
+
+def test_the_core_works_alone(beside_the_core):
+    code = """
+        print(atdata.write_dataset([{"a": 1}], "set", compression="gzip")["train"][0].a)
+        for name in ("s3://bucket/a.tar", "@local/a"):
+            try:
+                atdata.load_dataset(name)
+            except atdata.AtdataError as error:
+                print("install" in str(error).lower())
+    """
+    assert beside_the_core(code) == ["1", "True", "True"]
+
+
+def test_the_index_works_beside_the_core(beside_the_core):
+    code = """
+        atdata.local.LocalIndex().save("a", atdata.write_dataset([{"a": 1}], "set"))
+        print(atdata.load_dataset("@local/a", split="train")[0].a)
+    """
+    assert beside_the_core(code, "atdata-index-sqlite") == ["1"]
+
+
+@pytest.mark.parametrize("store", ["s3", "gcs"])
+def test_a_store_works_beside_the_core(store, beside_the_core, request):
+    bucket = request.getfixturevalue(f"{store}_bucket")
+    code = f"""
+        atdata.write_dataset([{{"a": 1}}], "{bucket.url}/set", storage_options={bucket.options})
+        print(atdata.load_dataset("{bucket.url}/set", split="train", storage_options={bucket.options})[0].a)
+    """
+    assert beside_the_core(code, f"atdata-{store}") == ["1"]
+
+
+@pytest.fixture
+def reads_of_what_the_codecs_wrote(tmp_path):
+    @atdata.packable
+    class Photo:
+        value: Image.Image
+
+    @atdata.packable
+    class Embedding:
+        value: NDArray[ml_dtypes.bfloat16]
+
+    atdata.write_dataset([Photo(Image.new("L", (2, 2)))], tmp_path / "image")
+    atdata.write_dataset([Embedding(np.ones(2, ml_dtypes.bfloat16))], tmp_path / "bfloat16")
+    for name, option in (("cbor", "codec"), ("zstd", "compression")):
+        [shard] = atdata.write_dataset([{"value": 1}], tmp_path / name, **{option: name})["train"].shard_list
+        (tmp_path / f"bare-{name}").mkdir()
+        shutil.copy(shard, tmp_path / f"bare-{name}")
+    return """
+        for name in ("image", "bfloat16", "cbor", "zstd", "bare-cbor", "bare-zstd"):
+            try:
+                [sample] = atdata.load_dataset(name, split="train").ordered(on_error="warn")
+                print(type(sample.value).__name__)
+            except atdata.errors.NotInstalledError as error:
+                print("Install atdata[codecs]" in str(error))
+    """
+
+
+def test_the_codecs_work_beside_the_core(beside_the_core, reads_of_what_the_codecs_wrote):
+    found = beside_the_core(reads_of_what_the_codecs_wrote, "atdata-codecs")
+    assert found == ["Image", "ndarray", "int", "int", "int", "int"]
+
+
+@pytest.mark.parametrize("plugin", [None, "atdata-codecs"], ids=["no plugin", "no libraries"])
+def test_without_the_codecs_their_data_says_what_to_install(
+    plugin, beside_the_core, reads_of_what_the_codecs_wrote
+):
+    assert beside_the_core(reads_of_what_the_codecs_wrote, plugin, with_libraries=False) == ["True"] * 6
