@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any, TypeVar
@@ -23,7 +22,7 @@ def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
     13
     """
     parts = _checked("concatenate", datasets)
-    return _combined(parts, Plan.chain([part._plan for part in parts]), "concatenate")
+    return _combined(parts, Plan.chain([views.as_base(part._plan) for part in parts]), "concatenate")
 
 
 def interleave(
@@ -34,17 +33,17 @@ def interleave(
     Every sample comes exactly once. When a dataset runs out, the others go on.
     """
     parts = _checked("interleave", datasets)
-    rates = [1.0] * len(parts) if weights is None else list(weights)
-    if len(rates) != len(parts) or not all(isinstance(r, Real) and 1e-100 < r < math.inf for r in rates):
-        raise ArgumentError(f"weights must be {len(parts)} positive numbers, one a dataset, not {rates}.")
+    rates = [1.0] * len(parts) if weights is None else list(weights) if isinstance(weights, Iterable) else []
+    if len(rates) != len(parts) or not all(isinstance(r, Real) and 1e-100 < r < 1e100 for r in rates):
+        raise ArgumentError(f"weights must be {len(parts)} positive numbers, one a dataset, not {weights!r}.")
     rates, seed = [float(rate) for rate in rates], None if seed is None else seed_of(seed)
-    chained = Plan.chain([views.settled(part._plan) for part in parts], keep_parts=True)
+    chained = Plan.chain([views.as_base(views.settled(part._plan)) for part in parts], keep_parts=True)
     plan = views.picked(chained, "interleave", weights=rates, seed=seed)
     return _combined(parts, plan, f"interleave(weights=[{', '.join(f'{r:g}' for r in rates)}], seed={seed})")
 
 
 def _checked(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:
-    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    parts = [] if isinstance(datasets, Dataset) or not isinstance(datasets, Iterable) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise ArgumentError(f"{name} takes a list of one or more datasets, as in {name}([a, b]).")
     types = list(dict.fromkeys(part.sample_type for part in parts if part.sample_type is not object))

@@ -263,7 +263,8 @@ class Dataset(Generic[T]):
     def as_type(self, sample_type: type[U]) -> Dataset[U]:
         """Read the same samples as another type, such as one with fewer fields."""
         plan = self._plan.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
-        return self._view(plan, f"as_type({sample_type.__name__})", Decoder.of(sample_type).sample_type)
+        new = Decoder.of(sample_type).sample_type
+        return self._view(plan, f"as_type({new.__name__})", new)
 
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,8 @@ from atdata._storage.readahead import each
 from atdata.errors import FormatError, RowError
 
 ALL = sys.maxsize
+_DEEPEST = 32
+_NONE = np.empty(0, np.int64)
 Recipe = dict[str, Any]
 """JSON, except that the row numbers of a `select` are an array."""
 
@@ -27,6 +30,8 @@ class Rows(ABC):
     """How many shards it draws on. They are numbered from 0."""
     ascending: bool
     """Whether it goes through each shard from front to back."""
+    depth: int = 0
+    """How many views lie below it."""
 
     @abstractmethod
     def count(self, enough: int = ALL) -> int:
@@ -37,7 +42,8 @@ class Rows(ABC):
         """Return the shard and the row at each position."""
 
     @abstractmethod
-    def recipe(self) -> Recipe: ...
+    def recipe(self, enough: int = ALL) -> Recipe:
+        """Describe the view, or at least its first `enough` rows."""
 
     def measurable(self) -> bool:
         """Whether `len` is on offer."""
@@ -88,7 +94,7 @@ class Whole(Rows):
     def counted(self) -> bool:
         return all(shard.entry or shard.opened for shard in self._shards)
 
-    def recipe(self) -> Recipe:
+    def recipe(self, enough: int = ALL) -> Recipe:
         return {"op": "shards", "count": self.width}
 
 
@@ -98,6 +104,7 @@ class Chain(Rows):
     def __init__(self, parts: Sequence[Rows]) -> None:
         self.parts, self.width = parts, sum(part.width for part in parts)
         self.ascending = all(part.ascending for part in parts)
+        self.depth = 1 + max(part.depth for part in parts)
 
     def _bounds(self, enough: int) -> list[int]:
         bounds = [0]
@@ -114,8 +121,9 @@ class Chain(Rows):
         firsts = [0, *accumulate(part.width for part in self.parts)]
         numbers = np.searchsorted(bounds, positions, "right") - 1
         shards, rows = np.empty_like(positions), np.empty_like(positions)
-        for number in np.unique(numbers).tolist():
-            here = numbers == number
+        order = np.argsort(numbers, kind="stable")
+        used, starts = np.unique(numbers[order], return_index=True)
+        for number, here in zip(used.tolist(), np.split(order, starts[1:]), strict=False):
             found, rows[here] = self.parts[number].resolve(positions[here] - bounds[number])
             shards[here] = found + firsts[number]
         return shards, rows
@@ -126,7 +134,7 @@ class Chain(Rows):
     def counted(self) -> bool:
         return all(part.counted() for part in self.parts)
 
-    def recipe(self) -> Recipe:
+    def recipe(self, enough: int = ALL) -> Recipe:
         return {"op": "concatenate", "of": [part.recipe() for part in self.parts]}
 
 
@@ -136,6 +144,7 @@ class Pick(Rows):
     def __init__(self, parent: Rows, op: str, **arguments: Any) -> None:
         self._parent, self._op, self._arguments, self.width = parent, op, arguments, parent.width
         self._chosen: range | Ints | None = None
+        self.depth = parent.depth + 1
         if op == "select":
             rows = arguments["rows"]
             forward = bool((rows[1:] >= rows[:-1]).all()) and rows.min(initial=0) >= 0
@@ -164,8 +173,9 @@ class Pick(Rows):
             picked = chosen[positions]
         return self._parent.resolve(picked)
 
-    def recipe(self) -> Recipe:
-        return {"op": self._op, **self._arguments, "of": self._parent.recipe()}
+    def recipe(self, enough: int = ALL) -> Recipe:
+        needed = _needed(**self._arguments) if self._op == "slice" else ALL
+        return {"op": self._op, **self._arguments, "of": self._parent.recipe(needed)}
 
 
 class Kept(Rows):
@@ -175,7 +185,8 @@ class Kept(Rows):
         """`find(start, wanted)` returns the kept positions from `start` on: `wanted` of them, or all."""
         self._parent, self.width, self.ascending = parent, parent.width, parent.ascending
         self._find: Callable[[int, int], Ints] | None = find
-        self._kept = np.empty(0, np.int64)
+        self._kept = _NONE
+        self.depth = parent.depth + 1
 
     def count(self, enough: int = ALL) -> int:
         if self._find is not None and len(self._kept) < enough:
@@ -192,14 +203,27 @@ class Kept(Rows):
         self.count(int(positions.max(initial=0)) + 1)
         return self._parent.resolve(self._kept[positions])
 
-    def recipe(self) -> Recipe:
-        self.count()
-        return {"op": "select", "rows": self._kept, "of": self._parent.recipe()}
+    def recipe(self, enough: int = ALL) -> Recipe:
+        self.count(enough)
+        return {"op": "select", "rows": self._kept[:enough], "of": self._parent.recipe()}
+
+
+def shallow(rows: Rows, shards: Sequence[Shard]) -> Rows:
+    """Turn views that a loop has piled up into row numbers, before they outgrow Python's stack."""
+    if rows.depth < _DEEPEST:
+        return rows
+    numbers, places = rows.resolve(np.arange(count)) if (count := rows.count()) else (_NONE, _NONE)
+    firsts = np.cumsum([0, *over(Shard.count, shards)])
+    return Pick(Whole(shards), "select", rows=firsts[numbers] + places)
+
+
+def _needed(start: int | None, stop: int | None, step: int | None) -> int:
+    """Return how many of the first rows a slice depends on."""
+    return min(stop, ALL) if stop is not None and min(start or 0, stop, step or 1) >= 0 else ALL
 
 
 def _slice(parent: Rows, start: int | None, stop: int | None, step: int | None) -> range:
-    from_the_front = stop is not None and min(start or 0, stop, step or 1) >= 0
-    return range(parent.count(min(stop or 0, ALL) if from_the_front else ALL))[start:stop:step]
+    return range(parent.count(_needed(start, stop, step)))[start:stop:step]
 
 
 def _share(parent: Rows, start: str | None, stop: str | None) -> range:
@@ -266,4 +290,5 @@ def from_recipe(recipe: Recipe, shards: Sequence[Shard]) -> Rows:
         return Chain(parts)
     if op not in _CHOOSERS:
         raise FormatError(f"A saved view uses {op!r}, which this release doesn't know. Upgrade atdata.")
+    inspect.signature(_CHOOSERS[op]).bind(below, **arguments)
     return Pick(from_recipe(below, shards), op, **arguments)

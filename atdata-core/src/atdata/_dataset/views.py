@@ -15,17 +15,24 @@ from atdata._dataset.fetch import Fetcher
 from atdata._dataset.options import Options
 from atdata._dataset.plan import Branch, Plan
 from atdata._dataset.process import process
-from atdata._dataset.rows import Kept, Pick
+from atdata._dataset.rows import Kept, Pick, shallow
 from atdata._samples.layout import is_sample_type
 from atdata._samples.sample import DictSample
 from atdata._shards.walk import Ints
 from atdata.errors import ArgumentError, RowError
 
 
+def as_base(plan: Plan) -> Plan:
+    """Return the same plan, fit to have another view put on it."""
+    rows = shallow(plan.rows, plan.shards)
+    return plan if rows is plan.rows else replace(plan, rows=rows)
+
+
 def settled(plan: Plan) -> Plan:
     """Turn lazy filters into row numbers, which are found when they are first needed."""
     if not plan.filtered:
         return plan
+    plan = as_base(plan)
     kept = Kept(plan.rows, partial(_kept, plan.with_branches(Branch.through_last_filter)))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
@@ -48,7 +55,7 @@ def _kept(plan: Plan, start: int, wanted: int) -> Ints:
 
 
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:
-    plan = settled(plan)
+    plan = settled(plan) if op == "interleave" else as_base(settled(plan))  # That one needs its parts.
     return replace(plan, rows=Pick(plan.rows, op, **arguments))
 
 
