@@ -32,19 +32,24 @@ class Database:
 
     def check(self) -> None:
         """Refuse a file that is not an index of this release or an earlier one."""
-        self.column("SELECT 1")
+        with self._explained():
+            if self.path.exists():
+                # Closing a writable connection would move a log that was left behind into the file.
+                with self._connected(read_only=Path(f"{self.path}-wal").exists()) as connection:
+                    self._version(connection)
+
+    def rows(self, query: str, *values: object) -> Iterator[Any]:
+        with self._explained():
+            if self.path.exists():
+                with self._connected() as connection:
+                    version = self._version(connection)
+                    if 0 < version < len(MIGRATIONS):
+                        self._migrate(connection)
+                    if version:
+                        yield from connection.execute(query, values)
 
     def column(self, query: str, *values: object) -> list[Any]:
-        with self._explained():
-            if not self.path.exists():
-                return []
-            with self._connected() as connection:
-                version = self._version(connection)
-                if version == 0:
-                    return []
-                if version < len(MIGRATIONS):
-                    self._migrate(connection)
-                return [value for (value,) in connection.execute(query, values)]
+        return [value for (value,) in self.rows(query, *values)]
 
     def change(self, statement: str, *values: object) -> int:
         """Run one statement as a transaction, and return the number of rows that it changed."""
@@ -56,11 +61,12 @@ class Database:
                 return connection.execute(statement, values).rowcount
 
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
+    def _connected(self, *, read_only: bool = False) -> Iterator[sqlite3.Connection]:
         # SQLite takes a file of one byte for an empty database, and would write over it.
         if self.path.is_dir() or (self.path.exists() and 0 < self.path.stat().st_size < 512):
             raise self._foreign("it is a folder" if self.path.is_dir() else "it is no database")
-        with closing(sqlite3.connect(self.path, timeout=_PATIENCE, isolation_level=None)) as connection:
+        uri = self.path.as_uri() + "?mode=ro" * read_only
+        with closing(sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)) as connection:
             yield connection
 
     def _version(self, connection: sqlite3.Connection) -> int:

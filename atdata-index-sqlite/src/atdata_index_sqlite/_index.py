@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import atdata
@@ -47,3 +48,7 @@ class LocalIndex(atdata.Index):
 
     def record_names(self) -> list[str]:
         return self._database.column("SELECT DISTINCT name FROM records")
+
+    def records(self, *, latest: bool) -> Iterator[tuple[str, int, str]]:
+        newest = " NATURAL JOIN (SELECT name, max(version) AS version FROM records GROUP BY name)"
+        return self._database.rows("SELECT name, version, record FROM records" + newest * latest)

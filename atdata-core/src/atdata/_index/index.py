@@ -34,7 +34,7 @@ from atdata.errors import (
 class Index(ABC):
     """A catalogue of named, versioned datasets, which `load_dataset("@prefix/name")` reads.
 
-    A back end calls this constructor and supplies the five `record` methods. A record is JSON text under a
+    A back end calls this constructor and supplies the five abstract methods. A record is JSON text under a
     name and a version. It is never changed, only added or deleted, and the back end need not look into it.
     A name is safe as one part of a path or a URL, and its case counts. Several threads and processes may
     call the methods at once.
@@ -89,6 +89,18 @@ class Index(ABC):
     @abstractmethod
     def record_names(self) -> Iterable[str]:
         """Return the names that have a record, in any order. A name may come more than once."""
+
+    def records(self, *, latest: bool) -> Iterable[tuple[str, int, str]]:
+        """Yield the name, version and text of every record, or of each name's latest, in any order.
+
+        Override this if the back end can read many at once.
+        """
+        for name in self._names():
+            for version in reversed(self._versions(name)):
+                if (text := self.read_record(name, version)) is not None:
+                    yield name, version, text
+                    if latest:
+                        break
 
     def save(
         self,
@@ -156,13 +168,12 @@ class Index(ABC):
     def list(self) -> builtins.list[Entry]:
         """Return the latest entry of each name, by name."""
         entries = []
-        for name in self._names():
+        for name, version, text in self.records(latest=True):
             try:
-                if latest := self._latest(name):
-                    entries.append(latest[1].entry(name, latest[0]))
+                entries.append(record.parse(text, self._reference(name, version)).entry(name, version))
             except FormatError as error:
                 _warn(f"Left out of the list: {error}")
-        return entries
+        return sorted(entries, key=lambda entry: entry.name)
 
     def lineage(self, name: str, version: int | None = None) -> str:
         """Tell what was done to what: a line for each split, and then those of the entries it came from."""
@@ -188,7 +199,8 @@ class Index(ABC):
         while refusals < 100:
             version = max(self._versions(name), default=0)
             with suppress(FormatError):  # What can't be read is not the same.
-                if version and (old := self._read(name, version)) and saving.is_same(old, new):
+                old = self._read(name, version) if version else None
+                if old and saving.is_same(old, new) and self._store.is_whole(old):
                     return old.entry(name, version), False
             if self.add_record(name, version + 1, text):
                 return new.entry(name, version + 1), True
@@ -200,8 +212,7 @@ class Index(ABC):
 
     def _needed(self) -> set[str]:
         # The text is searched, not parsed, so that a damaged or newer record keeps its data too.
-        texts = (self.read_record(name, number) for name in self._names() for number in self._versions(name))
-        return {folder for text in texts for folder in FOLDER.findall(text or "")}
+        return {folder for _, _, text in self.records(latest=False) for folder in FOLDER.findall(text)}
 
     def _reference(self, name: str, version: int | None = None) -> str:
         return f"@{self.prefix}/{name}" + ("" if version is None else f"@{version}")

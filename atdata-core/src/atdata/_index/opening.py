@@ -125,14 +125,11 @@ class _Opener:
         return Plan(shards, rows, branches)
 
     def _shard(self, saved: SavedShard) -> Shard:
-        url, stored = saved.url, saved.url.startswith(f"{self.store_then}/copy-")
-        if stored:  # The store may have moved with its index.
-            moved = self.index._store.at(url.removeprefix(f"{self.store_then}/"))
-            url = moved if urls.scheme(moved) or os.path.exists(moved) else url
-        entry = None
+        in_store = self.index._store.locate(saved.url, self.store_then)
+        url, entry = in_store or saved.url, None
         if saved.digest:
             entry = ShardEntry("shard", saved.samples, saved.size, saved.data_size, saved.digest)
-        file = PinnedFile(self._source(url, stored), url, saved, self.origin)
+        file = PinnedFile(self._source(url, bool(in_store)), url, saved, self.origin)
         return Shard(file, self.suffixes.compression_of(url), entry)
 
     def _source(self, url: str, stored: bool) -> Source:

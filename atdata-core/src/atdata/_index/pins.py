@@ -86,7 +86,9 @@ def _pin(shard: Shard, hash_local: bool) -> SavedShard:
     if file.local and _stamp(File(file.source, file.url)) != _stamp(file):
         raise replaced(file.url)
     if entry := shard.entry:
-        if file.local and file.info.size != entry.size and (problem := shard.offsets().problem):
+        # Asking a second object keeps the offsets of all shards from piling up in memory.
+        asked = shard if shard.opened else Shard(file, shard.compression, entry)
+        if file.local and (problem := asked.offsets().problem):
             raise ShardError(problem)
         return SavedShard(url, entry.size, None, entry.samples, entry.data_size, entry.digest)
     if shard.ours:

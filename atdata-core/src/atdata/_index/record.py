@@ -14,7 +14,7 @@ import numpy as np
 
 from atdata._dataset.rows import Recipe
 from atdata._shards.walk import Ints
-from atdata.errors import FormatError
+from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 1
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
@@ -77,7 +77,10 @@ class Record(msgspec.Struct, frozen=True):
         return [*own, *self.ancestry]
 
     def dump(self) -> str:
-        return msgspec.json.encode(self).decode()
+        try:
+            return msgspec.json.encode(self).decode()
+        except UnicodeEncodeError as error:
+            raise ArgumentError(f"{error.object!r} is not UTF-8, so it can't be saved. Rename it.") from None
 
 
 class _Versioned(msgspec.Struct):

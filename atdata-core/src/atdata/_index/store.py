@@ -16,19 +16,20 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from atdata._index.record import Record
 from atdata._loading.finder import Finder
 from atdata._loading.sources import open_source
 from atdata._shards.manifest import NAME, STAGING
-from atdata._shards.offsets import SUFFIX
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import _explained
 from atdata._storage.lock import locked
 from atdata._storage.source import Source
-from atdata.errors import AtdataError
+from atdata.errors import AtdataError, MissingFileError
 
 FOLDER = re.compile(r"copy-[0-9a-f]{32}")
-_HALF_WRITTEN = re.compile(r"[\w.-]+-[0-9]{6,}\.tar(\.offsets)?|\.atdata-\w+\.tmp")
+_SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets)")
+_TEMPORARY = re.compile(r"\.atdata-\w+\.tmp")
 _LONGEST_WRITE = 7 * 24 * 3600
 """Seconds after which a write to a bucket counts as dead. On disk, a lock tells."""
 
@@ -44,6 +45,25 @@ class Store:
 
     def at(self, path: str) -> str:
         return urls.join(self.url, path)
+
+    def locate(self, url: str, store_then: str) -> str | None:
+        """Return where a saved shard of the store is now, or None for any other. The store may have moved."""
+        if not url.startswith(f"{store_then}/copy-"):
+            return None
+        moved = self.at(url.removeprefix(f"{store_then}/"))
+        return moved if not self._local or os.path.exists(moved) else url
+
+    def is_whole(self, saved: Record) -> bool:
+        """Whether the copies that a record needs are still there."""
+        shards = (shard for split in saved.splits.values() for shard in split.shards)
+        try:
+            return all(
+                self.source.stat(url).size == shard.size
+                for shard in shards
+                if (url := self.locate(shard.url, saved.store))
+            )
+        except MissingFileError:
+            return False
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -80,8 +100,10 @@ class Store:
 
     def sweep(self, needed: Callable[[], set[str]]) -> None:
         """Delete the marked folders that nobody is writing and no entry needs. The store must be held."""
-        marked = filter(FOLDER.fullmatch, list(self.source.list(self.at("pending"))))
-        idle = [folder for folder in marked if not self._busy(folder)]
+        marks = list(self.source.list(self.at("pending")))
+        for half_written in filter(_TEMPORARY.fullmatch, marks):
+            self.unmark(half_written)
+        idle = [folder for folder in marks if FOLDER.fullmatch(folder) and not self._busy(folder)]
         kept = needed() if idle else set()
         for folder in idle:
             if folder not in kept:
@@ -101,19 +123,20 @@ class Store:
 
     def _delete(self, folder: str) -> None:
         staged = [f"{STAGING}/{path}" for path in self.source.list(urls.join(folder, STAGING))]
-        for path in (*self._shard_files(folder), *staged, NAME):
+        files = list(self.source.list(folder))
+        for path in (*self._shard_files(folder, files), *filter(_TEMPORARY.fullmatch, files), *staged, NAME):
             self.source.delete(urls.join(folder, path))
         for inner, _, _ in os.walk(folder, topdown=False) if self._local else ():
             with suppress(OSError):  # It holds someone else's files.
                 os.rmdir(inner)
 
-    def _shard_files(self, folder: str) -> Iterable[str]:
+    def _shard_files(self, folder: str, files: list[str]) -> Iterable[str]:
         with suppress(AtdataError):
             manifest = Finder(self.source).manifest(folder)
             if manifest and not manifest.unsettled:
                 shards = [entry.path for split in manifest.splits.values() for entry in split.shards]
-                return [path + end for path in shards for end in ("", SUFFIX)]
-        return [path for path in self.source.list(folder) if _HALF_WRITTEN.fullmatch(path)]
+                return [*shards, *map(urls.offsets_of, shards)]
+        return filter(_SHARD_FILE.fullmatch, files)  # The write didn't finish.
 
 
 def _locked_file(path: str) -> int | None:
