@@ -78,17 +78,13 @@ def place(plan: Plan, records: Records, number: int) -> str:
         return f"{shard}, sample number {records.rows[number]:,}"
 
 
-def _fast(decoder: Decoder, records: Records) -> tuple[list[Any], list[str]] | None:
-    """Return the payloads and the keys, if each record is one msgpack member."""
+def _fast(decoder: Decoder, records: Records) -> tuple[list[Any], list[str], int] | None:
+    """Return the decoder's arguments, if each record is one msgpack member."""
     solo = records.solo
     if solo is None or solo.extension != "msgpack" or decoder.layout is None:
         return None
-    skip, data = solo.skip, records.data
-    if type(data[0]) is bytes and len(data[0]) > 4096:  # A view is dearer than a short copy only.
-        payloads = [memoryview(record)[skip:] for record in data]
-    else:
-        payloads = [record[skip:] for record in data]
-    return payloads, [key_of(record, solo) for record in data] if decoder.needs_keys else []
+    keys = [key_of(record, solo) for record in records.data] if decoder.needs_keys else []
+    return records.data, keys, solo.skip
 
 
 def _decode(plan: Plan, decoder: Decoder, records: Records, options: Options) -> tuple[list[Any], bool]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -20,6 +20,9 @@ from atdata._samples.schema import schema_of
 from atdata.errors import ArgumentError
 
 Payloads = Sequence[bytes | memoryview]
+"""Each holds a msgpack map, from `skip` bytes in."""
+
+_SHORT = 4096
 
 
 class Decoder:
@@ -70,17 +73,17 @@ class Decoder:
         except ValueError:  # msgspec takes no quotes or control codes in a name.
             return None
 
-    def batch(self, payloads: Payloads, keys: Sequence[str]) -> SampleBatch[Any] | None:
+    def batch(self, records: Payloads, keys: Sequence[str], skip: int = 0) -> SampleBatch[Any] | None:
         if self.layout is None or not self.layout.inert:
             return None
-        columns = self._columns(payloads, keys, stack=True)
+        columns = self._columns(records, keys, skip, stack=True)
         if columns is None:
             return None
         named = {field.attribute: column for field, column in zip(self._fields, columns, strict=True)}
-        return from_columns(self.layout, named, len(payloads))
+        return from_columns(self.layout, named, len(records))
 
-    def samples(self, payloads: Payloads, keys: Sequence[str]) -> list[Any] | None:
-        columns = self._columns(payloads, keys, stack=False)
+    def samples(self, records: Payloads, keys: Sequence[str], skip: int = 0) -> list[Any] | None:
+        columns = self._columns(records, keys, skip, stack=False)
         if columns is None or self.layout is None:
             return None
         if self.layout.plain_init:
@@ -90,9 +93,14 @@ class Decoder:
         except Mismatch:
             return None
 
-    def _columns(self, payloads: Payloads, keys: Sequence[str], stack: bool) -> list[Any] | None:
-        if self._decode is None or not payloads:
+    def _columns(self, records: Payloads, keys: Sequence[str], skip: int, stack: bool) -> list[Any] | None:
+        if self._decode is None or not records:
             return None
+        # Cut one at a time: views that pile up set off the garbage collector. Of short bytes, a copy is cheaper.
+        views = (
+            map(memoryview, records) if type(records[0]) is bytes and len(records[0]) > _SHORT else records
+        )
+        payloads = map(itemgetter(slice(skip, None)), views)
         columns = []
         try:
             rows = list(map(self._decode, payloads))

@@ -18,6 +18,7 @@ from atdata._samples.kinds import Mismatch, describe
 Bytes = bytes | memoryview
 
 _MAGIC = b"\x93NUMPY"
+_SHORT = 5000
 _LONGEST_HEADER = 10_000  # NumPy's own limit.
 _DTYPE = rb"[<>|][biufcSUVmM][0-9]{1,9}(?:\[\w{1,12}\])?"
 _COMPACT = re.compile(rb"[\x03-\x18][<>|][biufcSUVmM][0-9]")
@@ -132,11 +133,15 @@ def is_array(data: bytes) -> bool:
 
 
 def load_stacked(column: Sequence[Bytes]) -> NDArray[Any] | None:
-    """Copy arrays with identical headers once, straight into their stack. Return None if they differ."""
+    """Copy arrays with identical headers straight into their stack. Return None if they differ."""
     first = column[0]
     dtype, shape, fortran, length = header(first)
     if fortran or set(map(len, column)) != {len(first)}:
         return None
-    if b"".join([data[:length] for data in column]) != bytes(first[:length]) * len(column):
-        return None
-    return np.ndarray((len(column), *shape), dtype, bytearray().join([data[length:] for data in column]))
+    headers, shape = bytes(first[:length]) * len(column), (len(column), *shape)
+    if len(first) <= _SHORT:  # Copying these twice is quicker than cutting each one apart.
+        rows = np.frombuffer(b"".join(column), np.uint8).reshape(len(column), -1)
+        same = rows[:, :length].tobytes() == headers
+        return np.ndarray(shape, dtype, rows[:, length:].copy()) if same else None
+    same = b"".join([data[:length] for data in column]) == headers
+    return np.ndarray(shape, dtype, bytearray().join([data[length:] for data in column])) if same else None
