@@ -1,0 +1,82 @@
+"""`atdata convert`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from functools import reduce
+from typing import Annotated, Any
+
+import typer
+
+import atdata
+from atdata._cli import output
+from atdata._convert.preview import counted, size_text
+from atdata._samples.layout import is_sample_type
+from atdata._storage import urls
+from atdata.errors import ArgumentError
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def convert(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Files, patterns, folders or URLs to read.")
+    ],
+    dest: Annotated[str, typer.Argument(metavar="DEST", help="The folder or URL to write shards to.")],
+    split: Annotated[str | None, _option("NAME", "Put all in this split, whatever the files' names.")] = None,
+    max_shard_size: Annotated[str, _option("SIZE", "The largest size of a shard.")] = "256MB",
+    max_shard_samples: Annotated[int | None, _option("N", "The most samples in a shard.")] = None,
+    compression: Annotated[str | None, _option("NAME", "Compress the shards: gzip or zstd.")] = None,
+    codec: Annotated[str | None, _option("NAME", "Store samples as msgpack (default), json or cbor.")] = None,
+    sample_type: Annotated[
+        str | None,
+        _option("MODULE:CLASS", "A packable class to use in place of the inferred type.", "--type"),
+    ] = None,
+    engine: Annotated[str, _option("local|ray", "Where the work runs.", "--engine")] = "local",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace splits that DEST holds.")] = False,
+) -> None:
+    """Turn JSON Lines, CSV, Parquet, Arrow, pictures or tars into shards."""
+    written = atdata.convert(
+        sources[0] if len(sources) == 1 else sources,
+        dest,
+        split=split,
+        sample_type=None if sample_type is None else _imported(sample_type),
+        max_shard_size=max_shard_size,
+        max_shard_samples=max_shard_samples,
+        codec=codec,
+        compression=compression,
+        overwrite=overwrite,
+        engine=engine,
+    )
+    output.line(f"{urls.redact(dest)} now holds:")
+    rows = []
+    for name, dataset in written.items():
+        plan = dataset._plan
+        size = sum((shard.entry or shard.file.info).size or 0 for shard in plan.shards)
+        samples = counted(plan.rows.count(), "sample") if plan.listed else ""
+        rows.append((name, samples, counted(len(plan.shards), "shard"), size_text(size)))
+    output.table(None, rows)
+
+
+def _imported(reference: str) -> type:
+    module, _, name = reference.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+        raise ArgumentError(f"--type takes module:Class, as in my_types:Review, not {reference!r}.")
+    module = module.removesuffix(".py") if os.path.isfile(module) else module
+    sys.path.insert(0, os.getcwd())  # As under `python -m`, which a console script doesn't get.
+    try:
+        found = reduce(getattr, name.split("."), importlib.import_module(module))
+    except Exception as error:
+        raise ArgumentError(
+            f"--type {reference} can't be imported ({type(error).__name__}: {error}). "
+            "The module must be installed, or lie in the current folder."
+        ) from error
+    if not is_sample_type(found):
+        raise ArgumentError(
+            f"--type {reference} is no sample type. Decorate the class with @atdata.packable."
+        )
+    return found

@@ -1,0 +1,160 @@
+"""`atdata inspect`."""
+
+from __future__ import annotations
+
+from itertools import groupby, takewhile
+from operator import itemgetter
+from typing import Any
+
+from atdata import load_dataset
+from atdata._cli import output
+from atdata._convert.export_columns import declared_layout
+from atdata._convert.preview import field_types, size_text, summary
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.rows import over
+from atdata._loading.finder import Finder
+from atdata._loading.load import _is_name, datasets_of
+from atdata._loading.patterns import location_of
+from atdata._loading.sources import open_source
+from atdata._samples.kinds import Kind
+from atdata._samples.layout import Layout
+from atdata._samples.schema import schema_of
+from atdata._shards.shard import Shard
+from atdata._storage import urls
+from atdata.errors import ShardError
+
+_READ_TO_COUNT = 100_000_000
+"""Shards that have to be read through to be counted are, if together they hold no more than this."""
+_LISTED = 10
+_SAMPLED = 8
+
+
+def inspect(path: output.DatasetPath, as_json: output.Json = False) -> None:
+    """Show the schema, the splits, and why each shard is in its split."""
+    facts = _facts(path)
+    if as_json:
+        output.json_line(facts)
+    else:
+        _print(facts)
+
+
+def _facts(path: str) -> dict[str, Any]:
+    datasets: dict[str, Dataset[Any]]
+    reasons: dict[Shard, str] = {}
+    if _is_name(path, None):
+        datasets = load_dataset(path)
+    else:
+        location = location_of(path)
+        contents = Finder(open_source(location)).find(path)
+        datasets = datasets_of(contents, None, location)
+        reasons = {found.shard: found.reason for found in contents.shards}
+    shards = [shard for dataset in datasets.values() for shard in dataset._plan.shards]
+    sizes = dict(zip(shards, over(lambda s: (s.entry or s.file.info).size, shards), strict=True))
+    counts = _counts(sizes)
+    splits = {}
+    for name, dataset in datasets.items():
+        plan = dataset._plan
+        known = all(counts[shard] is not None for shard in plan.shards)
+        splits[name] = {
+            "samples": plan.rows.count() if known else None,
+            "size": _total([sizes[shard] for shard in dict.fromkeys(plan.shards)]),
+            "shards": [
+                {
+                    "path": str(shard),
+                    "samples": counts[shard],
+                    "size": sizes[shard],
+                    "checksums": shard.ours,
+                    "reason": reasons.get(shard, "the index says so"),
+                }
+                for shard in plan.shards
+            ],
+        }
+    return {"path": urls.redact(path), **_type_of(list(datasets.values())), "splits": splits}
+
+
+def _total(sizes: list[int | None]) -> int | None:
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def _counts(sizes: dict[Shard, int | None]) -> dict[Shard, int | None]:
+    shards = list(sizes)
+    quick = list(over(lambda shard: shard.ours or (shard.file.local and shard.seekable), shards))
+    slow = _total([size for size, is_quick in zip(sizes.values(), quick, strict=True) if not is_quick])
+    wanted = [s for s, is_quick in zip(shards, quick, strict=True) if is_quick or _within(slow)]
+    counts: dict[Shard, int | None] = dict.fromkeys(shards)
+    counts.update(zip(wanted, over(Shard.count, wanted), strict=True))
+    for shard in wanted:
+        if shard.opened and (problem := shard.offsets().problem):
+            raise ShardError(problem)
+    return counts
+
+
+def _within(size: int | None) -> bool:
+    return size is not None and size <= _READ_TO_COUNT
+
+
+def _type_of(datasets: list[Dataset[Any]]) -> dict[str, Any]:
+    layout = declared_layout(datasets[0]) if datasets else None
+    samples = [sample for dataset in datasets[:1] for sample in dataset.head(_SAMPLED)] if not layout else []
+    return {
+        "type": layout.name if layout else None,
+        "fields": field_types(layout, samples),
+        "nested": {inner.name: field_types(inner, []) for inner in _nested(layout)},
+        "schema": schema_of(layout) if layout else None,
+    }
+
+
+def _nested(layout: Layout | None) -> list[Layout]:
+    """Return the sample types that a type's fields refer to, at any depth."""
+    found = [layout] if layout else []
+
+    def refer(kind: Kind) -> int:
+        if isinstance(kind, Layout) and kind not in found:
+            found.append(kind)
+        return 0
+
+    for outer in found:  # Grows on the way.
+        for field in outer.fields:
+            field.kind.schema(refer)
+    return found[1:]
+
+
+def _print(facts: dict[str, Any]) -> None:
+    splits = facts["splits"]
+    about = (
+        f"{facts['type']} samples" if facts["type"] else "no stored schema; the fields are the first samples'"
+    )
+    output.line(f"{facts['path']}: {about}")
+    output.line()
+    for owner, fields in [("", facts["fields"]), *facts["nested"].items()]:
+        lines = [(summary(name, 60), summary(kind, 200)) for name, kind in fields.items()]
+        output.table([f"field of {owner}" if owner else "field", "type"], lines)
+        output.line()
+    rows = [(name, *_figures(split), f"{len(split['shards']):,}") for name, split in splits.items()]
+    output.table(["split", "samples", "size", "shards"], rows, numeric=["samples", "size", "shards"])
+    output.line()
+    paths = [shard["path"] for split in splits.values() for shard in split["shards"]]
+    root = _common_folder(paths)
+    listed = []
+    for name, split in splits.items():
+        for reason, run in groupby(sorted(split["shards"], key=itemgetter("reason")), itemgetter("reason")):
+            alike = list(run)
+            listed += [(s["path"].removeprefix(root), *_figures(s), name, reason) for s in alike[:_LISTED]]
+            if len(alike) > _LISTED:
+                listed.append((f"and {len(alike) - _LISTED:,} more", "", "", name, reason))
+    output.table(["shard", "samples", "size", "split", "because"], listed, numeric=["samples", "size"])
+    if any(split["samples"] is None for split in splits.values()):
+        output.line()
+        output.line("? = counting would read the whole shard. `atdata verify` does that.", "dim")
+
+
+def _common_folder(paths: list[str]) -> str:
+    first, last = (end(paths, default="").split("/")[:-1] for end in (min, max))
+    return "".join(
+        f"{a}/" for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    )
+
+
+def _figures(facts: dict[str, Any]) -> tuple[str, str]:
+    samples, size = facts["samples"], facts["size"]
+    return "?" if samples is None else f"{samples:,}", "?" if size is None else size_text(size)

@@ -1,0 +1,97 @@
+"""`atdata verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from itertools import chain, repeat
+from typing import Any
+
+import typer
+
+from atdata import load_dataset
+from atdata._cli import output
+from atdata._convert.preview import counted
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.epoch import Step
+from atdata._dataset.options import Options
+from atdata._dataset.plan import Plan
+from atdata._dataset.process import process
+from atdata._loading.finder import Finder
+from atdata._loading.load import _is_name, datasets_of
+from atdata._loading.patterns import location_of
+from atdata._loading.sources import open_source
+from atdata._loading.splits import some
+from atdata._samples.decoder import Decoder
+from atdata._shards import verify as shards
+from atdata._shards.records import Records
+from atdata._shards.shard import Shard
+from atdata._storage import urls
+from atdata.errors import MissingFileError
+
+_DECODED_AT_ONCE = 256
+
+
+def verify(path: output.DatasetPath, as_json: output.Json = False) -> None:
+    """Read every byte, and report each damaged shard. Exits with 1 if there is one."""
+    decoders = dict(chain.from_iterable(map(_with_decoders, _datasets(path).values())))
+    reports = {}
+    for shard in output.with_progress("Verifying", list(decoders)):
+        decoder = decoders[shard]
+        decode = partial(_undecodable, Plan.of([shard], decoder)) if decoder.layout else None
+        reports[shard] = shards.verify(shard, decode)
+    damaged = sum(bool(report.problems) for report in reports.values())
+    if as_json:
+        listed = [{"path": str(shard), **asdict(report)} for shard, report in reports.items()]
+        output.json_line({"path": urls.redact(path), "ok": not damaged, "shards": listed})
+    else:
+        _print(reports, damaged)
+    raise typer.Exit(1 if damaged else 0)
+
+
+def _datasets(path: str) -> dict[str, Dataset[Any]]:
+    try:
+        return load_dataset(path)
+    except MissingFileError:
+        # A shard that the manifest lists is gone. That is damage, and the others may have some too.
+        location = location_of(path)
+        finder = Finder(open_source(location))
+        manifest = None if _is_name(path, None) else finder.manifest(location, certain=False)
+        if manifest is None:
+            raise
+        return datasets_of(finder._listed(location, manifest, None), None, location)
+
+
+def _with_decoders(dataset: Dataset[Any]) -> Iterator[tuple[Shard, Decoder]]:
+    plan = dataset._plan
+    decoders = chain.from_iterable(repeat(branch.decoder, branch.width) for branch in plan.branches)
+    return zip(plan.shards, decoders, strict=True)
+
+
+def _undecodable(plan: Plan, records: Records) -> Iterator[str]:
+    for start in range(0, len(records), _DECODED_AT_ONCE):
+        some_records = records[start : start + _DECODED_AT_ONCE]
+        yield from process(plan, Step(some_records, 0, len(some_records)), Options(on_error="warn")).skipped
+
+
+def _print(reports: dict[Shard, shards.Report], damaged: int) -> None:
+    for shard, report in reports.items():
+        for problem in report.problems:
+            output.line(problem.replace(", or skip such samples with on_error='warn'", ""))
+        if report.more:
+            output.line(f"{shard} has {counted(report.more, 'more problem')}.")
+    bare = [shard for shard, report in reports.items() if not report.checksums and not report.problems]
+    if plain := [urls.name(str(shard)) for shard in bare if not shard.compression]:
+        output.line(
+            f"No checksums in {some(plain)}: the structure is sound, but changed data would go unnoticed. "
+            "`atdata convert` adds checksums.",
+            "yellow",
+        )
+    if packed := [urls.name(str(shard)) for shard in bare if shard.compression]:
+        output.line(f"No checksums of samples in {some(packed)}, only what the compression has.", "yellow")
+    if damaged:
+        output.line(f"Damaged: {damaged:,} of {counted(len(reports), 'shard')}.", "bold red")
+    else:
+        samples = sum(report.samples for report in reports.values())
+        output.line(f"OK: {counted(len(reports), 'shard')}, {counted(samples, 'sample')}.", "bold green")

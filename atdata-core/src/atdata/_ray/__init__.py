@@ -1,0 +1,1 @@
+"""Ray Data: reading a dataset in blocks, and writing shards in tasks."""

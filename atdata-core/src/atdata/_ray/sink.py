@@ -1,0 +1,93 @@
+"""Writing a Ray dataset: tasks stage shards under names of their own, and the driver publishes them."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from ray.data.datasource import Datasink
+from ray.exceptions import RayError
+
+from atdata._convert.ray_engine import Shipped, explained
+from atdata._loading.destination import Destination
+from atdata._loading.encoder import SplitEncoder
+from atdata._loading.splits import some
+from atdata._ray.blocks import rows_of, sample_of
+from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.layout import Layout
+from atdata._samples.markers import KEY
+from atdata._shards.manifest import ShardEntry, Split
+from atdata.errors import SchemaError, _warn
+
+
+@dataclass
+class _Staged:
+    task: int
+    entries: list[ShardEntry] = field(default_factory=list)
+    columns: set[str] = field(default_factory=set)
+
+
+def stage(blocks: Any, destination: Destination, split: str, sample_type: type, codec: str) -> Split:
+    """Write one split's shards, and return them in the dataset's order. Nothing is published."""
+    where = f"Writing '{split}' to {destination}"
+    # It writes nothing, and refuses a wrong type or codec before any task starts.
+    encoder = SplitEncoder(destination.writer(split), codec, where, destination.check_schema)
+    kind = encoder.declare(sample_type)
+    sink = AtdataDatasink(Shipped((destination, split, sample_type, codec)), destination.form.max_size)
+    options = blocks.context.execution_options
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        blocks.write_datasink(sink)
+    except RayError as error:
+        raise explained(error) from None
+    finally:
+        options.preserve_order = before
+    if isinstance(kind, Layout):
+        taken = {name for f in kind.fields for name in (f.name, f.attribute, *f.members)} | {KEY}
+        if others := sorted(set().union(*(staged.columns for staged in sink.staged)) - taken):
+            _warn(f"{where}: left out the columns {some(others, 20)}, which {kind.name} has no fields for.")
+    schema = encoder.close().schema
+    return Split([entry for staged in sink.staged for entry in staged.entries], codec, schema)
+
+
+class AtdataDatasink(Datasink[_Staged]):
+    def __init__(self, job: Shipped, max_shard_size: int) -> None:
+        self._job, self._max_shard_size = job, max_shard_size
+        self.staged: list[_Staged] = []
+
+    @property
+    def min_bytes_per_write(self) -> int:
+        """Ray cuts small data into many blocks, and each task ends a shard."""
+        return max(self._max_shard_size // 2, 1)
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _Staged:
+        staged = _Staged(ctx.task_idx)
+        with self._job.opened() as (destination, split, sample_type, codec):
+            # An attempt that Ray gave up on may still be writing, so no two share a file.
+            shards = destination.writer(split, f"{staged.task:06d}-{secrets.token_hex(8)}-")
+            where = f"Writing '{split}' to {destination}, task {staged.task:,}"
+            encoder = SplitEncoder(shards, codec, where)
+            kind = encoder.declare(sample_type)
+            try:
+                for row in chain.from_iterable(map(rows_of, blocks)):
+                    staged.columns.update(row)
+                    key, payload = encoder.encode(_sample(kind, row, where, encoder.count), row.get(KEY))
+                    encoder.add(key or b"%06d-%06d" % (staged.task, encoder.count), payload)
+                staged.entries = shards.close()
+            except BaseException:
+                shards.abort()
+                raise
+        return staged
+
+    def on_write_complete(self, write_result: Any) -> None:
+        self.staged = sorted(write_result.write_returns, key=lambda staged: staged.task)
+
+
+def _sample(kind: Kind, row: dict[str, Any], where: str, number: int) -> Any:
+    try:
+        return sample_of(kind, row) if isinstance(kind, Layout) else row
+    except Mismatch as mismatch:
+        raise SchemaError(f"{where}, sample number {number:,}: {mismatch.explain(kind.name)}") from None

@@ -1,0 +1,62 @@
+"""A dataset as a Ray datasource."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import ray
+from ray.data.block import BlockMetadata
+from ray.data.datasource import Datasource, ReadTask
+
+from atdata._convert.export_columns import declared_layout, gathered, kinds_of
+from atdata._convert.ray_engine import Shipped
+from atdata._dataset.dataset import Dataset
+from atdata._ray.blocks import block_of
+from atdata._ray.parts import Part, cut
+
+# Samples are Python objects only this much at a time. Ray joins the pieces into blocks.
+_PIECE = 32 << 20
+
+
+def read(dataset: Dataset[Any], block_size: int) -> Any:
+    source = AtdataDatasource(dataset, block_size)
+    blocks = ray.data.read_datasource(source, override_num_blocks=len(source.parts))
+    blocks.context.target_max_block_size = block_size
+    blocks.context.execution_options.preserve_order = True  # A view's order is part of its meaning.
+    return blocks
+
+
+class AtdataDatasource(Datasource):
+    def __init__(self, dataset: Dataset[Any], block_size: int) -> None:
+        super().__init__()
+        plans, parts = cut(dataset._plan, block_size)
+        # An empty dataset still has columns.
+        self.parts = parts or [Part(0, 0, None, False, 0, 0)]
+        self._piece = min(block_size, _PIECE)
+        layout = declared_layout(dataset)
+        self._plans: list[Any] = [Shipped((plan, layout)) for plan in plans or [dataset._plan]]
+        if len(plans) == 1 and len(parts) > 1:  # A view's plan is large, and every task needs all of it.
+            self._plans = [ray.put(self._plans[0])]
+
+    def estimate_inmemory_data_size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        return [
+            ReadTask(
+                partial(_read_part, self._plans[part.plan], part, self._piece),
+                BlockMetadata(num_rows=part.samples, size_bytes=part.size, input_files=None, exec_stats=None),
+                per_task_row_limit=per_task_row_limit,
+            )
+            for part in self.parts
+        ]
+
+
+def _read_part(shipped: Any, part: Part, piece: int) -> Iterator[Any]:
+    with (ray.get(shipped) if isinstance(shipped, ray.ObjectRef) else shipped).opened() as (plan, layout):
+        for columns in gathered(part.of(plan), piece):
+            yield block_of(columns, kinds_of(layout))
