@@ -96,7 +96,7 @@ class Decoder:
     def _columns(self, records: Payloads, keys: Sequence[str], skip: int, stack: bool) -> list[Any] | None:
         if self._decode is None or not records:
             return None
-        # Cut one at a time: views that pile up set off the garbage collector. Of short bytes, a copy is cheaper.
+        # Cut one at a time, since views that pile up set off the garbage collector. Short bytes are copied.
         views = (
             map(memoryview, records) if type(records[0]) is bytes and len(records[0]) > _SHORT else records
         )
