@@ -13,7 +13,7 @@ from support.training_data import Item, flat, make, resumed, steps
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("orders")
-    shapes = {"small": (10, 2), "ours": (5000, 11), "tar": (5000, 11, "tar"), "gz": (600, 11, "tar.gz")}
+    shapes = {"small": (10, 2), "ours": (5000, 11), "tar": (5000, 11, "tar"), "gz": (600, 40, "tar.gz")}
     return {name: make(folder / name, *shape) for name, shape in shapes.items()}
 
 
@@ -64,8 +64,8 @@ GOLDEN = {
     "blocks, 3 then 2 ranks": ("blocks", [4155, 3569, 2146, 3975, 3935, 3526], "02541894dbdfa80d"),
     "blocks, foreign": ("blocks", [4727, 2408, 2420, 1916, 2410, 730], "d3a1feb85de39553"),
     "windows": ("windows", [44, 37, 81, 32, 92, 31], "34defc0de597071c"),
-    "lanes": ("lanes", [1895, 1400, 3228, 1009, 3680, 4620], "c15f084e68ae8585"),
-    "lanes, auto": ("lanes", [321, 496, 44, 372, 219, 383], "f54132bf755be1c5"),
+    "lanes": ("lanes", [2291, 3251, 4144, 1858, 1424, 967], "2d19c313e8967e52"),
+    "lanes, auto": ("lanes", [480, 411, 546, 447, 358, 511], "816ede1592c89d13"),
     "shuffle": ("ordered", [2773, 2413, 2469, 3790, 2630, 1720], "d8130ad28195d1d8"),
     "train_test_split": ("ordered", [2521, 1670, 1717, 3015, 4458, 1403], "3b686ba74fd524d2"),
     "interleave": ("ordered", [0, 1, 300, 2, 3, 4], "18424e7edfd2a914"),
@@ -126,7 +126,12 @@ def test_the_exact_shuffle_favours_no_sample_and_no_pair(data, count):
     assert len(pairs) == cells and chi_square < 52  # Chance exceeds that once in a thousand times.
 
 
-@pytest.mark.parametrize(("kind", "at_least"), [("ours", 8), ("tar", 5)])
+@pytest.mark.parametrize(("kind", "at_least"), [("ours", 8), ("tar", 8)])
 def test_a_small_window_mixes_data_that_is_sorted_by_class(data, kind, at_least):
     batches = steps(data[kind].shuffled(32, seed=0, window="250KB", drop_last=True))
     assert np.mean([len({number // 500 for number in batch}) for batch in batches]) >= at_least
+
+
+def test_foreign_shards_are_mixed_up_to_the_end_of_the_epoch(tmp_path):
+    last = flat(steps(make(tmp_path, 34 * 20, 34, "tar").shuffled(seed=0, window="70KB")))[-100:]
+    assert len({number // 20 for number in last}) == 17

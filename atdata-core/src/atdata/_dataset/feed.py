@@ -66,7 +66,7 @@ class Feed:
         elif not self.plan.whole:
             raise malformed("its order doesn't suit the dataset")
         elif self.mark:
-            count = 1 if self.method == "ordered" else min(lanes.LANES, len(self.plan.shards))
+            count = 1 if self.method == "ordered" else lanes.count_for(len(self.plan.shards))
             if len(self.mark[1]) != count:
                 raise malformed("its mark doesn't suit the dataset")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from atdata._dataset.permutation import key_of, permute
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
-from atdata._storage.readahead import BUDGET, RANGE, each
+from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
 
 Cursor = tuple[int, int, int]
 """How many of a lane's shards are done, and the next row and byte of the one after."""
 
-LANES = 8
+_MOST_LANES = 32
+_OPENED_AHEAD = 8
+
+
+def count_for(shards: int) -> int:
+    """Lanes of nearly equal length, so that an epoch doesn't end on the last few shards alone."""
+    length = -(-shards // _MOST_LANES)
+    return -(-shards // max(length, 1))
 
 
 class Lane:
@@ -26,14 +34,15 @@ class Lane:
     ) -> None:
         self.cursor, self._budget = cursor, BUDGET // share
         first, row, byte = cursor
+        opening = min(RANGE, self._budget // 2)
 
         def start(place: int) -> ShardStream:
             at = {"row": row, "start": byte} if place == first else {}
-            return ShardStream(shards[numbers[place]], numbers[place], strict=strict, budget=RANGE, **at)
+            return ShardStream(shards[numbers[place]], numbers[place], strict=strict, budget=opening, **at)
 
         places = range(first, len(numbers))
         remote = any(not shards[number].file.local for number in numbers)
-        streams = each(start, places, 1 + LANES // share) if remote else map(start, places)
+        streams = each(start, places, 1 + max(_OPENED_AHEAD // share, 1)) if remote else map(start, places)
         self._pieces = _pieces(zip(places, streams, strict=True), self._budget)
         self._held: tuple[int, Piece] | None = None
 
@@ -85,12 +94,16 @@ def in_windows(
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """The same, with the shards shuffled and dealt to lanes, and each window shuffled."""
     numbers = permute(np.arange(len(shards)), len(shards), key).tolist()
-    count = min(LANES, len(shards))
+    count = count_for(len(shards))
     cursors = cursors or [(0, 0, 0)] * count
     lanes = [Lane(shards, numbers[n::count], cursor, strict, count) for n, cursor in enumerate(cursors)]
+    takes = [(1, partial(lane.take, max(window // count, 1))) for lane in lanes]
+    local = all(shard.file.local for shard in shards)
     while True:
         before = [lane.cursor for lane in lanes]
-        taken = [records for lane in lanes for records in lane.take(max(window // count, 1))]
+        # Remote lanes are read at once, since each has little read-ahead and would wait on its own.
+        parts = (take() for _, take in takes) if local else ReadAhead(takes, purpose="lanes")
+        taken = [records for part in parts for records in part]
         if not taken:
             return
         records = Records.join(taken)
