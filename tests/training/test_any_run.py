@@ -62,7 +62,7 @@ def runs(draw):
     batch_size = draw(st.sampled_from([2, 3, 4, 7, 16, 1, None]))
     run = Run(
         count=draw(st.integers(1, 40) | st.integers(100, 300)),
-        shards=draw(st.integers(1, 12)),
+        shards=draw(st.integers(1, 12) | st.just(40)),
         kind=kind,
         remote=draw(st.integers(0, 3)) == 3,
         view=draw(st.sampled_from(["whole", "whole", *VIEWS])),

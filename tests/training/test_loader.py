@@ -132,6 +132,14 @@ def test_without_a_seed_torchs_generator_draws_one_that_the_state_keeps(ds):
     assert steps(twins[0]) == steps(twins[1])
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_iterators_state_serves_a_loader(tmp_path, kind):
+    ds = make(tmp_path, 40, 3, kind)
+    for reader, shuffle in ((ds.ordered(4), False), (ds.shuffled(4, seed=0, epoch=2), True)):
+        steps(reader, 4)
+        assert steps(resumed(DataLoader(ds, 4, shuffle, num_workers=1), saved(reader))) == steps(reader)
+
+
 def test_a_state_of_other_data_is_refused(ds):
     with pytest.raises(CheckpointError, match="other data"):
         DataLoader(ds[1:]).load_state_dict(DataLoader(ds).state_dict())

@@ -67,8 +67,8 @@ class _Pickler(rebuild._Pickler):
                 data = value.contiguous().view(-1).view(torch.uint8).numpy()
                 return _tensor, (data, value.dtype, tuple(value.shape))
         if isinstance(value, BaseException) and type(value).__reduce__ in _PLAIN_REDUCERS:
-            _, arguments, *state = value.__reduce__()
-            return _error, (type(value), arguments), *state
+            reduced = value.__reduce__()
+            return _error, (type(value), reduced[1]), *reduced[2:]
         if isinstance(value, type) and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
             return _class, _class_facts(value)
         return super().reducer_override(value)

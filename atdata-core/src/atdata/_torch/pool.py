@@ -14,7 +14,7 @@ from atdata._shards.records import Records
 from atdata._torch.worker import Task, Worker
 from atdata.errors import UnsupportedError
 
-_TASK_BYTES = 4 << 20
+_TASK_BYTES = 2 << 20
 _MOST_STEPS = 64
 
 

@@ -206,7 +206,7 @@ def _tensor(array: np.ndarray[Any, Any]) -> Any:
     dtype = getattr(torch, array.dtype.name, None)
     if not isinstance(dtype, torch.dtype) or dtype.itemsize != array.dtype.itemsize:
         return array
-    native = np.require(array, array.dtype.newbyteorder("="), "CAW")
+    native = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
     if native.dtype.isbuiltin != 2:
         return torch.from_numpy(native.view(native.dtype.str))
     # The types of ml_dtypes, such as bfloat16, have torch's names and bits.
