@@ -81,6 +81,12 @@ def test_foreign_shards_too_large_to_hash_are_known_by_size_and_time(index, tmp_
     with pytest.raises(atdata.ShardError, match="with its modification time"):
         list(load("x"))
 
+    index.save("x", atdata.load_dataset(tmp_path / "set", Row))
+    write_foreign(Path(ds.shard_list[0]), range(1, 8))
+    os.utime(ds.shard_list[0], (1, 1))
+    with pytest.raises(atdata.ShardError, match="has changed"):
+        list(load("x"))
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_filter_whose_shard_has_changed_since_is_not_saved(index, tmp_path, kind):

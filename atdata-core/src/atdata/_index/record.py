@@ -45,6 +45,8 @@ class SavedShard(msgspec.Struct, frozen=True, omit_defaults=True):
     # Any other is known by its source's version, by a hash of all its bytes, or by both.
     version: str | None = None
     content: str | None = None
+    probe: str | None = None
+    """A hash of some of the bytes, for a local file that was too large to read."""
 
 
 class SavedSplit(msgspec.Struct, frozen=True):

@@ -128,7 +128,7 @@ def open_shards(
         raise ArgumentError("A dataset needs at least one shard.")
     finders: dict[str, Finder] = {}
     found: list[Found] = []
-    runs = groupby(locations, key=lambda url: (_host(url), bool(given) or _names_one_shard(url)))
+    runs = groupby(locations, key=lambda url: (host_of(url), bool(given) or _names_one_shard(url)))
     for (host, plain), run in runs:
         group = list(run)
         if host not in finders:
@@ -142,7 +142,7 @@ def open_shards(
     return Dataset._of(_plan(found, sample_type, where), where)
 
 
-def _host(url: str) -> str:
+def host_of(url: str) -> str:
     return "/".join(url.split("/")[:3]) if urls.scheme(url) else ""
 
 
