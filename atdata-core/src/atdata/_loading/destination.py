@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 import re
 import secrets
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata._storage import urls
-from atdata._storage.local import LocalSource
+from atdata._storage.local import LocalSource, _explained
 from atdata._storage.lock import locked
 from atdata._storage.readahead import each
 from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
@@ -82,11 +83,19 @@ class Destination:
                         f"{'; '.join(found)}. Write to another folder, or overwrite all splits at once."
                     )
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other writers from publishing."""
+        with ExitStack() as stack:
+            with _explained(str(self)):
+                if self._local:
+                    os.makedirs(self.folder, exist_ok=True)
+                stack.enter_context(locked(self.source, self.folder))
+            yield
+
     def publish(self, written: Mapping[str, Split]) -> None:
         """Make the staged shards that `written` lists the dataset's splits, and remove all others."""
-        if self._local:
-            os.makedirs(self.folder, exist_ok=True)
-        with locked(self.source, self.folder):
+        with self.held():
             old, files = self._survey()
             self._check_names(old)
             if old.unsettled:
@@ -101,7 +110,7 @@ class Destination:
             self._settle(new)
             with suppress(StorageError):  # The write is complete, and the next one clears what is left.
                 # What killed writers of these splits left goes too. One that runs is refused in the end.
-                self._remove(path for path in self._staged() if _split_of(path) in written)
+                self._clear(lambda stage: stage.removeprefix(f"{STAGING}/").rpartition(".")[0] in written)
                 self._remove(path for path in files if re.fullmatch(r"\.atdata-\w+\.tmp", path))
 
     def discard(self) -> None:
@@ -110,9 +119,8 @@ class Destination:
             return
         with suppress(AtdataError):
             manifest = Finder(self.source).manifest(self.folder) or Manifest(manifests.VERSION, {})
-            listed = [entry.path for split in manifest.splits.values() for entry in split.shards]
-            unused = tuple(f"{s}/" for s in self._stages.values() if not any(p.startswith(s) for p in listed))
-            self._remove((path for path in self._staged() if path.startswith(unused)), unused)
+            used = {_stage_of(entry.path) for split in manifest.splits.values() for entry in split.shards}
+            self._clear(lambda stage: stage in self._stages.values() and stage not in used)
 
     def _survey(self) -> tuple[Manifest, set[str]]:
         """Return the dataset that is there, and the folder's files."""
@@ -198,7 +206,7 @@ class Destination:
         self._remove({*manifest.obsolete, *map(urls.offsets_of, manifest.obsolete)} - set(moves.values()))
         manifests.write(self.source, self.folder, Manifest(manifests.VERSION, settled))
         with suppress(StorageError):
-            self._remove(moves)
+            self._clear(set(map(_stage_of, moves)).__contains__)
 
     def _url(self, path: str) -> str:
         return urls.join(self.folder, path)
@@ -209,13 +217,19 @@ class Destination:
     def _each(self, function: Any, paths: Iterable[str]) -> None:
         list((map if self._local else each)(function, paths))
 
-    def _remove(self, paths: Iterable[str], folders: Collection[str] = ()) -> None:
-        paths = list(paths)
-        self._each(lambda path: self.source.delete(self._url(path)), paths)
-        stages = {os.path.dirname(path) for path in (*paths, *folders) if path.startswith(f"{STAGING}/")}
-        for folder in (*stages, STAGING) if self._local and stages else ():
-            with suppress(OSError):  # It is in use.
-                os.rmdir(self._url(folder))
+    def _remove(self, paths: Iterable[str]) -> None:
+        self._each(lambda path: self.source.delete(self._url(path)), list(paths))
+
+    def _clear(self, unwanted: Callable[[str], bool]) -> None:
+        """Remove whole stages, each of which holds one writer's shards of one split."""
+        if not self._local:
+            self._remove(path for path in self._staged() if unwanted(_stage_of(path)))
+            return
+        with suppress(OSError):  # There is no staging folder, or it is still in use.
+            for name in os.listdir(self._url(STAGING)):
+                if unwanted(f"{STAGING}/{name}"):
+                    shutil.rmtree(self._url(f"{STAGING}/{name}"), ignore_errors=True)
+            os.rmdir(self._url(STAGING))
 
 
 def _checked_name(split: Any) -> str:
@@ -224,8 +238,8 @@ def _checked_name(split: Any) -> str:
     return split
 
 
-def _split_of(staged: str) -> str:
-    return staged.split("/")[1].rpartition(".")[0]
+def _stage_of(path: str) -> str:
+    return "/".join(path.split("/")[:2])
 
 
 def _final_path(split: str, number: int, staged: str) -> str:

@@ -64,6 +64,8 @@ class SplitEncoder:
                 key = _one_key(key, sample.pop(KEY, None))
             plain = to_plain(kind, sample)
             payload = self._codec.encode(plain)
+            if not isinstance(payload, bytes):
+                raise TypeError(f"it returned a {type(payload).__name__}, not bytes")
         except SchemaError as error:
             raise SchemaError(f"{self._where}, sample number {self.count:,}: {error}") from error.__cause__
         except AtdataError:

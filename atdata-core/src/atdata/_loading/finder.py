@@ -110,15 +110,20 @@ class Finder:
         listed = {entry.path for split in manifest.splits.values() for entry in split.shards}
         if files is not None:
             staged = {path for path in listed if path.startswith(f"{STAGING}/")}
-            if missing := sorted(listed - staged - set(files)):
-                raise MissingFileError(
-                    f"{urls.redact(folder)} lacks {some(missing)}, which its manifest lists. "
-                    "Copy the dataset again."
-                )
+            missing = sorted(listed - staged - set(files))
             nested = tuple(
                 path.removesuffix(manifests.NAME) for path in files if path.endswith(f"/{manifests.NAME}")
             )
             strays = [p for p in self.shard_paths(set(files) - listed) if not p.startswith(nested)]
+            if (missing or strays) and (newer := self.manifest(folder)) and newer != manifest:
+                return self._listed(
+                    folder, newer, patterns.listing(self._source, folder)
+                )  # A writer is at work.
+            if missing:
+                raise MissingFileError(
+                    f"{urls.redact(folder)} lacks {some(missing)}, which its manifest lists. "
+                    "Copy the dataset again."
+                )
             if strays and not manifest.unsettled:
                 _warn(
                     f"{urls.redact(folder)}: left out {some(strays)}, which its manifest doesn't list. "

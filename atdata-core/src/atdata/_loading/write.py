@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from atdata._dataset.dataset import Dataset, Location
 from atdata._dataset.dataset_dict import DatasetDict
@@ -18,6 +18,7 @@ from atdata._loading.suffixes import Suffixes
 from atdata._samples.layout import is_sample_type
 from atdata._shards.manifest import STAGING, Split
 from atdata._shards.writer import ShardFormat
+from atdata._storage import urls
 from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError, MissingFileError, SchemaError, _warn
 
@@ -33,12 +34,28 @@ def shard_format(
 
 def written_dataset(destination: Destination, sample_type: type | None) -> DatasetDict[Any]:
     """Load what is now in the folder."""
-    contents = Finder(destination.source).find(destination.folder.rstrip("/") + "/")
+    # Another writer's shards have passing names while it publishes. On disk, waiting for it costs nothing.
+    with nullcontext() if urls.scheme(destination.folder) else destination.held():
+        contents = Finder(destination.source).find(destination.folder.rstrip("/") + "/")
     return DatasetDict(datasets_of(contents, sample_type, destination.folder))
 
 
+# fmt: off
+@overload
 def write_dataset(
-    samples: Iterable[T] | Mapping[str, Iterable[T]],
+    samples: Mapping[str, Iterable[T]], path: Location, *, split: str = ..., max_shard_size: int | str = ...,
+    max_shard_samples: int | None = ..., codec: str = ..., compression: str | None = ...,
+    overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ...,
+) -> DatasetDict[T]: ...
+@overload
+def write_dataset(
+    samples: Iterable[T], path: Location, *, split: str = ..., max_shard_size: int | str = ...,
+    max_shard_samples: int | None = ..., codec: str = ..., compression: str | None = ...,
+    overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ...,
+) -> DatasetDict[T]: ...
+# fmt: on
+def write_dataset(
+    samples: Iterable[Any],
     path: Location,
     *,
     split: str = "train",
@@ -48,7 +65,7 @@ def write_dataset(
     compression: str | None = None,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
-) -> DatasetDict[T]:
+) -> DatasetDict[Any]:
     """Write samples as shards in a folder, all or nothing, and return the dataset that is now there.
 
     `samples` is an iterable of one sample type, a `Dataset`, or a mapping of split to either. A new split

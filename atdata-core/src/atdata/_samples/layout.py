@@ -154,7 +154,8 @@ def _absent() -> Any:
 
 def is_generated(cls: type, method: str) -> bool:
     """Whether `dataclass` wrote this method, not the class's author."""
-    return getattr(getattr(getattr(cls, method), "__code__", None), "co_filename", None) == "<string>"
+    code = getattr(getattr(cls, method), "__code__", None)
+    return code is not None and code.co_qualname.startswith("__create_fn__.")
 
 
 def is_sample_type(cls: Any) -> TypeGuard[type]:
@@ -201,8 +202,9 @@ class _Compiler:
 
     def _field(self, owner: Layout, field: dataclasses.Field[Any], annotation: Any) -> Field:
         marks = [Ragged() if mark is Ragged else mark for mark in marks_of(annotation)]
-        factory: Any = None if field.default_factory is ABSENT else field.default_factory
-        default = factory if field.default is ABSENT else _Constant(field.default)
+        # Not `is`: a class that was pickled by value brings its own copy of the sentinel.
+        factory: Any = None if type(field.default_factory) is type(ABSENT) else field.default_factory
+        default = factory if type(field.default) is type(ABSENT) else _Constant(field.default)
         result = Field(
             attribute=field.name,
             name=next((mark.name for mark in marks if isinstance(mark, StoredAs)), field.name),
