@@ -1,6 +1,7 @@
 import datetime as dt
 import enum
 import io
+import json
 import tracemalloc
 from typing import Any, Literal
 
@@ -133,6 +134,12 @@ def test_a_name_that_is_no_identifier_is_kept(write, exported):
     dataset = write([{"first name": "a"}, {"2nd": 1}])
     assert list(dataset.to_pandas().columns) == ["first name", "2nd"]
     assert exported(dataset).to_pylist() == [{"first name": "a", "2nd": None}, {"first name": None, "2nd": 1}]
+
+
+def test_a_converted_json_object_becomes_a_struct(tmp_path, exported):
+    rows = [{"user": {"name": "a", "age": 3, "home": {"town": "b", "zip": 7}}, "tags": {"x": 1, "y": "z"}}]
+    (tmp_path / "a.jsonl").write_text(json.dumps(rows[0]))
+    assert exported(atdata.convert(tmp_path / "a.jsonl", tmp_path / "set")["train"]).to_pylist() == rows
 
 
 def test_samples_without_named_fields_are_refused(write):

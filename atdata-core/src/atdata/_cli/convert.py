@@ -24,7 +24,7 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 def convert(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, patterns, folders or URLs to read.")
+        list[str], typer.Argument(metavar="SOURCE", help="Files, patterns, folders or URLs to read.")
     ],
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The folder or URL to write shards to.")],
     split: Annotated[str | None, _option("NAME", "Put all in this split, whatever the files' names.")] = None,
@@ -39,7 +39,7 @@ def convert(
     engine: Annotated[str, _option("local|ray", "Where the work runs.", "--engine")] = "local",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace splits that DEST holds.")] = False,
 ) -> None:
-    """Turn JSON Lines, CSV, Parquet, Arrow, pictures or tars into shards."""
+    """Turn JSON Lines, CSV, Parquet, pictures and more into shards."""
     written = atdata.convert(
         sources[0] if len(sources) == 1 else sources,
         dest,

@@ -13,7 +13,7 @@ _LISTING_HOOKS = ("atdata_codecs", "atdata_field_types", "atdata_compressions", 
 
 
 def list_plugins(as_json: output.Json = False) -> None:
-    """List the plugins in order of precedence, what each provides, and any failure."""
+    """List the plugins, what each provides, and any failure."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AtdataWarning)  # The listing says the same.
         facts = _facts()

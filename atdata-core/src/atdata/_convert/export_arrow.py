@@ -47,7 +47,7 @@ class Column:
         self._exact = exact
         self._form = _declared_form(kind)
         self._unsigned = False
-        is_map = isinstance(kind, kinds.Dictionary) and kind.value is not ANYTHING
+        is_map = isinstance(kind, kinds.Dictionary) and _is_uniform(kind.value)
         self._keys: set[Any] | None = None if is_map else set()
         """Of dicts, as long as they pass as a struct."""
         self._dtype: np.dtype[Any] | None = None
@@ -180,6 +180,15 @@ def is_arrow_number(dtype: np.dtype[Any]) -> bool:
     return (
         dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy"
     )
+
+
+def _is_uniform(kind: Kind) -> bool:
+    """False if values of this kind may need columns of different types, as those of a JSON object do."""
+    if isinstance(kind, kinds.Nullable):
+        return _is_uniform(kind.inner)
+    if isinstance(kind, kinds.Items | kinds.Dictionary):
+        return _is_uniform(kind.item if isinstance(kind, kinds.Items) else kind.value)
+    return kind is not ANYTHING and not isinstance(kind, kinds.ScalarUnion)
 
 
 def _declared_form(kind: Kind | None) -> str | None:

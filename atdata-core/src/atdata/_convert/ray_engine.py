@@ -102,7 +102,8 @@ def _connected() -> Any:
 
 def _start_on_loopback(ray: Any) -> None:
     """By default Ray listens on all interfaces, probes an outside address, and asks metadata servers."""
-    folder = Path(tempfile.mkdtemp(prefix="ray"))
+    # Ray's sockets lie deep in this folder, and their paths may have only about 100 bytes.
+    folder = Path(tempfile.mkdtemp(prefix="ray", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"))
     # Only this file in the home folder stops the asking. Links keep the rest of the home in reach.
     home = folder / "home"
     home.mkdir()
