@@ -87,6 +87,7 @@ def test_a_column_gets_a_type_only_if_no_cell_changes(tmp_path, cells, expected)
         (",", ["01/02/24"], "no dates of one known spelling"),
         (";", ["1,234", "12"], "decimals or thousands"),
         ("\t", ["1,2", "3"], "no plain numbers"),
+        (",", ["\uff11\uff0e\uff15"], "no plain numbers"),
         (",", ["$5", "$6.50"], "no plain numbers"),
     ],
 )
@@ -122,6 +123,14 @@ def test_a_bad_file_is_an_error_that_names_the_place(tmp_path, content, message)
     with pytest.raises(FormatError, match=rf"a\.csv.*{message}"):
         convert_file(tmp_path, "a.csv", content)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "line"), [("", "Total,10\n", 6), (",kg\n", "", 2), ("id,weight\n", "", 2)]
+)
+def test_a_row_of_totals_or_units_is_kept_and_named(tmp_path, above, below, line):
+    with pytest.warns(AtdataWarning, match=f"line {line} has .* among numbers"):
+        assert len(convert_file(tmp_path, "a.csv", f"a,b\n{above}1,1\n2,2\n3,3\n4,4\n{below}")) == 5
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):

@@ -47,7 +47,7 @@ def test_members_stay_as_they_are_in_shards_of_the_size_asked_for(tmp_path, form
 
 
 @pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
-@pytest.mark.parametrize("key", ["k", "k" * 150])
+@pytest.mark.parametrize("key", ["k", "k" * 150, "é", "v1.0/k", "a/" * 60 + "k"])
 def test_a_key_that_comes_again_starts_a_new_shard(tmp_path, form, key):
     sources = [make_tar(tmp_path / "a.tar", ["a", key], form), make_tar(tmp_path / "b.tar", [key, "b"])]
     ds = atdata.convert(sources, tmp_path / "out")["train"]
@@ -62,6 +62,15 @@ def test_a_dataset_keeps_its_splits_schema_and_codec_also_in_place(tmp_path):
     assert [sample.cls for sample in result["train"]] == list(range(6))
     with pytest.raises(ArgumentError, match="byte for byte"):
         atdata.convert(tmp_path, tmp_path / "other", codec="msgpack")
+
+
+def test_a_folder_gives_the_shards_that_load_dataset_finds(tmp_path):
+    (tmp_path / "in/dist").mkdir(parents=True)
+    for name in ("train-0.tar", "val-0.tar", "dist/package.tar.gz"):
+        make_tar(tmp_path / "in" / name, ["a"])
+    with pytest.warns(atdata.errors.AtdataWarning, match="left out dist/package"):
+        result = atdata.convert(tmp_path / "in", tmp_path / "out")
+    assert {name: len(ds) for name, ds in result.items()} == {"train": 1, "validation": 1}
 
 
 def test_a_type_is_checked_and_stored(tmp_path):

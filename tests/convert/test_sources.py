@@ -52,13 +52,22 @@ def test_settings_beside_the_data_are_no_samples(tmp_path):
         assert numbers(atdata.convert(source, tmp_path / "out")) == {"train": [1]}
 
 
-@pytest.mark.parametrize("dest", ["out", "."])
-def test_converting_a_folder_again_does_not_take_in_the_result(tmp_path, dest):
-    atdata.convert(put(tmp_path, {"a.jsonl": [1]}), tmp_path / dest)
+def test_converting_a_folder_again_does_not_take_in_the_result(tmp_path):
+    atdata.convert(put(tmp_path, {"a.jsonl": [1]}), tmp_path / "out")
     put(tmp_path, {"a.jsonl": [1, 2]})
     with pytest.raises(DatasetExistsError):
-        atdata.convert(tmp_path, tmp_path / dest)
-    assert numbers(atdata.convert(tmp_path, tmp_path / dest, overwrite=True)) == {"train": [1, 2]}
+        atdata.convert(tmp_path, tmp_path / "out")
+    result = atdata.convert(tmp_path, tmp_path / "out", overwrite=True, max_shard_samples=1)
+    with pytest.warns(AtdataWarning, match="left out out/train-000000"):
+        other = atdata.convert(tmp_path, tmp_path / "other")
+    assert numbers(result) == numbers(other) == {"train": [1, 2]}
+
+
+def test_a_file_beside_a_dataset_never_replaces_it_unnamed(tmp_path):
+    atdata.convert([{"n": 1}], tmp_path)
+    with pytest.raises(ArgumentError, match=r"holds a dataset and notes\.json"):
+        atdata.convert(put(tmp_path, {"notes.json": [2]}), tmp_path, overwrite=True)
+    assert numbers(atdata.load_dataset(tmp_path)) == {"train": [1]}
 
 
 def test_a_later_split_takes_the_type_that_is_there(tmp_path):

@@ -93,6 +93,9 @@ def _spelling(cls: type, text: str, convert: Callable[[str], Any]) -> Spelling:
 _WHOLE = r"(?:0|[1-9]\d*)"
 _EXPONENT = r"(?:e[+-]?\d{1,3})?"
 _PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]+)?")
+_NUMBER_FOR_PEOPLE = re.compile(
+    r"[-+(\u2212\uff0d]?[$€£]? ?-?\d+(?:[.,'\s]\d{3})*(?:[.,\uff0e]\d+)?\s?[%$€£)-]?"
+)
 _SPECIAL = r"nan|-?inf(?:inity)?"
 
 SPELLINGS = {
@@ -113,10 +116,9 @@ SPELLINGS = {
         r"(?:\w{1,9}[-/. ] ?\w{1,9}(?:[-/.]|,? )\d\d(?:\d\d)?|\d{4}[-/]\d\d?[-/]\d\d?)(?:[T ,].*)?",
         str,
     ),
-    "like a number": _spelling(
-        str, "[-+(\u2212]?[$€£]? ?-?\\d+(?:[.,' \xa0\u202f]\\d{3})*(?:[.,]\\d+)?(?: |\xa0)?[%$€£)-]?", str
-    ),
+    "like a number": Spelling(str, _NUMBER_FOR_PEOPLE, str),
 }
+_GAPS = ("", "na", "n/a", "null", "none", "?")
 _DOUBTS = (
     ("day first", "month first", "the day or the month may come first. Write dates as YYYY-MM-DD"),
     (
@@ -154,6 +156,14 @@ class Cells:
             if name in self.spellings and (implied or spelling.fits(cells)):
                 kept.add(name)
         self.spellings = kept
+
+    def is_stray(self, cell: str) -> bool:
+        """Whether a cell would make text of a typed column, and is no code, number or word for a gap."""
+        text, alone = cell.strip(), Cells()
+        if self.verdict()[0] is None or text.lower() in _GAPS:
+            return False
+        alone.add([text])
+        return not alone.spellings and not any(map(str.isdigit, text))
 
     def merge(self, other: Cells) -> None:
         self.spellings &= other.spellings

@@ -94,7 +94,7 @@ class Discovery:
                 f"Check the path. {self._known()}"
             )
         name = urls.name(text.partition("://")[2].partition("/")[2] if urls.scheme(location) else text)
-        return self._with_splits(source, root, paths, name, split)
+        return self._with_splits(source, root, paths, name, split, searched=files is not None)
 
     def _listing(self, source: Source, location: str) -> list[str] | None:
         """Return a folder's files, or None if the location is no folder."""
@@ -118,9 +118,13 @@ class Discovery:
 
     def _stated(self, source: Source, folder: str, files: list[str]) -> dict[str, str] | None:
         """Return the URLs and splits of a folder that says what it holds."""
-        # A folder that was converted into itself before still stands for its other files.
-        again = folder.rstrip("/") == self._output.rstrip("/") and any(map(self._is_no_shard, files))
-        if manifests.NAME in files and not again:
+        if manifests.NAME in files:
+            others = list(filter(self._is_no_shard, patterns.visible(files)))
+            if others and folder.rstrip("/") == self._output.rstrip("/"):
+                raise ArgumentError(
+                    f"{urls.redact(folder)} holds a dataset and {splits.some(others)}, and either could be "
+                    "meant to replace it. Name the files with a pattern, or write to another folder."
+                )
             found = Finder(source).find(urls.join(folder, "")).shards
             return {item.shard.file.url: item.split for item in found}
         if "dataset_dict.json" in files:
@@ -142,17 +146,20 @@ class Discovery:
         datasets = tuple(p.removesuffix(manifests.NAME) for p in files if p.endswith(f"/{manifests.NAME}"))
         output = self._output.rstrip("/") + "/"
         families = {
-            path: self._family(path)
+            path: "dataset"
+            if path.startswith(datasets) and self._family(path) == "shards"
+            else self._family(path)
             for path in sorted(patterns.visible(files), key=patterns.natural)
             if not _PAPERS.fullmatch(urls.name(path)) or self._family(path) == "pictures"
             if not (path.startswith(datasets) and urls.join(folder, path).startswith(output))
-            if not (manifests.NAME in files and self._suffixes.is_shard(path))
         }
         counts = Counter(filter(None, families.values()))
-        # Plots lie beside tables, and so do settings in JSON.
+        # Plots lie beside tables, and so do settings in JSON, and earlier results.
         classes = any(family == "pictures" and "/" in path for path, family in families.items())
         weak = {"json"} if classes else {"json", "pictures"}
-        chosen = max(counts, key=lambda f: (f not in weak, counts[f], f == "tables"), default=None)
+        chosen = max(
+            counts, key=lambda f: (f != "dataset", f not in weak, counts[f], f == "tables"), default=None
+        )
         if chosen and (left := [path for path, family in families.items() if family != chosen]):
             _warn(
                 f"{urls.redact(folder)}: left out {splits.some(left)}, as of another kind than the rest. "
@@ -169,15 +176,16 @@ class Discovery:
         return "json" if self._bare(path).endswith(".json") else "tables"
 
     def _with_splits(
-        self, source: Source, root: str, paths: list[str], root_name: str, split: str | None
+        self, source: Source, root: str, paths: list[str], root_name: str, split: str | None, searched: bool
     ) -> list[Located]:
         pictures = arranged([path for path in paths if self._family(path) == "pictures"], root)
         others = [path for path in paths if path not in pictures]
-        found = (
-            {}
-            if split
-            else {p: v[0] for p, v in splits.detect(others, root, root_name, searched=False).items()}
-        )
+        if split:
+            found = dict.fromkeys(paths, split)
+        else:
+            # As in `load_dataset`, a stray such as dist/x.tar.gz is no shard.
+            strays = searched and self._family(paths[0]) == "shards"
+            found = {p: v[0] for p, v in splits.detect(others, root, root_name, searched=strays).items()}
         if pictures and not split:
             [(usual, _)] = splits.detect(["_"], root, root_name, searched=False).values()
             found |= {path: name or usual for path, (name, _) in pictures.items()}
@@ -187,10 +195,9 @@ class Discovery:
                     f"so they count as {usual}."
                 )
         return [
-            self._located(
-                source, urls.join(root, path), path, split or found[path], pictures.get(path, ("", ""))[1]
-            )
+            self._located(source, urls.join(root, path), path, found[path], pictures.get(path, ("", ""))[1])
             for path in paths
+            if path in found
         ]
 
     def _located(self, source: Source, url: str, path: str, split: str, group: str = "") -> Located:

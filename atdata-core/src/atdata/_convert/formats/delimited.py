@@ -72,10 +72,25 @@ class _Table(Rows):
         columns = [Cells() for _ in header]
         for cells in columns if self.dialect.separator != ";" else ():
             cells.spellings.remove("decimal comma")  # Elsewhere 1,2 is as likely a list.
-        for rows, _ in batches:
+        ends: list[tuple[int, list[str]]] = []  # The first row and the last, which are added after the rest.
+        for rows, lines in batches:
             survey.count += len(rows)
-            for cells, column in zip(columns, zip(*rows, strict=True), strict=True):
+            numbered = [*ends, *zip(lines, rows, strict=True)]
+            ends = numbered[:1] + numbered[1:][-1:]
+            for cells, column in zip(
+                columns, zip(*(row for _, row in numbered[1:-1]), strict=True), strict=False
+            ):
                 cells.add(column)
+        for number, row in ends:
+            strays = [cell for cells, cell in zip(columns, row, strict=True) if cells.is_stray(cell)]
+            if strays and survey.count > 3:
+                survey.notes.append(
+                    f"{self}, line {number:,} has {strays[0][:40]!r} among numbers or dates, which "
+                    "makes text of them. If it is a row of totals or units, or a second header, remove it."
+                )
+        for _, row in ends:
+            for cells, cell in zip(columns, row, strict=True):
+                cells.add([cell])
         names = [
             name.strip() or (f"column_{number}" if cells.filled else None)
             for number, (name, cells) in enumerate(zip(header, columns, strict=True), 1)
@@ -168,7 +183,7 @@ class _Table(Rows):
             )
         if any(map(str.strip, chain(row[width:], header[len(row) :]))):
             remedy = (
-                f"Put values that hold {self.dialect.separator!r} in quotes, and remove any title from the top"
+                f"Put values that hold {self.dialect.separator!r} in quotes, and remove any title"
                 if len(row) > width
                 else "Give the row all its cells, even empty ones, or remove it"
             )

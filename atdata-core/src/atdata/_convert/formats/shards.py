@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -14,7 +15,7 @@ from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import TOO_DEEP
 from atdata._samples.members import Unreadable
 from atdata._shards import tar
-from atdata._shards.grouping import Solo, key_of, open_record
+from atdata._shards.grouping import key_of, open_record
 from atdata._shards.manifest import Split
 from atdata._shards.records import Lost
 from atdata._shards.shard import Shard
@@ -22,7 +23,13 @@ from atdata._shards.stream import ShardStream
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import SchemaError, ShardError
 
-_PLAIN, _AFTER_PAX = Solo("", tar.BLOCK), Solo("", 3 * tar.BLOCK)
+# Finds the key of nearly any record several times sooner than parsing its headers does.
+_USUAL_KEY = re.compile(
+    rb"""(?: (?=.{156}x) .{512} (?=(?:\d+\ [acm]time=[\d.]+\n)+\0) .{512} )?  # A pax header of times only,
+    (?=.{156}0 .{188}\0)                                                   # then a file's, with no prefix.
+    (?:\./)? ((?:[\w-]+/)* [\w-]+) \.[\w.]+\0""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 class Shards(Cutter):
@@ -63,7 +70,8 @@ def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, 
                     raise ShardError(record.problem)
                 if decoder:
                     _check(decoder, record, part)
-                key = _key(record, solo)
+                usual = _USUAL_KEY.match(record)
+                key = usual[1].decode() if usual else key_of(record, solo)
                 # Two shards may each have a key, but one shard can't have it twice.
                 if key in keys or not shards.fits(len(record)):
                     shards.end_shard()
@@ -74,17 +82,6 @@ def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, 
                 advance(int(piece.stops[-1]) - done)
                 done = int(piece.stops[-1])
         advance(part.size - done)
-
-
-def _key(record: tar.Bytes, solo: Solo | None) -> str:
-    """The first member's header is enough, where it is of a usual kind."""
-    if solo is None and record[156] == tar.FILE:
-        solo = _PLAIN
-    elif solo is None and record[156] == ord("x") and record[124:132] == b"00000000":
-        solo = (
-            _AFTER_PAX if len(record) >= _AFTER_PAX.skip and record[2 * tar.BLOCK + 156] == tar.FILE else None
-        )
-    return key_of(record, solo)
 
 
 def _check(decoder: Decoder, record: tar.Bytes, part: Copy) -> None:
