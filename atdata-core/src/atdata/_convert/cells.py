@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import filterfalse
@@ -67,11 +68,14 @@ _DATES = {
 }
 
 
-def _moment(cls: type, text: str) -> Spelling:
+def _moment(cls: type[dt.date], text: str) -> Spelling:
     pattern = re.compile(text, re.ASCII | re.IGNORECASE)
 
     @lru_cache(maxsize=4096)
     def convert(cell: str) -> dt.date:
+        if cell[4:5] == "-":
+            with suppress(ValueError):
+                return cls.fromisoformat(cell)
         found: Any = pattern.fullmatch(cell)
         month = _MONTH_NUMBERS.get(found["m"].lower()) or int(found["m"])
         date = dt.date(int(found["y"]), month, int(found["d"]))
@@ -118,6 +122,8 @@ SPELLINGS = {
     ),
     "like a number": Spelling(str, _NUMBER_FOR_PEOPLE, str),
 }
+_SMALL_INTS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,14})(?:\n|$))++")
+_FIT_SMALL_INTS = {name for name, spelling in SPELLINGS.items() if spelling.fits(["-1"])}
 _GAPS = ("", "na", "n/a", "null", "none", "?")
 _DOUBTS = (
     ("day first", "month first", "the day or the month may come first. Write dates as YYYY-MM-DD"),
@@ -149,6 +155,10 @@ class Cells:
         self.gaps |= "" in cells
         cells.discard("")
         self.filled |= bool(cells)
+        # Most columns are of small ints, and one match says all about them.
+        if cells and _SMALL_INTS.fullmatch(joined := "\n".join(cells)) and joined.count("\n") < len(cells):
+            self.spellings &= _FIT_SMALL_INTS
+            return
         self.example = self.example or min(filterfalse(_PLAIN.fullmatch, cells), default=None)
         kept = set()
         for name, spelling in SPELLINGS.items():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -71,11 +72,22 @@ class Sink:
             if any(inner.odd for inner in shape.within()):
                 self._odd[name] = shape
 
-    def reader_of(self, name: str) -> Callable[[str], Any]:
+    def reader_of(self, name: str) -> Callable[[Sequence[str]], list[Any]]:
         """Return the way from a column's text cells to the values that `add` takes."""
         cells, field = self._target.survey.columns[name].cells, self._fields.get(name)
         kind: Kind | None = field.kind if field and self._target.declared else None
-        return cell_reader(kind, cells.verdict()[0] if cells else None)
+        spelling = cells.verdict()[0] if cells else None
+        read = cell_reader(kind, spelling)
+        # The survey has checked every cell, so Python's own parsers are enough for those they take.
+        quick = spelling.type if kind is None and spelling and spelling.type in (int, float) else None
+
+        def read_all(column: Sequence[str]) -> list[Any]:
+            if quick:
+                with suppress(ValueError):
+                    return list(map(quick, column))
+            return list(map(read, column))
+
+        return read_all
 
     def add(self, rows: Iterable[Row], place: Place) -> None:
         encode, add, first = self._encode, self._encoder.add, self._encoder.count

@@ -112,9 +112,7 @@ class _Table(Rows):
         readers = {number: sink.reader_of(name) for number, name in enumerate(self.names) if name}
         names = list(filter(None, self.names))
         for rows, lines in islice(self._batches(advance), 1, None):
-            columns = [
-                map(readers[n], cells) for n, cells in enumerate(zip(*rows, strict=True)) if n in readers
-            ]
+            columns = [readers[n](cells) for n, cells in enumerate(zip(*rows, strict=True)) if n in readers]
             values = zip(*columns, strict=True)
             sink.add([dict(zip(names, row, strict=True)) for row in values], partial(self._place, lines))
 
