@@ -221,10 +221,12 @@ def _mixing(root: Path) -> Iterator[Row]:
     what = f"classes (of {CLASSES}) in a batch of 64"
     peer, alone = theirs(_sorted(root, 16)), theirs(_sorted(root, 1))
     yield Row(f"{what}: webdataset's buffer", peer, "classes", detail=f"16 shards; {buffer:,} samples")
-    yield Row(f"{what}: exact shuffle", ours(_sorted(root, 16), exact=True), "classes", peer)
-    yield Row(f"{what}: windowed", ours(_sorted(root, 16)), "classes", peer)
-    yield Row(f"{what}: windowed, foreign tars", ours(_sorted(root, 16, foreign=True)), "classes", peer)
-    yield Row(f"{what}: windowed, one shard", ours(_sorted(root, 1)), "classes", alone)
+    yield Row(f"{what}: exact shuffle", ours(_sorted(root, 16), exact=True), "classes", round(peer, 2))
+    yield Row(f"{what}: windowed", ours(_sorted(root, 16)), "classes", round(peer, 2))
+    yield Row(
+        f"{what}: windowed, foreign tars", ours(_sorted(root, 16, foreign=True)), "classes", round(peer, 2)
+    )
+    yield Row(f"{what}: windowed, one shard", ours(_sorted(root, 1)), "classes", round(alone, 2))
     detail = f"read from front to back; webdataset has {alone:.3g}"
     lone = ours(_sorted(root, 1, foreign=True))
     yield Row(f"{what}: windowed, one foreign tar", lone, "classes", detail=detail)

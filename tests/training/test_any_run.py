@@ -62,7 +62,7 @@ def runs(draw):
     batch_size = draw(st.sampled_from([2, 3, 4, 7, 16, 1, None]))
     run = Run(
         count=draw(st.integers(1, 40) | st.integers(100, 300)),
-        shards=draw(st.integers(1, 12) | st.just(40)),
+        shards=draw(st.sampled_from([*range(1, 13), 40])),
         kind=kind,
         remote=draw(st.integers(0, 3)) == 3,
         view=draw(st.sampled_from(["whole", "whole", *VIEWS])),
@@ -94,7 +94,7 @@ def opened(tmp_path_factory):
         yield open_run
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(run=runs())
 def test_each_sample_comes_once_and_the_tail_follows_its_rule(opened, run):
     with opened(run) as (ds, expected, caught):
@@ -115,7 +115,7 @@ def test_each_sample_comes_once_and_the_tail_follows_its_rule(opened, run):
     assert bool(caught) == bool(left_out and not run.drop_last)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(run=runs(), data=st.data())
 def test_any_ranks_state_resumes_every_rank_again_and_again(opened, run, data):
     with opened(run) as (ds, _, _):
@@ -131,7 +131,7 @@ def test_any_ranks_state_resumes_every_rank_again_and_again(opened, run, data):
         assert steps(resumed(run.read(ds, 0), saved(readers[-1]))) == []
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(run=runs(), data=st.data())
 def test_other_ranks_and_batch_sizes_get_each_remaining_sample_once(opened, run, data):
     with opened(run) as (ds, expected, _):

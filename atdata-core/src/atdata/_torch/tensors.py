@@ -120,8 +120,8 @@ def collate(samples: Sequence[Any]) -> Any:
 
     Samples that are tuples, as a `map` may return, give a tuple of columns.
 
-    >>> collate(ds.head(4)).label.shape
-    torch.Size([4])
+    >>> collate([{"label": 7}, {"label": 3}]).label
+    tensor([7, 3])
     """
     return as_tensors(from_samples(samples, None))
 
