@@ -62,7 +62,8 @@ def test_many_small_blocks_make_one_shard(tmp_path, row):
     assert ids(atdata.load_dataset(tmp_path, split="train")) == list(range(100))
 
 
-def test_every_field_type_survives_the_round_trip(tmp_path):
+@pytest.mark.parametrize("joined", [False, True])
+def test_every_field_type_survives_the_round_trip(tmp_path, joined):
     class Colour(enum.Enum):
         RED = 1
         BLUE = 2
@@ -104,16 +105,17 @@ def test_every_field_type_survives_the_round_trip(tmp_path):
             None if n < 25 else Point(1.0, Colour.RED),
             dt.date(2020, 1, 1),
             dt.datetime(2020, 1, 1, 1, 1, 1, n),
-            [{"a": (1, 2)}, 3, None][n % 3],
+            [{"a": (1, 2)}, 3, None][n % 3] if n > 12 else None,
             np.full((2, 2), n, np.float16),
             np.arange(n, dtype=np.int16),
-            None if n % 2 and n < 20 else np.ones(2, bool),
+            None if n < 12 or n == 22 else np.ones(2, bool),
             np.array(n, ">i4"),
         )
         for n in range(40)
     ]
     dataset = atdata.write_dataset(samples, tmp_path / "a")["train"]
-    back = atdata.ray.write(atdata.ray.read(dataset, block_size="16kB"), tmp_path / "b", Rich)["train"]
+    blocks = atdata.ray.read(dataset, block_size="8kB")
+    back = atdata.ray.write(blocks.repartition(1) if joined else blocks, tmp_path / "b", Rich)["train"]
     assert [sample.packed for sample in back] == [sample.packed for sample in samples]
 
 

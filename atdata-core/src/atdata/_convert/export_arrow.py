@@ -97,6 +97,8 @@ class Column:
             return pa.nulls(len(values), _SCALARS.get(declared, pa.null()))
         if self._form == "int":
             self._unsigned |= max(filter(None, values), default=0) >= 1 << 63
+            if self._unsigned and self._exact:
+                raise Mismatch("can't be joined to a column of signed numbers")
         try:
             return pa.array(
                 values, pa.uint64() if self._unsigned and self._form == "int" else _SCALARS[self._form]
@@ -121,7 +123,7 @@ class Column:
             return pa.array(
                 [None if value is None else [] for value in values], pa.map_(pa.string(), pa.null())
             )
-        return _spread(pa.StructArray.from_arrays(list(fields.values()), list(fields)), values)
+        return with_nulls(pa.StructArray.from_arrays(list(fields.values()), list(fields)), values)
 
     def _maps(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> Any:
         key, item = (
@@ -134,7 +136,7 @@ class Column:
         keys = keys.cast(pa.large_string()) if keys.type == pa.null() else keys
         offsets = _offsets(list(map(len, present))).astype(np.int32)
         maps = pa.MapArray.from_arrays(offsets, keys, items)
-        return _spread(maps, values)
+        return with_nulls(maps, values)
 
     def _arrays(self, values: Sequence[Any]) -> Any:
         """Vectors are lists. Other arrays are a flat list and a shape, which also holds for an empty axis."""
@@ -150,9 +152,9 @@ class Column:
         data = pa.array(np.concatenate([np.empty(0, dtype), *(array.ravel() for array in present)]))
         lists = pa.LargeListArray.from_arrays(_offsets([array.size for array in present]), data)
         if self._flat:
-            return _spread(lists, values)
+            return with_nulls(lists, values)
         shapes = pa.array([array.shape for array in present], pa.list_(pa.int64()))
-        return _spread(pa.StructArray.from_arrays([lists, shapes], ["data", "shape"]), values)
+        return with_nulls(pa.StructArray.from_arrays([lists, shapes], ["data", "shape"]), values)
 
 
 class Fields:
@@ -205,10 +207,10 @@ def _offsets(lengths: list[int]) -> NDArray[np.int64]:
 
 def _listed(values: Sequence[Any], items: Any) -> Any:
     lengths = [len(value) for value in values if value is not None]
-    return _spread(pa.LargeListArray.from_arrays(_offsets(lengths), items), values)
+    return with_nulls(pa.LargeListArray.from_arrays(_offsets(lengths), items), values)
 
 
-def _spread(array: Any, values: Sequence[Any]) -> Any:
+def with_nulls(array: Any, values: Sequence[Any]) -> Any:
     """Put nulls between the items of `array`, where `values` has None."""
     if len(array) == len(values):
         return array

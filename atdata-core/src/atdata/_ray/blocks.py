@@ -12,13 +12,15 @@ import pyarrow as pa
 from ray.data.block import BlockAccessor
 from ray.data.extensions import ArrowPythonObjectArray, ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from atdata._convert.export_arrow import Column, is_arrow_number
+from atdata._convert.export_arrow import Column, is_arrow_number, with_nulls
 from atdata._convert.export_columns import Columns
 from atdata._samples import kinds
+from atdata._samples.anything import Anything
 from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import Layout
 
 _ROWS_AT_ONCE = 1024
+_UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Anything))
 
 
 def block_of(columns: Columns, declared: dict[str, Kind]) -> Any:
@@ -31,16 +33,18 @@ def block_of(columns: Columns, declared: dict[str, Kind]) -> Any:
 
 def _array(values: list[Any], kind: Kind | None) -> Any:
     """What Arrow would alter stays a Python object."""
-    if values and all(type(value) is np.ndarray for value in values):
-        (dtype, rank), *others = {(array.dtype, array.ndim) for array in values}
+    present = [value for value in values if value is not None]
+    if present and all(type(value) is np.ndarray for value in present):
+        (dtype, rank), *others = {(array.dtype, array.ndim) for array in present}
         if not others and rank and is_arrow_number(dtype):
-            if len({array.shape for array in values}) == 1:
-                return ArrowTensorArray.from_numpy(np.stack(values))
-            return ArrowVariableShapedTensorArray.from_numpy(values)
+            if len({array.shape for array in present}) == 1:
+                return with_nulls(ArrowTensorArray.from_numpy(np.stack(present)), values)
+            return with_nulls(ArrowVariableShapedTensorArray.from_numpy(present), values)
     if _is_arrow(kind):
         with suppress(Mismatch):
             return Column(kind, exact=True).take(values)
-    return ArrowPythonObjectArray.from_objects(values)
+    # Ray can join a block of nulls to one of tensors, but not a block of objects.
+    return ArrowPythonObjectArray.from_objects(values) if present else pa.nulls(len(values))
 
 
 def _is_arrow(kind: Kind | None) -> bool:
@@ -68,8 +72,8 @@ def _values(column: Any) -> Any:
 
 def as_declared(kind: Kind, value: Any) -> Any:
     """Undo what passing through Arrow, NumPy or pandas does to a value. Writing checks the result."""
-    if value is None:
-        return None
+    if value is None or type(kind) in _UNCHANGED:
+        return value
     if isinstance(kind, kinds.Nullable):
         return as_declared(kind.inner, value)
     if isinstance(kind, Layout):
