@@ -9,6 +9,7 @@ import pytest
 
 import atdata
 from atdata import DatasetWriter, load_dataset, write_dataset
+from atdata._shards import manifest
 from support import failing_writer
 from support.typed_data import Row, contents, numbers, rows
 
@@ -211,3 +212,19 @@ for n in range(int(sys.argv[2]), int(sys.argv[2]) + 10):
         landed = [int(n) for writer in (one, two) for n in writer.stdout.read().split()]
     assert (one.returncode, two.returncode) == (0, 0)
     assert found_in(tmp_path) in [{"train": [n] * 4} for n in landed]
+
+
+def test_a_remote_manifest_that_arrives_after_its_request_failed_still_finds_its_shards(monkeypatch):
+    url, late, write = f"memory://{os.urandom(8).hex()}/", [], manifest.write
+
+    def timing_out(*arguments):
+        late.append(arguments)
+        raise atdata.errors.StorageError("The request timed out.")
+
+    write_dataset(rows(2), url)
+    monkeypatch.setattr(manifest, "write", timing_out)
+    with pytest.raises(OSError, match="timed out"):
+        write_dataset(rows(5, 7), url, overwrite=True)
+    assert contents(load_dataset(url)) == {"train": [0, 1]}
+    write(*late[0])
+    assert contents(load_dataset(url)) == {"train": [5, 6]}
