@@ -48,9 +48,16 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def race(jobs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
-    """Return each job's median seconds. They take turns, so that a slow moment hits all alike."""
-    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
-    return {name: statistics.median(round_[name] for round_ in times) for name in jobs}
+    """Return each job's median seconds. They take turns, so that a slow moment hits all alike.
+
+    A job of over five seconds averages out such moments by itself, and runs once.
+    """
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            if sum(times[name][:1]) <= 5:
+                times[name].append(seconds(job))
+    return {name: statistics.median(taken) for name, taken in times.items()}
 
 
 def in_new_process(code: str) -> str:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterable
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 
 import atdata
 from benchmarks.harness import Row, race
@@ -47,6 +50,7 @@ def _reading(w: Workload, root: Path) -> list[Row]:
             "ordered": lambda: w.consume(load(ours).ordered(size)),
             "foreign": never_seen,
             "shuffled": lambda: w.consume(load(ours).shuffled(size, seed=0, window=None)),
+            "calls": lambda: _read_at_random(ours, w.count),
             "unbatched": lambda: one_by_one(load(ours)),
             "unbatched shuffled": lambda: one_by_one(load(ours).shuffled(seed=0)),
             "wds": lambda: w.consume(w.webdataset(shards_in(ours))),
@@ -70,6 +74,7 @@ def _reading(w: Workload, root: Path) -> list[Row]:
             100 * times["files"] / times["ordered"],
             "%",
         ),
+        ratio("one `pread` a sample and nothing else, against that", "calls", "hf shuffled", None),
         Row(f"{w.name}: unbatched, ordered", w.count / times["unbatched"] / 1000, "k/s"),
         Row(f"{w.name}: unbatched, exact shuffle", w.count / times["unbatched shuffled"] / 1000, "k/s"),
     ]
@@ -97,3 +102,14 @@ def _read_files(folder: Path) -> None:
         with open(shard, "rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
+
+
+def _read_at_random(folder: Path, count: int) -> None:
+    """The least that an exact shuffle costs without mapping the files."""
+    shards = shards_in(folder)
+    each = count // len(shards)
+    for shard in shards:
+        size = os.path.getsize(shard) // each
+        with open(shard, "rb") as file:
+            starts = (np.random.default_rng(0).permutation(each) * size).tolist()
+            deque(map(os.pread, repeat(file.fileno()), repeat(size), starts), maxlen=0)

@@ -78,6 +78,23 @@ def _read_every_way(load: Callable[[], Any]) -> None:
             read(load())
 
 
+_ODD = [None, True, -1, 0, 1, 3, 10**7, 2**41, 2**61, 2**70, 1.5, "", "x", "lanes", "../x", [], [[]], {}]
+
+
+def _with_odd_values(document: Any) -> Iterable[bytes]:
+    """Yield JSON with each value in turn replaced. Mutated bytes would seldom still parse."""
+
+    def changed(value: Any) -> Iterable[Any]:
+        yield from _ODD
+        if isinstance(value, dict):
+            yield from (value | {key: other} for key in value for other in changed(value[key]))
+        elif isinstance(value, list):
+            for at, item in enumerate(value):
+                yield from ([*value[:at], other, *value[at + 1 :]] for other in changed(item))
+
+    return (json.dumps(other, separators=(",", ":")).encode() for other in (document, *changed(document)))
+
+
 def _tar(members: Iterable[tuple[str, bytes]], form: int = tarfile.USTAR_FORMAT) -> bytes:
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w", format=form) as archive:
@@ -150,7 +167,12 @@ def _offsets_seeds(folder: Path) -> Iterable[bytes]:
     _written(folder)
     for name, shard in (("plain", "train-000000.tar"), ("gzip", "train-000000.tar.gz")):
         shutil.copy(folder / name / shard, folder)
-        yield (folder / name / f"{shard.replace('.tar', '')}.offsets").read_bytes()[:-8]
+        data = (folder / name / f"{shard.replace('.tar', '')}.offsets").read_bytes()[:-8]
+        end = 16 + int.from_bytes(data[12:16], "little")
+        for text in _with_odd_values(json.loads(data[16:end])):
+            yield data[:12] + len(text).to_bytes(4, "little") + text + data[end:]
+        for at in range(end, len(data), 4):
+            yield from (data[:at] + word + data[at + 4 :] for word in (bytes(4), b"\xff" * 4, b"\0\0\0\x70"))
 
 
 def _offsets(folder: Path, data: bytes) -> None:
@@ -167,7 +189,7 @@ def _stored_manifest(folder: Path) -> Any:
 def _manifest_seeds(folder: Path) -> Iterable[bytes]:
     manifest = _stored_manifest(folder)
     manifest["splits"]["train"]["schema"] = None
-    return [json.dumps(manifest, separators=(",", ":")).encode()]
+    return _with_odd_values(manifest)
 
 
 def _manifest(folder: Path, data: bytes) -> None:
@@ -179,7 +201,7 @@ def _schema_seeds(folder: Path) -> Iterable[bytes]:
     manifest = _stored_manifest(folder)
     schema, manifest["splits"]["train"]["schema"] = manifest["splits"]["train"]["schema"], "SCHEMA"
     (folder / "template").write_text(json.dumps(manifest))
-    return [json.dumps(schema, separators=(",", ":")).encode()]
+    return _with_odd_values(schema)
 
 
 def _schema(folder: Path, data: bytes) -> None:
@@ -202,7 +224,7 @@ def _checkpoint_seeds(folder: Path) -> Iterable[bytes]:
     shutil.copy(folder / "plain" / "train-000000.tar", folder / "data.tar")
     for iterator in _iterators(folder):
         next(iterator)
-        yield json.dumps(iterator.state_dict(), separators=(",", ":")).encode()
+        yield from _with_odd_values(iterator.state_dict())
 
 
 def _checkpoint(folder: Path, data: bytes) -> None:

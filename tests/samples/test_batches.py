@@ -109,3 +109,12 @@ def test_filter_and_map_give_the_same_samples_batched_or_not(photos, size):
     expected = [brighter(photo) for photo in PHOTOS if photo.score != 1]
     assert_identical(list(view), expected)
     assert_identical([sample for batch in view.ordered(size) for sample in batch], expected)
+
+
+def test_a_padding_that_is_no_single_value_is_refused():
+    @atdata.packable
+    class Padded:
+        values: Annotated[NDArray, atdata.Pad([])]
+
+    with pytest.raises(atdata.SchemaError, match="Pad with another value"):
+        atdata.SampleBatch([Padded(np.ones(1)), Padded(np.ones(2))])

@@ -219,6 +219,17 @@ def test_newer_formats_are_refused(tmp_path):
         atdata.load_dataset(tmp_path)
 
 
+@pytest.mark.parametrize("claims", [{"samples": 1 << 41}, {"samples": 1 << 41, "data_size": 1 << 60}])
+def test_a_manifest_that_claims_trillions_of_samples_is_refused_at_once(tmp_path, claims):
+    atdata.write_dataset(rows(10), tmp_path)
+    manifest = json.loads((tmp_path / "atdata.json").read_text())
+    manifest["splits"]["train"]["shards"][0] |= claims
+    (tmp_path / "atdata.json").write_text(json.dumps(manifest))
+    for way in WAYS_TO_SKIP.values():
+        with pytest.raises(atdata.AtdataError, match="2,199,023,255,552 samples"):
+            list(way(atdata.load_dataset(tmp_path, split="train")))
+
+
 def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path):
     path = tmp_path / "data.tar"
     path.write_bytes(tar_bytes(members_of(rows(5000))))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from atdata._dataset import lanes
 from atdata._dataset.checkpoint import Method, malformed
 from atdata._dataset.fetch import Chunk, Fetcher, keep_freed_memory
+from atdata._dataset.nearby import read_nearby
 from atdata._dataset.options import AUTO_WINDOW, Shuffle
 from atdata._dataset.permutation import key_of, permute
 from atdata._dataset.plan import Plan
@@ -127,15 +129,22 @@ class Feed:
         size = _NEAR_CHUNK if plan.local else RANGE
         if scattered and (plan.compressed or not plan.local):
             size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
-        chunks = self._sized(chunks, size, 32 * len(plan.shards) * scattered)
-        if plan.local:
-            yield from map(fetcher.one, fetcher.bounded(chunks, 2 * _SCATTERED_CHUNK))
+        sized = partial(self._sized, size=size, at_least=32 * len(plan.shards) * scattered)
+
+        def from_disk(some: Iterable[Chunk]) -> Iterator[Records]:
+            return map(fetcher.one, fetcher.bounded(sized(some), 2 * _SCATTERED_CHUNK))
+
+        if not plan.local:
+            yield from fetcher.many(fetcher.bounded(fetcher.opened(sized(chunks)), _SCATTERED_CHUNK))
+        elif plan.compressed:
+            yield from from_disk(chunks)
         else:
-            yield from fetcher.many(fetcher.bounded(fetcher.opened(chunks), _SCATTERED_CHUNK))
+            for chunk in chunks:
+                yield from read_nearby(plan.shards, chunk, size, lambda rest: from_disk([rest]))
 
     def _sized(self, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
         """Cut to about `size` bytes, but to `at_least` rows if those fit, since each shard costs a call."""
-        most = _FIRST_CHUNK
+        most = _RESOLVED_AT_ONCE if self.plan.local and not self.plan.compressed else _FIRST_CHUNK
         for numbers, rows in chunks:
             at = 0
             while at < len(rows):
@@ -177,7 +186,7 @@ class Feed:
 
 
 def _growing(wanted: Iterable[Span]) -> Iterator[Span]:
-    size = 1024
+    size = 256
     for start, stop in wanted:
         while start < stop:
             yield start, min(start + size, stop)

@@ -20,7 +20,6 @@ from atdata.errors import MissingFileError, ShardError
 
 MOST_HASHED = 2 << 30
 """Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
-_PROBE = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class PinnedFile(File):
         if None not in (saved.size, file.info.size) and saved.size != file.info.size:
             return False
         if saved.version is not None and saved.version == _version(file, hashed=saved.content is not None):
-            return saved.probe is None or saved.probe == _probe(file)
+            return saved.probe is None or saved.probe == file.probe()
         return saved.content is not None and saved.content == _content(file)
 
     def missing(self) -> MissingFileError:
@@ -105,7 +104,7 @@ def _pin(shard: Shard, hash_local: bool) -> SavedShard:
     if file.local and hash_local:
         return SavedShard(url, file.info.size, version=_version(file, hashed=True), content=_content(file))
     return SavedShard(
-        url, file.info.size, version=file.info.version, probe=_probe(file) if file.local else None
+        url, file.info.size, version=file.info.version, probe=file.probe() if file.local else None
     )
 
 
@@ -126,14 +125,6 @@ def _version(file: File, *, hashed: bool) -> str | None:
     if file.local and hashed:
         return f"{file.info.version}/{os.stat(file.url).st_ctime_ns}"
     return file.info.version
-
-
-def _probe(file: File) -> str:
-    # Records keep this for good, so it is not `Shard.fingerprint`, which a release may change.
-    size = file.info.size or 0
-    starts = range(0, size, max(_PROBE, size // 8))
-    pieces = file.read_many(starts, [min(_PROBE, size - start) for start in starts])
-    return xxhash.xxh3_128_hexdigest(b"".join(pieces))
 
 
 def _content(file: File) -> str:

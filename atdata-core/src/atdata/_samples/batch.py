@@ -159,7 +159,7 @@ def _stack(name: str, arrays: list[Any], batching: object) -> NDArray[Any]:
 def _padding(name: str, pad: Pad, dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
         value = np.array(pad.value, dtype)
-        if dtype.kind not in "iub" or value.item() == pad.value:
+        if not value.ndim and (dtype.kind not in "iub" or value.item() == pad.value):
             return value
     except (OverflowError, TypeError, ValueError):
         pass

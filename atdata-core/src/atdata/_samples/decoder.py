@@ -97,10 +97,10 @@ class Decoder:
         if self._decode is None or not records:
             return None
         # Cut one at a time, since views that pile up set off the garbage collector. Short bytes are copied.
-        views = (
-            map(memoryview, records) if type(records[0]) is bytes and len(records[0]) > _SHORT else records
-        )
-        payloads = map(itemgetter(slice(skip, None)), views)
+        if type(records[0]) is bytes and len(records[0]) > _SHORT:
+            payloads: Any = (memoryview(record)[skip:] for record in records)
+        else:
+            payloads = map(itemgetter(slice(skip, None)), records)
         columns = []
         try:
             rows = list(map(self._decode, payloads))

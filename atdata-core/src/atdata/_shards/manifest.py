@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from atdata._shards import tar
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.source import Source
@@ -33,6 +34,8 @@ class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
         _check_path(self.path)
         if len({value is None for value in (self.samples, self.size, self.data_size, self.digest)}) > 1:
             raise ValueError(f"the facts about {self.path!r} are incomplete")
+        if (self.samples or 0) * tar.BLOCK > (self.data_size or 0):
+            raise ValueError(f"{self.path!r} is too small for its {self.samples:,} samples")
 
 
 class Split(msgspec.Struct, frozen=True):

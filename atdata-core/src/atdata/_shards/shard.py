@@ -20,9 +20,11 @@ from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.home import cache_home
 from atdata._storage.local import LocalSource
-from atdata.errors import AccessError, AtdataError, MissingFileError
+from atdata.errors import AccessError, AtdataError, MissingFileError, ShardError
 
-_PROBE = 16 << 10
+_WORTH_CACHING = 128 << 10
+_MOST_MISSING = 1 << 20
+"""Samples that `on_error="warn"` skips one by one on a manifest's word alone."""
 
 
 class Shard:
@@ -117,10 +119,7 @@ class Shard:
         info = self.file.info
         if not self.file.local:
             return f"{info.size}-{info.version or urls.name(info.url)}"
-        size = info.size or 0
-        starts = range(0, size, max(_PROBE, size // 8))
-        pieces = self.file.read_many(starts, [min(_PROBE, size - start) for start in starts])
-        return f"{size}-{xxhash.xxh3_128_hexdigest(b''.join(pieces))}"
+        return f"{info.size}-{self.file.probe()}"
 
     def _compared(self, found: Offsets) -> Offsets:
         """Note in the offsets whether they, the manifest and the file agree."""
@@ -135,6 +134,8 @@ class Shard:
                 f"{len(found):,}{', which differ' if len(found) == entry.samples else ''}. "
                 "It was replaced or damaged; restore it, or write the dataset again."
             )
+            if (entry.samples or 0) > len(found) + _MOST_MISSING:
+                raise ShardError(problem)
             return _all_lost(entry.samples or 0, problem)
         if size is not None and size != found.size:
             found.problem = self.explain_change(found) or (
@@ -195,7 +196,7 @@ class Shard:
         with suppress(OSError, AtdataError):
             return offsets_file.parse(path.read_bytes(), str(path))
         found = self._scan(checksums=False)
-        if not found.problem and (info.size or 0) > 8 * _PROBE:
+        if not found.problem and (info.size or 0) > _WORTH_CACHING:
             with suppress(OSError), LocalSource().create(str(path)) as out:  # It only saves time.
                 out.write(found.dump())
         return found

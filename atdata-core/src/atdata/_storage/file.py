@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import xxhash
+
 from atdata._storage import urls
 from atdata._storage.cached_source import CachedSource
 from atdata._storage.local import LocalSource
@@ -14,6 +16,7 @@ from atdata.errors import FormatError, ShardError
 
 # Small enough to stay in the processor's cache while it is checked and decoded.
 _LOCAL_PIECE = 2 << 20
+_PROBE = 16 << 10
 
 
 class File:
@@ -69,6 +72,13 @@ class File:
         if isinstance(self.source, LocalSource | CachedSource):
             return self.source.read_many(self.info, starts, lengths)
         return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
+
+    def probe(self) -> str:
+        """Hash up to nine pieces spread over the file. Checkpoints and indexes keep this for good."""
+        size = self.info.size or 0
+        starts = range(0, size, max(_PROBE, size // 8))
+        pieces = self.read_many(starts, [min(_PROBE, size - start) for start in starts])
+        return xxhash.xxh3_128_hexdigest(b"".join(pieces))
 
     def read_all(self, limit: int) -> bytes:
         """Read a small file, refusing one of more than `limit` bytes."""

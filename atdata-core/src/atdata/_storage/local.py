@@ -7,7 +7,6 @@ import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import repeat
 
 from atdata._storage.source import FileInfo, Source, Writable
 from atdata.errors import (
@@ -34,19 +33,7 @@ class LocalSource(Source):
         return self.read_many(file, [start], [stop - start])[0]
 
     def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        # pread, not mmap: a mapped file that is truncated kills the process.
-        try:
-            descriptor = os.open(file.url, os.O_RDONLY)
-            try:
-                pieces = list(map(os.pread, repeat(descriptor), lengths, starts))
-                status = os.fstat(descriptor)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise _explain(file.url, error) from error
-        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
-            raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
-        return pieces
+        return read_across([file], [0] * len(starts), starts, lengths)
 
     def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
         if os.path.isdir(folder):
@@ -82,6 +69,30 @@ class LocalSource(Source):
     def delete(self, url: str) -> None:
         with _explained(url), suppress(FileNotFoundError):
             os.remove(url)
+
+
+def read_across(
+    files: Sequence[FileInfo], numbers: Sequence[int], starts: Sequence[int], lengths: Sequence[int]
+) -> list[bytes]:
+    """Read ranges, each from the file of its number."""
+    # pread, not mmap: a mapped file that is truncated kills the process.
+    descriptors: dict[int, int] = {}
+    number = 0
+    try:
+        for number in set(numbers):
+            descriptors[number] = os.open(files[number].url, os.O_RDONLY)
+        pieces = list(map(os.pread, map(descriptors.__getitem__, numbers), lengths, starts))
+        statuses = [(files[number], os.fstat(descriptor)) for number, descriptor in descriptors.items()]
+    except OSError as error:
+        suspects = descriptors if number in descriptors else [number]
+        raise _explain(" or ".join(files[suspect].url for suspect in suspects), error) from error
+    finally:
+        for descriptor in descriptors.values():
+            os.close(descriptor)
+    for file, status in statuses:
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
+            raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
+    return pieces
 
 
 class _Output:
