@@ -19,7 +19,8 @@ def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kits")
     shutil.copy(BROKEN, folder / "test_broken.py")
     command = ["-m", "pytest", "--tb=line", "--junit-xml=report.xml"]
-    python(*command, cwd=folder, check=False, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    # With CI set, pytest explains a failed comparison in full, which must not take long.
+    python(*command, cwd=folder, check=False, CI="true", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     found = {}
     for case in ElementTree.parse(folder / "report.xml").iter("testcase"):
         outcome = case[0].tag if len(case) else "passed"

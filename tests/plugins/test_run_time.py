@@ -246,8 +246,11 @@ def test_a_plugins_failure_shows_no_secret(folder):
     assert "hunter2" not in str(caught[0].message)
 
 
-def test_a_codec_that_fails_is_named_and_publishes_nothing(tmp_path):
-    broken = Backwards(encode=lambda data: fail(OverflowError("too large")))
+@pytest.mark.parametrize(
+    "encode", [str, lambda data: fail(OverflowError("too large"))], ids=["str", "raises"]
+)
+def test_a_codec_that_fails_is_named_and_publishes_nothing(encode, tmp_path):
+    broken = Backwards(encode=encode)
     with using(plugin(atdata_codecs=lambda: [broken])), pytest.raises(atdata.AtdataError, match="backwards"):
         atdata.write_dataset(ROWS, tmp_path, codec="backwards")
     assert not list(tmp_path.rglob("*.tar"))

@@ -94,7 +94,8 @@ class CodecTests:
             return [{"thread": thread, "items": [number] * 20} for number in range(200)]
 
         found = at_once(lambda thread: [codec.decode(codec.encode(item)) for item in data(thread)])
-        assert found == [data(thread) for thread in range(THREADS)]
+        mixed_up = [thread for thread in range(THREADS) if found[thread] != data(thread)]
+        assert not mixed_up
 
     def test_it_pickles_after_use(self, codec: Codec) -> None:
         payload = codec.encode({"a": 1})

@@ -16,7 +16,7 @@ from atdata._loading.load import load_dataset
 from atdata._loading.write import write_dataset
 from atdata.errors import DatasetNotFoundError
 from atdata.testing._processes import THREADS, at_once, in_fork, in_new_process
-from atdata.testing._samples import Row, rows
+from atdata.testing._samples import Row, exactly, rows
 
 
 def _text(value: Any) -> str:
@@ -49,7 +49,7 @@ class IndexTests:
         ]
         for version, text in enumerate(texts, 1):
             assert index.add_record("a", version, text) is True
-        assert [index.read_record("a", version) == texts[version - 1] for version in (1, 2, 3)] == [True] * 3
+        assert exactly([index.read_record("a", version) for version in (1, 2, 3)]) == exactly(texts)
 
     def test_a_taken_version_is_left_as_it_is(self, index: Index) -> None:
         index.add_record("a", 1, _text("first"))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
 from atdata._samples.sample import packable
 
@@ -74,4 +75,12 @@ def exactly(value: Any) -> Any:
         return type(value), [(exactly(key), exactly(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return type(value), list(map(exactly, value))
-    return type(value).__name__, repr(value)
+    return type(value).__name__, brief(value) if isinstance(value, bytes | str) else repr(value)
+
+
+def brief(value: bytes | str) -> str:
+    """Stand in for a value that may be long. Where CI is set, pytest would diff it for many minutes."""
+    if len(value) <= 60:
+        return repr(value)
+    data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+    return f"{value[:20]!r}... of length {len(value):,} and hash {xxh3_64_hexdigest(data)}"

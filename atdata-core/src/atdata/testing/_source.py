@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +18,7 @@ from atdata._storage.source import Source
 from atdata.errors import DatasetExistsError, MissingFileError, ShardError, UnsupportedError
 from atdata.hookspecs import hookimpl
 from atdata.testing._processes import THREADS, at_once, in_fork, in_new_process
-from atdata.testing._samples import Row, rows
+from atdata.testing._samples import Row, brief, rows
 
 Put = Callable[[str, bytes], object]
 
@@ -65,15 +65,17 @@ class ReadOnlySourceTests:
     def test_any_part_of_a_file_can_be_read(self, source: Source, url: str) -> None:
         size = len(_DATA)
         for start, stop in ((0, size), (0, 1), (1, 513), (70_000, 200_001), (size - 1, size)):
-            assert _read(source, url, start, stop) == _DATA[start:stop], f"bytes {start} to {stop}"
+            assert _read(source, url, start, stop) == brief(_DATA[start:stop]), f"bytes {start} to {stop}"
 
     def test_a_file_streams_from_any_byte(self, source: Source, url: str) -> None:
         for start in (0, 1, 299_999):
-            assert b"".join(source.stream(source.stat(url), start)) == _DATA[start:], f"from byte {start}"
+            assert _joined(source.stream(source.stat(url), start)) == brief(_DATA[start:]), (
+                f"from byte {start}"
+            )
 
     def test_an_empty_file_exists(self, source: Source, folder: str, put: Put) -> None:
         put("empty", b"")
-        assert _whole(source, f"{folder}/empty") == b""
+        assert _whole(source, f"{folder}/empty") == brief(b"")
 
     def test_a_replaced_file_is_never_mixed_with_the_old_one(
         self, source: Source, url: str, put: Put
@@ -81,12 +83,12 @@ class ReadOnlySourceTests:
         old = source.stat(url)
         put("file.bin", new := _DATA[::-1] + b"more")
         try:
-            found = b"".join(source.stream(old))
+            found = _joined(source.stream(old))
         except ShardError:
             pass
         else:
-            assert found == _DATA, "Give the version that was asked for, or raise ShardError."
-        assert _whole(source, url) == new
+            assert found == brief(_DATA), "Give the version that was asked for, or raise ShardError."
+        assert _whole(source, url) == brief(new)
         assert old.version is None or source.stat(url).version != old.version
 
     def test_list_gives_relative_paths_or_is_unsupported(self, source: Source, folder: str, put: Put) -> None:
@@ -109,18 +111,20 @@ class ReadOnlySourceTests:
             return [(at, at + 1000) for at in range(thread * 1001, 290_000, 30_000)]
 
         found = at_once(lambda thread: [_read(source, url, *bounds) for bounds in ranges(thread)])
-        wrong = [t for t in range(THREADS) if found[t] != [_DATA[start:stop] for start, stop in ranges(t)]]
+        wrong = [
+            t for t in range(THREADS) if found[t] != [brief(_DATA[start:stop]) for start, stop in ranges(t)]
+        ]
         assert not wrong
 
     def test_it_pickles_after_use(self, source: Source, url: str) -> None:
         _whole(source, url)
         copy, file = pickle.loads(pickle.dumps((source, source.stat(url))))
-        assert b"".join(copy.stream(file)) == _DATA
+        assert _joined(copy.stream(file)) == brief(_DATA)
 
     def test_it_works_on_both_sides_of_a_fork(self, source: Source, url: str) -> None:
         _whole(source, url)
-        assert in_fork(lambda: _whole(source, url) == _DATA)
-        assert _whole(source, url) == _DATA
+        assert in_fork(lambda: _whole(source, url) == brief(_DATA))
+        assert _whole(source, url) == brief(_DATA)
 
     @pytest.mark.usefixtures("_serving")
     def test_a_dataset_loads_through_it_here_and_in_a_new_process(
@@ -150,7 +154,7 @@ class SourceTests(ReadOnlySourceTests):
             for piece in pieces:
                 out.write(piece)
             assert not _exists(source, url)
-        assert _whole(source, url) == b"".join(pieces)
+        assert _whole(source, url) == brief(b"".join(pieces))
         assert list(source.list(folder)) == ["new/folder/big.bin"]
 
     @pytest.mark.parametrize("interruption", [ZeroDivisionError, SystemExit])
@@ -160,9 +164,9 @@ class SourceTests(ReadOnlySourceTests):
         for target in (url, f"{folder}/new.bin"):
             with pytest.raises(interruption), source.create(target) as out:
                 out.write(b"partial" * 10_000)
-                assert _whole(source, url) == _DATA
+                assert _whole(source, url) == brief(_DATA)
                 raise interruption
-        assert _whole(source, url) == _DATA
+        assert _whole(source, url) == brief(_DATA)
         assert list(source.list(folder)) == ["file.bin"]
 
     def test_one_of_two_writers_lands_whole(self, source: Source, folder: str) -> None:
@@ -172,18 +176,18 @@ class SourceTests(ReadOnlySourceTests):
             for at in range(0, 60_000, 20_000):
                 first.write(contents[0][at : at + 20_000])
                 second.write(contents[1][at : at + 20_000])
-        assert _whole(source, url) in contents
+        assert _whole(source, url) in map(brief, contents)
 
     def test_threads_can_write_at_once(self, source: Source, folder: str, put: Put) -> None:
         at_once(lambda thread: put(f"shared/{thread}", bytes([thread]) * 10_000))
         for thread in range(THREADS):
-            assert _whole(source, f"{folder}/shared/{thread}") == bytes([thread]) * 10_000
+            assert _whole(source, f"{folder}/shared/{thread}") == brief(bytes([thread]) * 10_000)
 
     def test_create_new_never_replaces_a_file(self, source: Source, folder: str) -> None:
         source.create_new(url := f"{folder}/new/lock", b"first")
         with pytest.raises(DatasetExistsError):
             source.create_new(url, b"second")
-        assert _whole(source, url) == b"first"
+        assert _whole(source, url) == brief(b"first")
 
     def test_a_copy_outlives_its_original(self, source: Source, folder: str, url: str, put: Put) -> None:
         put("old.bin", b"old")
@@ -191,14 +195,14 @@ class SourceTests(ReadOnlySourceTests):
         for copy in copies:
             source.copy(url, copy)
         put("file.bin", b"changed")
-        assert [_whole(source, copy) == _DATA for copy in copies] == [True, True]
+        assert [_whole(source, copy) == brief(_DATA) for copy in copies] == [True, True]
 
     def test_delete_takes_one_file_and_can_be_repeated(self, source: Source, folder: str, put: Put) -> None:
         """A name is never a pattern."""
         for name in ("a[1] é.tar", "a1 é.tar"):
             put(name, name.encode())
         url = f"{folder}/a[1] é.tar"
-        assert _whole(source, url) == "a[1] é.tar".encode()
+        assert _whole(source, url) == brief("a[1] é.tar".encode())
         source.delete(url)
         source.delete(url)
         assert not _exists(source, url)
@@ -218,15 +222,19 @@ def _write(source: Source, url: str, data: bytes) -> None:
         out.write(data)
 
 
-def _whole(source: Source, url: str) -> bytes:
-    return b"".join(source.stream(source.stat(url)))
+def _whole(source: Source, url: str) -> str:
+    return _joined(source.stream(source.stat(url)))
 
 
-def _read(source: Source, url: str, start: int, stop: int) -> bytes:
+def _joined(pieces: Iterable[bytes]) -> str:
+    return brief(b"".join(pieces))
+
+
+def _read(source: Source, url: str, start: int, stop: int) -> str:
     file = source.stat(url)
     if file.ranged and file.size is not None:
-        return source.read(file, start, stop)
-    return b"".join(source.stream(file, start))[: stop - start]
+        return brief(source.read(file, start, stop))
+    return brief(b"".join(source.stream(file, start))[: stop - start])
 
 
 def _exists(source: Source, url: str) -> bool:
