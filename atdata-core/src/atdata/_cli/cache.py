@@ -75,7 +75,7 @@ def fill(
             "Raise ATDATA_CACHE_SIZE, or choose a --split."
         )
     for shard in output.with_progress("Downloading", shards):
-        shard._stored_offsets()
+        shard.stored_offsets()
         if not shard.file.on_disk:
             deque(shard.file.stream(), maxlen=0)
     if missing := [shard for shard in shards if not shard.file.on_disk]:

@@ -13,7 +13,7 @@ from atdata._convert.preview import field_types, size_text, summary
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.rows import over
 from atdata._loading.finder import Finder
-from atdata._loading.load import _is_name, datasets_of
+from atdata._loading.load import datasets_of, is_index_name
 from atdata._loading.patterns import location_of
 from atdata._loading.sources import open_source
 from atdata._samples.kinds import Kind
@@ -41,7 +41,7 @@ def inspect(path: output.DatasetPath, as_json: output.Json = False) -> None:
 def _facts(path: str) -> dict[str, Any]:
     datasets: dict[str, Dataset[Any]]
     reasons: dict[Shard, str] = {}
-    if _is_name(path, None):
+    if is_index_name(path, None):
         datasets = load_dataset(path)
     else:
         location = location_of(path)

@@ -19,7 +19,7 @@ from atdata._dataset.options import Options
 from atdata._dataset.plan import Plan
 from atdata._dataset.process import process
 from atdata._loading.finder import Finder
-from atdata._loading.load import _is_name, datasets_of
+from atdata._loading.load import datasets_of, is_index_name
 from atdata._loading.patterns import location_of
 from atdata._loading.sources import open_source
 from atdata._loading.splits import some
@@ -57,10 +57,10 @@ def _datasets(path: str) -> dict[str, Dataset[Any]]:
         # A shard that the manifest lists is gone. That is damage, and the others may have some too.
         location = location_of(path)
         finder = Finder(open_source(location))
-        manifest = None if _is_name(path, None) else finder.manifest(location, certain=False)
+        manifest = None if is_index_name(path, None) else finder.manifest(location, certain=False)
         if manifest is None:
             raise
-        return datasets_of(finder._listed(location, manifest, None), None, location)
+        return datasets_of(finder.from_manifest(location, manifest, None), None, location)
 
 
 def _with_decoders(dataset: Dataset[Any]) -> Iterator[tuple[Shard, Decoder]]:

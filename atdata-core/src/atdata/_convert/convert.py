@@ -25,7 +25,7 @@ from atdata._loading.destination import Destination
 from atdata._loading.finder import Finder
 from atdata._loading.patterns import location_of
 from atdata._loading.splits import some
-from atdata._loading.write import _or_nothing, shard_format, written_dataset
+from atdata._loading.write import or_nothing, shard_format, written_dataset
 from atdata._samples import extensions
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.schema import Schema, schema_of
@@ -85,7 +85,7 @@ def convert(
     for number, bundle in enumerate(bundles):
         writes.append(partial(jobs.write, bundle, target, destination, number, counts[bundle.split]))
         counts[bundle.split] += sum(bundle.counts)
-    with _or_nothing(destination, ()):
+    with or_nothing(destination, ()):
         entries: dict[str, list[ShardEntry]] = {name: [] for name in parts}
         for bundle, written in zip(bundles, jobs.run(engine, writes, "Writing shards", shown), strict=True):
             entries[bundle.split] += written

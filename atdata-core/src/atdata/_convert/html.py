@@ -15,7 +15,6 @@ from atdata._convert.export_columns import declared_layout, is_pillow_image, run
 from atdata._convert.preview import cells_of, counted, field_types, printable, summary
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
-from atdata._dataset.rows import Chain, Kept, Pick, Rows
 
 _ROWS, _COLUMNS, _SPLITS, _CHARACTERS = 5, 40, 8, 160
 _SEARCHED = 10_000
@@ -66,17 +65,8 @@ def _extent(dataset: Dataset[Any]) -> str:
     """Give the number of samples only where that takes no reading."""
     plan = dataset._plan
     shards = counted(len(plan.shards), "shard")
-    known = all(shard.entry or shard.opened for shard in plan.shards) and not plan.filtered
-    return f"{counted(plan.rows.count(), 'sample')}, {shards}" if known and _is_cheap(plan.rows) else shards
-
-
-def _is_cheap(rows: Rows) -> bool:
-    """False while a filter has yet to find its rows."""
-    if isinstance(rows, Chain):
-        return all(map(_is_cheap, rows.parts))
-    if isinstance(rows, Pick):
-        return rows._chosen is not None or _is_cheap(rows._parent)
-    return not isinstance(rows, Kept) or rows._find is None
+    known = plan.rows.counted() and not plan.filtered
+    return f"{counted(plan.rows.count(), 'sample')}, {shards}" if known else shards
 
 
 def _first_rows(dataset: Dataset[Any]) -> str:

@@ -15,7 +15,7 @@ from atdata._convert.declared import as_stored, cell_reader, required
 from atdata._convert.picture import Picture
 from atdata._convert.shape import Shape
 from atdata._convert.survey import Survey
-from atdata._loading.encoder import SplitEncoder, _checked
+from atdata._loading.encoder import SplitEncoder, checked_key
 from atdata._samples import extensions
 from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import TOO_DEEP, Field, layout_of
@@ -136,7 +136,7 @@ class Sink:
                         raise mismatch.within(f".{name}") from None
         for field in pictures:
             del row[field.name]
-        key, payload = _checked(row[self._key]) if self._key else None, self._encode(row)
+        key, payload = checked_key(row[self._key]) if self._key else None, self._encode(row)
         if len(payload) + sum(len(picture.data) for picture in pictures.values()) > LARGEST:
             raise _TooLarge
         if pictures:

@@ -126,17 +126,20 @@ class Feed:
         if scattered and (plan.compressed or not plan.local) and plan.forward_only:
             yield from map(fetcher.one, self._passes(chunks))
             return
-        size = _NEAR_CHUNK if plan.local else RANGE
-        if scattered and (plan.compressed or not plan.local):
+        near = plan.on_disk()
+        size = _NEAR_CHUNK if near else RANGE
+        if scattered and (plan.compressed or not near):
             size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
         sized = partial(self._sized, size=size, at_least=32 * len(plan.shards) * scattered)
 
         def from_disk(some: Iterable[Chunk]) -> Iterator[Records]:
             return map(fetcher.one, fetcher.bounded(sized(some), 2 * _SCATTERED_CHUNK))
 
-        if not plan.local:
+        if not near:
             yield from fetcher.many(fetcher.bounded(fetcher.opened(sized(chunks)), _SCATTERED_CHUNK))
-        elif plan.compressed:
+            return
+        chunks = chunks if plan.local else fetcher.opened(chunks, ahead=0)
+        if plan.compressed:
             yield from from_disk(chunks)
         else:
             for chunk in chunks:

@@ -15,7 +15,8 @@ from atdata._dataset.rows import Chain, Rows, Whole, over
 from atdata._samples.decoder import Decoder
 from atdata._shards.shard import Shard
 from atdata._shards.walk import Ints
-from atdata.errors import UnsupportedError
+from atdata._storage.readahead import each
+from atdata.errors import AtdataError, UnsupportedError
 
 ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
 
@@ -107,6 +108,15 @@ class Plan:
     @cached_property
     def local(self) -> bool:
         return all(shard.file.local for shard in self.shards)
+
+    def on_disk(self) -> bool:
+        """Whether all shards are local, or whole in the cache. Too many to ask about at once count as not."""
+        if self.local or sum(not shard.opened for shard in self.shards) > 256:
+            return self.local
+        try:
+            return all(each(lambda shard: shard.file.on_disk, self.shards))
+        except AtdataError:  # It counts only if that shard is read.
+            return False
 
     @cached_property
     def compressed(self) -> bool:

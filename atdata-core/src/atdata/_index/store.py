@@ -22,7 +22,7 @@ from atdata._loading.sources import open_source
 from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
 from atdata._storage.file import File
-from atdata._storage.local import _explained
+from atdata._storage.local import explained
 from atdata._storage.lock import locked
 from atdata._storage.source import Source
 from atdata.errors import AtdataError, MissingFileError
@@ -69,7 +69,7 @@ class Store:
     def held(self) -> Iterator[None]:
         """Keep others from deleting folders, and from adding entries that need them."""
         if self._local:
-            with _explained(self.url):
+            with explained(self.url):
                 os.makedirs(self.url, exist_ok=True)
         with locked(self.source, self.url):
             yield
@@ -143,7 +143,7 @@ def _locked_file(path: str) -> int | None:
     """Return a descriptor that holds the file's lock, or None if another holds it."""
     import fcntl
 
-    with _explained(path):
+    with explained(path):
         descriptor = os.open(path, os.O_RDWR)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -30,7 +30,7 @@ from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata._storage import urls
-from atdata._storage.local import LocalSource, _explained
+from atdata._storage.local import LocalSource, explained
 from atdata._storage.lock import locked
 from atdata._storage.readahead import each
 from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
@@ -87,7 +87,7 @@ class Destination:
     def held(self) -> Iterator[None]:
         """Keep other writers from publishing."""
         with ExitStack() as stack:
-            with _explained(str(self)):
+            with explained(str(self)):
                 if self._local:
                     os.makedirs(self.folder, exist_ok=True)
                 stack.enter_context(locked(self.source, self.folder))

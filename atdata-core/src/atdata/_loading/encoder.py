@@ -77,7 +77,7 @@ class SplitEncoder:
             ) from error
         if self._key_field:
             key = _one_key(key, plain[self._key_field])
-        return None if key is None else _checked(key), payload
+        return None if key is None else checked_key(key), payload
 
     def add(self, key: bytes | None, payload: bytes) -> None:
         name = key or b"%06d" % self.count
@@ -110,7 +110,7 @@ def _one_key(given: str | None, own: Any) -> Any:
     return own if given is None else given
 
 
-def _checked(key: Any) -> bytes:
+def checked_key(key: Any) -> bytes:
     if isinstance(key, str) and "." in key.rpartition("/")[2]:
         raise ArgumentError(
             f"The key {key!r} has a dot. In a shard a key ends at the first dot, and the rest is the "

@@ -70,7 +70,7 @@ class Finder:
         if manifest is not None or not urls.is_http(folder):
             files = patterns.listing(self._source, folder)
         if manifest is not None:
-            return self._listed(folder, manifest, files)
+            return self.from_manifest(folder, manifest, files)
         if not certain and not files and (self._is_file(folder) or patterns.has_magic(folder)):
             return None
         if files is None and urls.is_http(folder):
@@ -106,7 +106,7 @@ class Finder:
                 raise
             return None
 
-    def _listed(self, folder: str, manifest: Manifest, files: list[str] | None) -> Contents:
+    def from_manifest(self, folder: str, manifest: Manifest, files: list[str] | None) -> Contents:
         listed = {entry.path for split in manifest.splits.values() for entry in split.shards}
         if files is not None:
             staged = {path for path in listed if path.startswith(f"{STAGING}/")}
@@ -116,7 +116,7 @@ class Finder:
             )
             strays = [p for p in self.shard_paths(set(files) - listed) if not p.startswith(nested)]
             if (missing or strays) and (newer := self.manifest(folder)) and newer != manifest:
-                return self._listed(
+                return self.from_manifest(
                     folder, newer, patterns.listing(self._source, folder)
                 )  # A writer is at work.
             if missing:

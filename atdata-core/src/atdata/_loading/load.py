@@ -67,7 +67,7 @@ def load_dataset(
     """
     # fmt: on
     location = location_of(path)
-    if _is_name(os.fspath(path), index):
+    if is_index_name(os.fspath(path), index):
         if data_files is not None:
             raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave data_files out.")
         named = above.open_name(os.fspath(path), sample_type, split, index, storage_options, cache, offline)
@@ -78,7 +78,7 @@ def load_dataset(
     return DatasetDict(loaded, streaming=streaming) if split is None else splits.choose(loaded, split)
 
 
-def _is_name(path: str, index: Any) -> bool:
+def is_index_name(path: str, index: Any) -> bool:
     """An existing folder such as `@data` is a folder, unless an index has that prefix."""
     first = path.partition("/")[0]
     return path.startswith("@") and (

@@ -80,7 +80,7 @@ def write_dataset(
     destination = Destination(path, parts, form, overwrite=overwrite, storage_options=storage_options)
     encoders = {name: _encoder(destination, name, codec) for name in parts}
     written: dict[str, Split] = {}
-    with _or_nothing(destination, encoders.values()):
+    with or_nothing(destination, encoders.values()):
         sample_type = None
         for name, part in parts.items():
             encoder, declared = encoders[name], part.sample_type if isinstance(part, Dataset) else None
@@ -145,7 +145,7 @@ class DatasetWriter:
             raise
         except BaseException:
             self._state = "failed"  # Samples that were accepted may not have reached the file.
-            with _or_nothing(self._destination, [self._encoder]):
+            with or_nothing(self._destination, [self._encoder]):
                 raise
 
     def close(self) -> None:
@@ -153,7 +153,7 @@ class DatasetWriter:
         if self._state != "closed":
             self._must_be_open()
             self._state = "failed"
-            with _or_nothing(self._destination, [self._encoder]):
+            with or_nothing(self._destination, [self._encoder]):
                 self._destination.publish({self._split: self._encoder.close()})
             self._state = "closed"
 
@@ -182,7 +182,7 @@ def _encoder(destination: Destination, split: str, codec: str) -> SplitEncoder:
 
 
 @contextmanager
-def _or_nothing(destination: Destination, encoders: Iterable[SplitEncoder]) -> Iterator[None]:
+def or_nothing(destination: Destination, encoders: Iterable[SplitEncoder]) -> Iterator[None]:
     try:
         yield
     except BaseException as error:

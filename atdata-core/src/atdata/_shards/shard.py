@@ -47,7 +47,7 @@ class Shard:
     def offsets_name(self) -> str:
         return urls.offsets_of(str(self))
 
-    def _stored_offsets(self) -> Offsets | None:
+    def stored_offsets(self) -> Offsets | None:
         if not self._looked:
             # A signed URL is valid for one object, so the server refuses its neighbour in any way it likes.
             signed = urls.redact(self.file.url) != self.file.url
@@ -69,7 +69,7 @@ class Shard:
     @property
     def ours(self) -> bool:
         """Whether it has checksums. This depends on the data alone, never on a cache."""
-        return self.entry is not None or self._stored_offsets() is not None
+        return self.entry is not None or self.stored_offsets() is not None
 
     @property
     def opened(self) -> bool:
@@ -78,7 +78,7 @@ class Shard:
     @property
     def seekable(self) -> bool:
         if self.compression is not None:
-            stored = self._stored_offsets()
+            stored = self.stored_offsets()
             if stored is None or stored.segments is None:
                 return False
         return self.file.local or self.file.ranged
@@ -96,7 +96,7 @@ class Shard:
 
     def offsets(self) -> Offsets:
         if self._offsets is None:
-            self._stored_offsets()
+            self.stored_offsets()
         if self._offsets is None:
             self._offsets = self._compared(self._scan(checksums=True)) if self.entry else self._scan_once()
         return self._offsets
@@ -111,7 +111,7 @@ class Shard:
         if self.entry:
             return self.entry.digest or ""
         if self._fingerprint is None:
-            stored = self._stored_offsets()
+            stored = self.stored_offsets()
             self._fingerprint = (stored.digest or "") if stored is not None else self._probe()
         return self._fingerprint
 

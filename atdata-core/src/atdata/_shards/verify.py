@@ -48,7 +48,7 @@ def verify(shard: Shard, decode: Decode | None = None) -> Report:
     """Check a shard's structure, compression and checksums, and compare it with its offsets and manifest."""
     report = Report()
     try:
-        _check(shard, _stored_offsets(shard, report), decode, report)
+        _check(shard, stored_offsets(shard, report), decode, report)
     except NotInstalledError:
         raise
     except AtdataError as error:
@@ -56,11 +56,11 @@ def verify(shard: Shard, decode: Decode | None = None) -> Report:
     return report
 
 
-def _stored_offsets(shard: Shard, report: Report) -> Offsets | None:
+def stored_offsets(shard: Shard, report: Report) -> Offsets | None:
     """Without the manifest's entry, since a mismatch with it would hide what the offsets say."""
     _ = shard.file.info
     try:
-        return Shard(shard.file, shard.compression)._stored_offsets()
+        return Shard(shard.file, shard.compression).stored_offsets()
     except AtdataError as error:
         report.note([str(error)])
         return None

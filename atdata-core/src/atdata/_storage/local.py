@@ -23,7 +23,7 @@ class LocalSource(Source):
     """No descriptor outlives a call, so any number of shards, threads and forks are safe."""
 
     def stat(self, url: str) -> FileInfo:
-        with _explained(url):
+        with explained(url):
             status = os.stat(url)
         if os.path.isdir(url):
             raise MissingFileError(f"{url} is a folder, not a file.")
@@ -37,29 +37,29 @@ class LocalSource(Source):
 
     def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
         if os.path.isdir(folder):
-            with _explained(folder):
+            with explained(folder):
                 yield from _walk(folder, depth, (os.path.realpath(folder),))
 
     @contextmanager
     def create(self, url: str, *, size_hint: int = 0) -> Iterator[Writable]:
         with _replacing(url) as temporary:
-            with _explained(url):
+            with explained(url):
                 descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             try:
                 yield _Output(url, descriptor)
-                with _explained(url):
+                with explained(url):
                     os.fsync(descriptor)
             finally:
                 os.close(descriptor)
 
     def create_new(self, url: str, data: bytes) -> None:
-        with _replacing(url, new=True) as temporary, _explained(url):
+        with _replacing(url, new=True) as temporary, explained(url):
             with open(temporary, "xb") as out:
                 out.write(data)
             _sync(temporary)
 
     def copy(self, url: str, to: str) -> None:
-        with _replacing(to) as temporary, _explained(url):
+        with _replacing(to) as temporary, explained(url):
             try:
                 os.link(url, temporary)
             except OSError:  # Not every file system has hard links.
@@ -67,7 +67,7 @@ class LocalSource(Source):
                 _sync(temporary)
 
     def delete(self, url: str) -> None:
-        with _explained(url), suppress(FileNotFoundError):
+        with explained(url), suppress(FileNotFoundError):
             os.remove(url)
 
 
@@ -101,7 +101,7 @@ class _Output:
 
     def write(self, data: bytes, /) -> None:
         rest = memoryview(data)
-        with _explained(self._url):
+        with explained(self._url):
             while rest:
                 rest = rest[os.write(self._descriptor, rest) :]
 
@@ -128,11 +128,11 @@ def _replacing(url: str, *, new: bool = False) -> Iterator[str]:
     """Give a hidden name beside `url`, and move that file into place, durably, if the block succeeds."""
     folder = os.path.dirname(url) or "."
     temporary = os.path.join(folder, f".atdata-{secrets.token_hex(8)}.tmp")
-    with _explained(url):
+    with explained(url):
         _make_folder(folder)
     try:
         yield temporary
-        with _explained(url):
+        with explained(url):
             (_link_new if new else os.replace)(temporary, url)
             _sync(folder)
     finally:
@@ -166,7 +166,7 @@ def _sync(path: str) -> None:
 
 
 @contextmanager
-def _explained(url: str) -> Iterator[None]:
+def explained(url: str) -> Iterator[None]:
     try:
         yield
     except AtdataError:

@@ -18,7 +18,7 @@ BUDGET = 48 << 20
 """Bytes that one reader may have requested and not yet taken."""
 RANGE = 4 << 20
 """Bytes in one request of a long read."""
-CONNECTIONS = 16
+CONNECTIONS = 20
 
 # Thousands of tiny requests would otherwise fit the budget, and cost more in futures than in data.
 _MOST_PENDING = 256
