@@ -2,10 +2,10 @@ import tarfile
 
 import numpy as np
 import pytest
+import ray
 from numpy.typing import NDArray
 
 import atdata
-import ray
 from support.http_server import FileServer
 
 pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]

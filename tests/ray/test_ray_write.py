@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import pytest
+import ray
 from numpy.typing import NDArray
 
 import atdata
-import ray
 from atdata.errors import AtdataWarning
 from support.cloud import s3_bucket, s3_server  # noqa: F401
 
