@@ -114,7 +114,7 @@ class Plan:
         if self.local or sum(not shard.opened for shard in self.shards) > 256:
             return self.local
         try:
-            return all(each(lambda shard: shard.file.on_disk, self.shards))
+            return all(each(lambda shard: shard.file.on_disk and shard.file.ranged, self.shards))
         except AtdataError:  # It counts only if that shard is read.
             return False
 
