@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -83,7 +84,7 @@ def test_the_same_samples_give_the_same_bytes(shard, compression, tmp_path):
 
 
 def test_the_tar_program_reads_it(shard, compression):
-    if not shutil.which(compression):
+    if not shutil.which(compression) and os.environ.get("CI") != "true":
         pytest.skip(f"needs the {compression} program")
     subprocess.run([compression, "-tq", shard], check=True)
     listed = subprocess.run(["tar", "-tf", shard], capture_output=True, text=True, check=True)
