@@ -71,7 +71,7 @@ class Discovery:
     def find(self, typed: str | os.PathLike[str], split: str | None) -> list[Located]:
         """Return the files in order. With `split`, no split is detected."""
         location = patterns.location_of(typed, "source")
-        host = "/".join(location.split("/")[:3]) if urls.scheme(location) else ""
+        host = urls.host(location)
         if host not in self._sources:
             self._sources[host] = open_source(location, self._options, cache=False)
         source, text = self._sources[host], urls.split_query(os.fspath(typed))[0]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
+from atdata._convert import ray_engine
 from atdata._convert.formats.shards import Copy, copy
 from atdata._convert.inputs import Advance, unwatched
 from atdata._convert.parts import Part, Rows
@@ -93,11 +93,8 @@ def run(engine: str, jobs: Sequence[partial[T]], what: str, shown: bool) -> list
     with _bar(what, sum(sizes), shown) as advance:
         if engine == "local":
             return [job(advance) for job in jobs]
-        elsewhere: Callable[[Sequence[Callable[[], T]]], Any] = import_module(
-            "atdata._convert.ray_engine"
-        ).run
         results = []
-        with closing(elsewhere(jobs)) as done:
+        with closing(ray_engine.run(jobs)) as done:
             for result, size in zip(done, sizes, strict=True):
                 results.append(result)
                 advance(size)

@@ -9,7 +9,7 @@ import pickle
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,7 +39,7 @@ class Shipped:
             yield pickle.loads(self._value)
 
 
-def run(jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+def run(jobs: Sequence[Callable[[], T]]) -> Generator[T]:
     """Yield the jobs' results in order. Ray runs a job again if its worker dies. None outlives this."""
     ray = _connected()
     task = ray.remote(_call)

@@ -18,7 +18,6 @@ from atdata._index.index import Index
 from atdata._index.pins import Origin, PinnedFile
 from atdata._index.record import SavedShard, SavedSplit
 from atdata._loading import splits
-from atdata._loading.load import host_of
 from atdata._loading.sources import open_source
 from atdata._loading.suffixes import Suffixes
 from atdata._samples.compare import differences
@@ -134,10 +133,10 @@ class _Opener:
         return Shard(file, self.suffixes.compression_of(url), entry)
 
     def _source(self, url: str, stored: bool) -> Source:
-        key = (host_of(url), stored)
+        key = (urls.host(url), stored)
         if key not in self.sources:
             # The index's own options are for its bucket alone.
-            own = self.index._store.options if host_of(url) == host_of(self.index.store) else None
+            own = self.index._store.options if urls.host(url) == urls.host(self.index.store) else None
             options = own or self.options if stored else self.options or own
             folder = urls.parent(url)
             self.sources[key] = open_source(folder, options, cache=self.cache, offline=self.offline)

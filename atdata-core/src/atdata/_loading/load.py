@@ -128,7 +128,7 @@ def open_shards(
         raise ArgumentError("A dataset needs at least one shard.")
     finders: dict[str, Finder] = {}
     found: list[Found] = []
-    runs = groupby(locations, key=lambda url: (host_of(url), bool(given) or _names_one_shard(url)))
+    runs = groupby(locations, key=lambda url: (urls.host(url), bool(given) or _names_one_shard(url)))
     for (host, plain), run in runs:
         group = list(run)
         if host not in finders:
@@ -140,10 +140,6 @@ def open_shards(
             found += [item for url in group for item in finders[host].find(url, detect=False).shards]
     where = splits.some([urls.redact(location) for location in locations], 2)
     return Dataset._of(_plan(found, sample_type, where), where)
-
-
-def host_of(url: str) -> str:
-    return "/".join(url.split("/")[:3]) if urls.scheme(url) else ""
 
 
 def _names_one_shard(location: str) -> bool:

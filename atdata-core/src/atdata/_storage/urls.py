@@ -38,6 +38,11 @@ def redact(url: str) -> str:
     return _USER.sub("", split_query(url)[0], count=1) if scheme(url) else url
 
 
+def host(url: str) -> str:
+    """Return the scheme with the host or bucket, or "" for a local path. One source serves all of it."""
+    return "/".join(url.split("/")[:3]) if scheme(url) else ""
+
+
 def name(url: str) -> str:
     return split_query(url)[0].rstrip("/").rpartition("/")[2]
 
