@@ -108,7 +108,7 @@ class Column:
 
     def _lists(self, values: Sequence[Any]) -> Any:
         item = self._part("item", self._kind.item if isinstance(self._kind, kinds.Items) else None)
-        return from_manifest(values, item.take(list(chain.from_iterable(filter(None, values)))))
+        return _listed(values, item.take(list(chain.from_iterable(filter(None, values)))))
 
     def _records(self, values: Sequence[Any]) -> Any:
         present = [value for value in values if value is not None]
@@ -205,7 +205,7 @@ def _offsets(lengths: list[int]) -> NDArray[np.int64]:
     return np.cumsum([0, *lengths], dtype=np.int64)
 
 
-def from_manifest(values: Sequence[Any], items: Any) -> Any:
+def _listed(values: Sequence[Any], items: Any) -> Any:
     lengths = [len(value) for value in values if value is not None]
     return with_nulls(pa.LargeListArray.from_arrays(_offsets(lengths), items), values)
 

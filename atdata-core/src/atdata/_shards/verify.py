@@ -48,7 +48,7 @@ def verify(shard: Shard, decode: Decode | None = None) -> Report:
     """Check a shard's structure, compression and checksums, and compare it with its offsets and manifest."""
     report = Report()
     try:
-        _check(shard, stored_offsets(shard, report), decode, report)
+        _check(shard, _stored_offsets(shard, report), decode, report)
     except NotInstalledError:
         raise
     except AtdataError as error:
@@ -56,7 +56,7 @@ def verify(shard: Shard, decode: Decode | None = None) -> Report:
     return report
 
 
-def stored_offsets(shard: Shard, report: Report) -> Offsets | None:
+def _stored_offsets(shard: Shard, report: Report) -> Offsets | None:
     """Without the manifest's entry, since a mismatch with it would hide what the offsets say."""
     _ = shard.file.info
     try:
