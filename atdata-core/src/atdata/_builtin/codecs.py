@@ -19,7 +19,8 @@ from atdata._samples.extensions import Codec, FieldType
 from atdata.errors import require
 from atdata.hookspecs import hookimpl
 
-_PICTURES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
+PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+PICTURES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
 _LARGEST_NPZ = 2_000_000_000
 
 
@@ -53,9 +54,7 @@ def _unpack(payload: bytes) -> Any:
 def _picture(payload: bytes) -> Any:
     image_module = require("PIL.Image", extra="images", purpose="Decoding pictures")
     # Pillow would otherwise go by content alone, and hand PostScript to an interpreter.
-    with image_module.open(
-        io.BytesIO(payload), formats=("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-    ) as image:
+    with image_module.open(io.BytesIO(payload), formats=PICTURE_FORMATS) as image:
         if image.mode in ("P", "PA", "CMYK", "YCbCr"):
             return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
         return np.array(image)
@@ -84,7 +83,7 @@ _MEMBERS: dict[tuple[str, ...], Callable[[bytes], Any]] = {
     ("npy",): npy.load,
     ("npz",): _npz,
     ("ten", "tb"): _tensors,
-    _PICTURES: _picture,
+    PICTURES: _picture,
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import typer
@@ -65,7 +65,7 @@ def _datasets(path: str) -> dict[str, Dataset[Any]]:
 
 def _with_decoders(dataset: Dataset[Any]) -> Iterator[tuple[Shard, Decoder]]:
     plan = dataset._plan
-    decoders = chain.from_iterable(repeat(branch.decoder, branch.width) for branch in plan.branches)
+    decoders = [branch.decoder for branch in plan.branch_of_each_shard()]
     return zip(plan.shards, decoders, strict=True)
 
 

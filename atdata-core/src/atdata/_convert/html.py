@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from atdata._builtin.codecs import PICTURE_FORMATS
 from atdata._convert.export_columns import declared_layout, is_pillow_image, runs
 from atdata._convert.preview import cells_of, counted, field_types, printable, summary
 from atdata._dataset.dataset import Dataset
@@ -119,7 +120,7 @@ def _thumbnail(value: Any) -> str | None:
 
     image: Image.Image
     if isinstance(value, bytes):
-        image = Image.open(io.BytesIO(value), formats=("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"))
+        image = Image.open(io.BytesIO(value), formats=PICTURE_FORMATS)
         if image.width * image.height > _MOST_PIXELS:
             return None
         image.draft("RGB", (_THUMBNAIL, _THUMBNAIL))

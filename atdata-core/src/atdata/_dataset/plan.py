@@ -90,6 +90,9 @@ class Plan:
     def with_branches(self, change: Callable[[Branch], Branch]) -> Plan:
         return replace(self, branches=tuple(map(change, self.branches)))
 
+    def branch_of_each_shard(self) -> list[Branch]:
+        return [branch for branch in self.branches for _ in range(branch.width)]
+
     def branch_numbers(self, shards: Ints) -> Ints:
         return np.searchsorted(np.cumsum([branch.width for branch in self.branches]), shards, "right")
 

@@ -82,7 +82,7 @@ def described(plan: Plan) -> SavedSplit:
     """Describe a plan that only picks rows. A lazy filter is run here."""
     plan = views.settled(plan)
     recipe = plan.rows.recipe()
-    codecs = [branch.decoder.codec for branch in plan.branches for _ in range(branch.width)]
+    codecs = [branch.decoder.codec for branch in plan.branch_of_each_shard()]
     shards = [replace(shard, codec=codec) for shard, codec in zip(pinned(plan.shards), codecs, strict=True)]
     if shortened := [s for s in plan.shards if urls.redact(s.file.url) != s.file.url]:
         _warn(

@@ -22,14 +22,13 @@ from atdata._loading.sources import open_source
 from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
 from atdata._storage.file import File
-from atdata._storage.local import explained
+from atdata._storage.local import TEMPORARY, explained
 from atdata._storage.lock import locked
 from atdata._storage.source import Source
 from atdata.errors import AtdataError, MissingFileError
 
 FOLDER = re.compile(r"copy-[0-9a-f]{32}")
 _SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets)")
-_TEMPORARY = re.compile(r"\.atdata-\w+\.tmp")
 _LONGEST_WRITE = 7 * 24 * 3600
 """Seconds after which a write to a bucket counts as dead. On disk, a lock tells."""
 
@@ -101,7 +100,7 @@ class Store:
     def sweep(self, needed: Callable[[], set[str]]) -> None:
         """Delete the marked folders that nobody is writing and no entry needs. The store must be held."""
         marks = list(self.source.list(self.at("pending")))
-        for half_written in filter(_TEMPORARY.fullmatch, marks):
+        for half_written in filter(TEMPORARY.fullmatch, marks):
             self.unmark(half_written)
         idle = [folder for folder in marks if FOLDER.fullmatch(folder) and not self._busy(folder)]
         kept = needed() if idle else set()
@@ -124,7 +123,7 @@ class Store:
     def _delete(self, folder: str) -> None:
         staged = [f"{STAGING}/{path}" for path in self.source.list(urls.join(folder, STAGING))]
         files = list(self.source.list(folder))
-        for path in (*self._shard_files(folder, files), *filter(_TEMPORARY.fullmatch, files), *staged, NAME):
+        for path in (*self._shard_files(folder, files), *filter(TEMPORARY.fullmatch, files), *staged, NAME):
             self.source.delete(urls.join(folder, path))
         for inner, _, _ in os.walk(folder, topdown=False) if self._local else ():
             with suppress(OSError):  # It holds someone else's files.

@@ -30,7 +30,7 @@ from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata._storage import urls
-from atdata._storage.local import LocalSource, explained
+from atdata._storage.local import TEMPORARY, LocalSource, explained
 from atdata._storage.lock import locked
 from atdata._storage.readahead import each
 from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
@@ -111,7 +111,7 @@ class Destination:
             with suppress(StorageError):  # The write is complete, and the next one clears what is left.
                 # What killed writers of these splits left goes too. One that runs is refused in the end.
                 self._clear(lambda stage: stage.removeprefix(f"{STAGING}/").rpartition(".")[0] in written)
-                self._remove(path for path in files if re.fullmatch(r"\.atdata-\w+\.tmp", path))
+                self._remove(filter(TEMPORARY.fullmatch, files))
 
     def discard(self) -> None:
         """Remove what was staged, unless the manifest came to rely on it."""

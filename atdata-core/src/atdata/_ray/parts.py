@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
 
 import numpy as np
 
@@ -48,7 +47,7 @@ def cut(plan: Plan, size: int) -> tuple[list[Plan], list[Part]]:
     if not plan.whole:
         return [plan], list(_by_rows(plan, size))
     # A task gets only its own shard and finds its own rows, so no offsets pass through this process.
-    branches = chain.from_iterable(repeat(branch, branch.width) for branch in plan.branches)
+    branches = plan.branch_of_each_shard()
     plans = [_alone(shard, branch) for shard, branch in zip(plan.shards, branches, strict=True)]
     measures = list(over(_measure, plan.shards))
     _limit(sum(total for total, divisible in measures if divisible), size)

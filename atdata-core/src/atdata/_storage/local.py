@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,9 @@ from atdata.errors import (
     ShardError,
     StorageError,
 )
+
+TEMPORARY = re.compile(r"\.atdata-\w+\.tmp")
+"""The name of a file that is being written, which a killed writer leaves behind."""
 
 
 class LocalSource(Source):

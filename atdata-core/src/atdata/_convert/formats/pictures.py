@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from atdata._builtin.codecs import PICTURES
 from atdata._convert.inputs import Advance, Input
 from atdata._convert.parts import Cutter, Part, Rows
 from atdata._convert.picture import Picture, identify, picture_of
@@ -20,7 +21,7 @@ _PICTURE = 100_000
 
 class Pictures(Cutter):
     name = "pictures"
-    suffixes = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm")
+    suffixes = tuple(f".{extension}" for extension in PICTURES)
 
     def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
         labels = {name: n for n, name in enumerate(_in_order({given.group for given in inputs} - {""}))}
