@@ -20,7 +20,6 @@ from atdata.errors import AtdataError, require
 
 T = TypeVar("T")
 
-_MOST_PENDING = 10_000
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 
 
@@ -47,7 +46,9 @@ def run(jobs: Sequence[Callable[[], T]]) -> Generator[T]:
     submitted = 0
     try:
         while pending or submitted < len(jobs):
-            while submitted < len(jobs) and len(pending) < _MOST_PENDING:
+            # More than can run, so that a cluster grows; few enough to wait for after a failure.
+            most = 4 * max(int(ray.cluster_resources().get("CPU", 0)), 1)
+            while submitted < len(jobs) and len(pending) < most:
                 pending.append(task.remote(Shipped(jobs[submitted])))
                 submitted += 1
             result = pickle.loads(ray.get(pending[0]))
@@ -56,8 +57,7 @@ def run(jobs: Sequence[Callable[[], T]]) -> Generator[T]:
     except ray.exceptions.RayError as error:
         raise explained(error) from None
     finally:
-        for reference in reversed(pending):
-            ray.cancel(reference)
+        # They are not cancelled: if that meets a task as it finishes, Ray can abort this process.
         if pending:
             ray.wait(list(pending), num_returns=len(pending), fetch_local=False)
 
