@@ -11,10 +11,11 @@ import numpy as np
 from atdata._dataset import lanes
 from atdata._dataset.checkpoint import Method, malformed
 from atdata._dataset.fetch import Chunk, Fetcher, keep_freed_memory
-from atdata._dataset.nearby import read_nearby
+from atdata._dataset.nearby import PART, read_nearby
 from atdata._dataset.options import AUTO_WINDOW, Shuffle
 from atdata._dataset.permutation import key_of, permute
 from atdata._dataset.plan import Plan
+from atdata._dataset.scattered import read_scattered
 from atdata._dataset.schedule import Schedule, Span, Stage, spans, within
 from atdata._dataset.windows import Windows
 from atdata._shards.records import Records
@@ -25,7 +26,6 @@ Mark = tuple[int, list[lanes.Cursor]]
 
 _FIRST_CHUNK = 16
 _RESOLVED_AT_ONCE = 1 << 15
-_NEAR_CHUNK = 2 << 20  # Stays in the processor's cache until it is decoded.
 _SCATTERED_CHUNK = 32 << 20
 _ONE_PASS = 256 << 20
 _MOST_PASSES = 16
@@ -127,7 +127,7 @@ class Feed:
             yield from map(fetcher.one, self._passes(chunks))
             return
         near = plan.on_disk()
-        size = _NEAR_CHUNK if near else RANGE
+        size = PART if near else RANGE
         if scattered and (plan.compressed or not near):
             size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
         sized = partial(self._sized, size=size, at_least=32 * len(plan.shards) * scattered)
@@ -139,11 +139,14 @@ class Feed:
             yield from fetcher.many(fetcher.bounded(fetcher.opened(sized(chunks)), _SCATTERED_CHUNK))
             return
         chunks = chunks if plan.local else fetcher.opened(chunks, ahead=0)
+        nearby = partial(read_nearby, plan.shards, lambda rest: from_disk([rest]))
         if plan.compressed:
             yield from from_disk(chunks)
+        elif plan.local:
+            yield from read_scattered(plan.shards, nearby, chunks)
         else:
             for chunk in chunks:
-                yield from read_nearby(plan.shards, chunk, size, lambda rest: from_disk([rest]))
+                yield from nearby(chunk)
 
     def _sized(self, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
         """Cut to about `size` bytes, but to `at_least` rows if those fit, since each shard costs a call."""

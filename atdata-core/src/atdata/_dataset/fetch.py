@@ -32,6 +32,19 @@ def keep_freed_memory() -> None:
     bytes(24 << 20)
 
 
+def shards_of(numbers: Ints) -> list[int]:
+    """Return the distinct shard numbers, in order."""
+    least = numbers.min()
+    return (np.flatnonzero(np.bincount(numbers - least)) + least).tolist()
+
+
+def by_shard(numbers: Ints, used: list[int]) -> list[Ints]:
+    """Return the places in `numbers` of each of the shards `used`."""
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(numbers.astype(np.min_scalar_type(used[-1])), kind="stable")
+    return np.split(order, np.searchsorted(numbers[order], used[1:]))
+
+
 class Fetcher:
     def __init__(
         self, shards: Sequence[Shard], *, strict: bool, gap: int = GAP, budget: int = BUDGET
@@ -89,15 +102,13 @@ class Fetcher:
     def bounded(self, chunks: Iterable[Chunk], most: int) -> Iterator[Chunk]:
         """Cut up chunks that hold over `most` bytes, as when a shard's samples are far above the mean."""
         for numbers, rows in chunks:
-            used = np.flatnonzero(np.bincount(numbers - numbers.min())) + numbers.min()
-            tables = [(number, self._shards[number].offsets()) for number in used.tolist()]
-            if len(rows) * max(offsets.longest for _, offsets in tables) <= most:
+            used = shards_of(numbers)
+            tables = [self._shards[number].offsets() for number in used]
+            if len(rows) * max(offsets.longest for offsets in tables) <= most:
                 yield numbers, rows
                 continue
             sizes = np.zeros(len(rows), np.int64)
-            order = np.argsort(numbers, kind="stable")
-            places = np.split(order, np.searchsorted(numbers[order], used[1:]))
-            for (_, offsets), here in zip(tables, places, strict=True):
+            for offsets, here in zip(tables, by_shard(numbers, used), strict=True):
                 sizes[here] = offsets.lengths[rows[here]]
             cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
             yield from zip(np.split(numbers, cuts), np.split(rows, cuts), strict=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -37,7 +38,7 @@ class Decoder:
         self.needs_keys = layout is None or any(field.is_key for field in layout.fields)
         self._fields = layout.fields if layout else []
         self._arrays = [_array_type(field) for field in self._fields]
-        self._getters = [attrgetter(f"f{number}") for number in range(len(self._fields))]
+        self._getters = list(map(_getter, range(len(self._fields))))
         self._decode = self._compile() if self._fields and self._msgpack_is_ours() else None
 
     @classmethod
@@ -108,13 +109,19 @@ class Decoder:
                 if field.is_key:
                     columns.append(list(map(field.kind.decode, keys)))
                     continue
-                column = _column(field, array, list(map(getter, rows)), stack and field.stacks)
+                column = _column(field, array, getter(rows), stack and field.stacks)
                 if column is None:
                     return None
                 columns.append(column)
         except (msgspec.DecodeError, Mismatch, RecursionError, ValueError, TypeError, OverflowError):
             return None
         return columns
+
+
+@cache
+def _getter(number: int) -> Callable[[list[Any]], list[Any]]:
+    """Return what takes one column from rows. Python specialises a comprehension, but not `attrgetter`."""
+    return eval(f"lambda rows: [row.f{number:d} for row in rows]")
 
 
 def _array_type(field: Field) -> ArrayType | None:

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from atdata._storage.source import FileInfo, Source, Writable
@@ -37,7 +37,7 @@ class LocalSource(Source):
         return self.read_many(file, [start], [stop - start])[0]
 
     def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        return read_across([file], [0] * len(starts), starts, lengths)
+        return read_across({0: file}, [0] * len(starts), starts, lengths)
 
     def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
         if os.path.isdir(folder):
@@ -76,7 +76,7 @@ class LocalSource(Source):
 
 
 def read_across(
-    files: Sequence[FileInfo], numbers: Sequence[int], starts: Sequence[int], lengths: Sequence[int]
+    files: Mapping[int, FileInfo], numbers: Sequence[int], starts: Sequence[int], lengths: Sequence[int]
 ) -> list[bytes]:
     """Read ranges, each from the file of its number."""
     # pread, not mmap: a mapped file that is truncated kills the process.
@@ -94,9 +94,13 @@ def read_across(
         for descriptor in descriptors.values():
             os.close(descriptor)
     for file, status in statuses:
-        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
-            raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
+        check_unchanged(file, status)
     return pieces
+
+
+def check_unchanged(file: FileInfo, status: os.stat_result) -> None:
+    if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
+        raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
 
 
 class _Output:

@@ -19,6 +19,8 @@ BUDGET = 48 << 20
 RANGE = 4 << 20
 """Bytes in one request of a long read."""
 CONNECTIONS = 20
+ONE_AT_A_TIME = "serial"
+"""The purpose that has a single thread."""
 
 # Thousands of tiny requests would otherwise fit the budget, and cost more in futures than in data.
 _MOST_PENDING = 256
@@ -29,7 +31,7 @@ class _Pool:
 
     def __init__(self, purpose: str) -> None:
         self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-        for number in range(CONNECTIONS):
+        for number in range(1 if purpose == ONE_AT_A_TIME else CONNECTIONS):
             threading.Thread(target=self._work, name=f"atdata-{purpose}-{number}", daemon=True).start()
 
     def submit(self, function: Callable[[], T]) -> Future[T]:

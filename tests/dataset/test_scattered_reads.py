@@ -1,0 +1,268 @@
+"""Past its first 256 rows, an exact shuffle of local shards is read through io_uring where there is one."""
+
+import ctypes
+import errno
+import gc
+import multiprocessing
+import os
+import resource
+import signal
+import struct
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import atdata
+from support.tars import Row, members_of, tar_bytes, unbatch
+from support.training_data import damage, flat, items, make, resumed, saved, steps, warnings_allowed
+
+COUNT = 20_000
+FIRST = 256
+
+
+@pytest.fixture(autouse=True)
+def io_uring():
+    """Ask the kernel itself: a call with no arguments gets EFAULT only if io_uring is allowed."""
+    if os.environ.get("CI") != "true":
+        libc = ctypes.CDLL(None, use_errno=True)
+        if sys.platform != "linux" or (libc.syscall(425, 0, None), ctypes.get_errno())[1] != errno.EFAULT:
+            pytest.skip("needs io_uring")
+    gc.collect()  # Iterators that other tests left behind would count among the open rings.
+
+
+@pytest.fixture
+def preads(monkeypatch):
+    """The start of each call of `os.pread`."""
+    calls, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda file, size, at: calls.append(at) or pread(file, size, at))
+    return calls
+
+
+@pytest.fixture
+def ds(tmp_path):
+    return make(tmp_path, COUNT, 4)
+
+
+def plainly(read):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ATDATA_NO_IO_URING", "1")
+        return read()
+
+
+def order(ds, **options):
+    return flat(steps(ds.shuffled(100, seed=0, **options)))
+
+
+def in_child(function):
+    child = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def rings():
+    links = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
+    return sum("io_uring" in link for link in links)
+
+
+@pytest.mark.parametrize("kind", ["ours", "tar"])
+@pytest.mark.parametrize(("count", "width", "shards"), [(COUNT, 3, 1), (COUNT, 3, 200), (2000, 3000, 3)])
+def test_the_ring_gives_what_a_call_for_each_sample_gives(tmp_path, preads, kind, count, width, shards):
+    ds = make(tmp_path, count, shards, kind, width=width)
+    expected = plainly(lambda: unbatch(ds.shuffled(100, seed=0)))
+    assert sorted(expected, key=lambda item: item.number) == items(count, width=width)
+    assert len(preads) > count // 2
+    for read in (lambda: unbatch(ds.shuffled(100, seed=0)), lambda: list(ds.shuffled(seed=0))):
+        preads.clear()
+        assert read() == expected
+        assert len(preads) <= FIRST
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_ordinary_members_are_read_through_the_ring(tmp_path, preads, size):
+    members = [
+        (f"{number:05d}.{name}", value)
+        for number in range(1500)
+        for name, value in [("cls", b"%d" % number), ("bin", bytes([number % 256]) * size), ("json", b"[1]")]
+    ]
+    (tmp_path / "s.tar").write_bytes(tar_bytes(members))
+    ds = atdata.load_dataset(tmp_path / "s.tar", split="train")
+    expected = plainly(lambda: list(ds.shuffled(seed=0)))
+    preads.clear()
+    found = list(ds.shuffled(seed=0))
+    assert len(preads) <= FIRST
+    assert found == expected
+    assert {type(sample["bin"]) for sample in found} == {bytes}
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 300_000), min_size=1, max_size=8), st.integers(1, 5), st.integers(0, 99))
+def test_samples_of_any_sizes_come_back_equal(tmp_path_factory, sizes, shards, seed):
+    folder, samples = tmp_path_factory.mktemp("sizes"), [Row(n, "x" * (n % 700)) for n in range(1600)]
+    for at, size in enumerate(sizes):
+        samples[at * 199].text = "y" * size
+    atdata.write_dataset(samples, folder, max_shard_samples=-(-1600 // shards))
+    found = unbatch(atdata.load_dataset(folder, Row, split="train").shuffled(64, seed=seed))
+    assert sorted(found, key=lambda row: row.number) == samples
+
+
+def test_a_view_may_repeat_rows_and_mix_runs_with_scattered_ones(ds, preads):
+    scattered = np.random.default_rng(0).integers(0, COUNT, 6000).tolist()
+    wanted = [*scattered, *range(COUNT), *range(COUNT), *scattered * 7]
+    assert flat(steps(ds.select(wanted).ordered(100))) == wanted
+    assert len(preads) < 6000
+
+
+def test_unlike_shards_are_read_together(ds, tmp_path):
+    other = make(tmp_path / "other", 2000, 2, "tar", start=COUNT)
+    assert sorted(order(atdata.concatenate([ds, other]))) == list(range(COUNT + 2000))
+
+
+def test_what_was_read_ahead_is_not_in_a_checkpoint(ds):
+    first = ds.shuffled(100, seed=0)
+    before = flat(steps(first, 70))
+    assert before + flat(steps(resumed(ds.shuffled(64, seed=0), saved(first)))) == plainly(lambda: order(ds))
+
+
+def test_damage_is_an_error_when_its_sample_is_due(tmp_path):
+    ds = make(tmp_path, COUNT)
+    expected = order(ds)
+    damage(tmp_path / "train-000000.tar", expected[9000])
+    samples = atdata.load_dataset(tmp_path, ds.sample_type, split="train").shuffled(seed=0)
+    assert flat(steps(samples, 9000)) == expected[:9000]
+    with pytest.raises(atdata.ShardError, match=f"train-000000.tar.*{expected[9000]:06d}"):
+        next(samples)
+
+
+def test_warn_skips_only_the_damaged_samples(tmp_path):
+    ds = make(tmp_path, COUNT)
+    expected = order(ds)
+    damage(tmp_path / "train-000000.tar", expected[9000], expected[15_000])
+    ds = atdata.load_dataset(tmp_path, ds.sample_type, split="train")
+    with warnings_allowed() as caught:
+        assert order(ds, on_error="warn") == expected[:9000] + expected[9001:15_000] + expected[15_001:]
+    assert len(caught) == 2
+
+
+def cut_short(path):
+    os.truncate(path, 2048)
+
+
+def overwritten(path):
+    with path.open("r+b") as file:
+        file.write(tar_bytes(members_of([Row(-1, "")] * 10_000)))
+
+
+def replaced(path):
+    path.with_name("new").write_bytes(tar_bytes(members_of([Row(-1, "")])))
+    path.with_name("new").replace(path)
+
+
+@pytest.mark.parametrize("kind", ["ours", "tar"])
+@pytest.mark.parametrize("change", [cut_short, overwritten, replaced, os.remove])
+def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, change):
+    ds = make(tmp_path, 40_000, 4, kind)
+    expected, batches = order(ds), ds.shuffled(100, seed=0)
+    found = flat(steps(batches, 20))
+    change(tmp_path / "train-000002.tar")
+    with pytest.raises(atdata.AtdataError, match=r"train-000002.tar (changed after|does not exist)"):
+        for batch in batches:
+            found += batch.number
+    assert found == expected[: len(found)]
+
+
+def test_parent_and_child_each_go_on_after_a_fork(ds):
+    expected, batches = order(ds), ds.shuffled(100, seed=0)
+    steps(batches, 20)
+    in_child(lambda: sys.exit(flat(steps(batches)) != expected[2000:] or order(ds) != expected))
+    assert flat(steps(batches)) == expected[2000:]
+
+
+def test_threads_read_at_once(ds):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(order, [ds] * 4)) == [order(ds)] * 4
+
+
+def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
+    expected, done = order(ds), threading.Event()
+    [reader] = [thread for thread in threading.enumerate() if thread.name.startswith("atdata-serial")]
+
+    def interrupt():
+        while not done.wait(0.0002):
+            signal.pthread_kill(reader.ident, signal.SIGUSR1)
+
+    for path in tmp_path.glob("*.tar"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before, sender = signal.signal(signal.SIGUSR1, lambda *_: None), threading.Thread(target=interrupt)
+    sender.start()
+    try:
+        preads.clear()
+        assert order(ds) == expected
+        assert len(preads) <= FIRST
+    finally:
+        done.set()
+        sender.join()
+        order(ds)  # The reader takes its last signal here.
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_many_paused_iterators_hold_few_descriptors_and_free_them(ds):
+    expected, process = order(ds), psutil.Process()
+    before = process.num_fds()
+    paused = [ds.shuffled(100, seed=0) for _ in range(30)]
+    assert [flat(steps(batches, 20)) for batches in paused] == [expected[:2000]] * 30
+    assert 0 < rings() <= 24
+    assert process.num_fds() <= before + 24
+    del paused
+    deadline = time.monotonic() + 30
+    while rings() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert rings() == 0
+
+
+def test_a_glance_opens_no_ring(ds):
+    batches = ds.shuffled(100, seed=0)
+    assert len(list(islice(batches, 2))) == 2
+    assert rings() == 0
+
+
+def forbid(call):
+    """Make a system call fail with EPERM in this thread and its later ones, as a container's filter does."""
+    load_number, if_equal, answer, eperm, allow = 0x20, 0x15, 0x06, 0x50000 | errno.EPERM, 0x7FFF0000
+    rules = [(load_number, 0, 0, 0), (if_equal, 0, 1, call), (answer, 0, 0, eperm), (answer, 0, 0, allow)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl, no_new_privileges, seccomp = ctypes.CDLL(None).prctl, 38, 22
+    assert prctl(no_new_privileges, *map(ctypes.c_long, (1, 0, 0, 0))) == 0
+    assert prctl(seccomp, ctypes.c_long(2), struct.pack("HP", len(rules), ctypes.addressof(program))) == 0
+
+
+@pytest.mark.parametrize("call", [425, 426, 427], ids=["setup", "enter", "register"])
+def test_a_system_that_forbids_io_uring_gives_the_same_samples(ds, preads, call):
+    expected = order(ds)
+
+    def read():
+        forbid(call)
+        preads.clear()
+        assert order(ds) == expected
+        assert len(preads) == COUNT
+
+    in_child(read)
+
+
+def test_more_shards_than_the_limit_of_open_files(tmp_path):
+    ds = make(tmp_path, 3000, 300)
+
+    def read():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        assert sorted(order(ds)) == list(range(3000))
+
+    in_child(read)
