@@ -21,6 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import atdata
+from atdata._storage.ring import Reads, Ring
 from support.tars import Row, members_of, tar_bytes, unbatch
 from support.training_data import damage, flat, items, make, resumed, saved, steps, warnings_allowed
 
@@ -179,11 +180,36 @@ def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, chang
     assert found == expected[: len(found)]
 
 
-def test_parent_and_child_each_go_on_after_a_fork(ds):
+@pytest.mark.parametrize(("slot", "start"), [(0, 3500), (0, 5000), (1, 0)], ids=["short", "empty", "failed"])
+def test_a_ring_gives_nothing_unless_every_byte_was_read(tmp_path, slot, start):
+    (tmp_path / "file").write_bytes(b"abcd" * 1000)
+    ring = Ring(2)
+    with (tmp_path / "file").open("rb") as file:
+        ring.hold(0, file.fileno())
+
+    def read(slots, starts):
+        ring.run(reads := Reads(np.array(slots), np.array(starts), np.array([600, 600])))
+        return reads.pieces()
+
+    assert read([0, slot], [0, start]) is None
+    assert read([0, 0], [1, 3400]) == [b"bcda" * 150, b"abcd" * 150]
+
+
+def test_a_forked_child_goes_on_and_leaves_the_parents_ring_alone(ds, preads):
     expected, batches = order(ds), ds.shuffled(100, seed=0)
     steps(batches, 20)
-    in_child(lambda: sys.exit(flat(steps(batches)) != expected[2000:] or order(ds) != expected))
+    preads.clear()
+
+    def go_on():
+        assert flat(steps(batches)) == expected[2000:]
+        assert len(preads) > 5000
+        preads.clear()
+        assert order(ds) == expected
+        assert len(preads) <= FIRST
+
+    in_child(go_on)
     assert flat(steps(batches)) == expected[2000:]
+    assert not preads
 
 
 def test_threads_read_at_once(ds):
