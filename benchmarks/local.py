@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections import deque
-from collections.abc import Iterable
-from itertools import repeat
+import threading
+from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import datasets
-import numpy as np
 
 import atdata
 from benchmarks.harness import Row, race
@@ -23,7 +23,11 @@ TARGETS = {"text": (20, None, 6), "tokens": (15, 1.5, 3), "image": (6, 1.2, 1.3)
 
 
 def run(folder: Path) -> list[Row]:
-    return [row for workload in WORKLOADS for row in (*_reading(workload, folder), _writing(workload))]
+    return [
+        row
+        for workload in WORKLOADS
+        for row in (*_reading(workload, folder), _cold(workload, folder), _writing(workload))
+    ]
 
 
 def _reading(w: Workload, root: Path) -> list[Row]:
@@ -40,6 +44,9 @@ def _reading(w: Workload, root: Path) -> list[Row]:
         shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
         w.consume(load(foreign).ordered(size))
 
+    def shuffled() -> None:
+        w.consume(load(ours).shuffled(size, seed=0, window=None))
+
     def one_by_one(samples: Iterable[Any]) -> None:
         if sum(getattr(s, w.field) is not None and s.label is not None for s in samples) != w.count:
             raise AssertionError("samples are missing")
@@ -49,8 +56,9 @@ def _reading(w: Workload, root: Path) -> list[Row]:
             "files": lambda: _read_files(ours),
             "ordered": lambda: w.consume(load(ours).ordered(size)),
             "foreign": never_seen,
-            "shuffled": lambda: w.consume(load(ours).shuffled(size, seed=0, window=None)),
-            "calls": lambda: _read_at_random(ours, w.count),
+            "shuffled": shuffled,
+            "shuffled plainly": lambda: _without_io_uring(shuffled),
+            "shuffled on one core": lambda: _on_one_core(shuffled),
             "unbatched": lambda: one_by_one(load(ours)),
             "unbatched shuffled": lambda: one_by_one(load(ours).shuffled(seed=0)),
             "wds": lambda: w.consume(w.webdataset(shards_in(ours))),
@@ -69,15 +77,37 @@ def _reading(w: Workload, root: Path) -> list[Row]:
         ratio("the same on `TarWriter` shards, never seen", "foreign", "wds foreign", over_wds),
         ratio("ordered, against HF datasets", "ordered", "hf", over_hf),
         ratio("exact shuffle, against HF datasets", "shuffled", "hf shuffled", 3),
+        ratio("the same, held to one core", "shuffled on one core", "hf shuffled", None),
+        ratio("the same, without io_uring", "shuffled plainly", "hf shuffled", None),
         Row(
             f"{w.name}: ordered, as a share of only reading the files",
             100 * times["files"] / times["ordered"],
             "%",
         ),
-        ratio("one `pread` a sample and nothing else, against that", "calls", "hf shuffled", None),
         Row(f"{w.name}: unbatched, ordered", w.count / times["unbatched"] / 1000, "k/s"),
         Row(f"{w.name}: unbatched, exact shuffle", w.count / times["unbatched shuffled"] / 1000, "k/s"),
     ]
+
+
+def _cold(w: Workload, root: Path) -> Row:
+    """The first twentieth of an epoch, on a copy that is dropped from the page cache before each pass."""
+    batches = max(w.count // w.batch_size // 20, 1)
+    count = min(batches * w.batch_size, w.count)
+
+    def read() -> None:
+        for shard in shards_in(folder):
+            with open(shard, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        ds = atdata.load_dataset(folder, w.sample_type, split="train")
+        w.consume(islice(ds.shuffled(w.batch_size, seed=0, window=None), batches), count)
+
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        folder = shutil.copytree(w.ours(root), Path(scratch, "copy"))
+        os.sync()
+        times = race({"ring": read, "plain": lambda: _without_io_uring(read)})
+    detail = f"{count / times['ring'] / 1000:,.1f} against {count / times['plain'] / 1000:,.1f} k/s"
+    what = f"{w.name}: exact shuffle from a cold disk, against that without io_uring"
+    return Row(what, times["plain"] / times["ring"], "x", detail=detail)
 
 
 def _writing(w: Workload) -> Row:
@@ -104,12 +134,19 @@ def _read_files(folder: Path) -> None:
                 pass
 
 
-def _read_at_random(folder: Path, count: int) -> None:
-    """The least that an exact shuffle costs without mapping the files."""
-    shards = shards_in(folder)
-    each = count // len(shards)
-    for shard in shards:
-        size = os.path.getsize(shard) // each
-        with open(shard, "rb") as file:
-            starts = (np.random.default_rng(0).permutation(each) * size).tolist()
-            deque(map(os.pread, repeat(file.fileno()), repeat(size), starts), maxlen=0)
+def _without_io_uring(job: Callable[[], None]) -> None:
+    with mock.patch.dict(os.environ, ATDATA_NO_IO_URING="1"):
+        job()
+
+
+def _on_one_core(job: Callable[[], None]) -> None:
+    def allow(cores: set[int]) -> None:
+        for thread in threading.enumerate():
+            os.sched_setaffinity(thread.native_id or 0, cores)
+
+    before = os.sched_getaffinity(0)
+    allow({min(before)})
+    try:
+        job()
+    finally:
+        allow(before)

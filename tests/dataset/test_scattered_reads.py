@@ -9,10 +9,12 @@ import resource
 import signal
 import struct
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -184,8 +186,7 @@ def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, chang
 def test_a_ring_gives_nothing_unless_every_byte_was_read(tmp_path, slot, start):
     (tmp_path / "file").write_bytes(b"abcd" * 1000)
     ring = Ring(2)
-    with (tmp_path / "file").open("rb") as file:
-        ring.hold(0, file.fileno())
+    ring.hold(0, str(tmp_path / "file"))
 
     def read(slots, starts):
         ring.run(reads := Reads(np.array(slots), np.array(starts), np.array([600, 600])))
@@ -259,6 +260,20 @@ def test_a_glance_opens_no_ring(ds):
     batches = ds.shuffled(100, seed=0)
     assert len(list(islice(batches, 2))) == 2
     assert rings() == 0
+
+
+def test_large_samples_are_read_plainly(tmp_path, preads):
+    assert len(order(make(tmp_path, 1500, width=6000))) == 1500
+    assert len(preads) >= 1500
+
+
+def test_a_file_system_in_memory_is_read_plainly(ds, preads):
+    expected = order(ds)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        in_memory = make(Path(folder), COUNT, 4)
+        preads.clear()
+        assert order(in_memory) == expected
+    assert len(preads) == COUNT
 
 
 def forbid(call):

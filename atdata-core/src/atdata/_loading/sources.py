@@ -8,11 +8,12 @@ from typing import Any
 
 from atdata import plugins
 from atdata._storage import urls
-from atdata._storage.cache import is_offline, size_cap
+from atdata._storage.cache import size_cap
 from atdata._storage.cache_folder import CacheFolder
 from atdata._storage.cached_source import CachedSource
 from atdata._storage.local import LocalSource
 from atdata._storage.source import Source
+from atdata._storage.switches import is_on
 from atdata.errors import ArgumentError
 
 
@@ -37,7 +38,7 @@ def open_source(
     if isinstance(source, LocalSource | CachedSource) or urls.scheme(url) in ("file", "memory"):
         return source
     if offline is None:
-        offline = is_offline()
+        offline = is_on("ATDATA_OFFLINE")
     return (
         CachedSource(source, url, CacheFolder.at(folder), size_cap(), offline) if cache or offline else source
     )

@@ -11,11 +11,7 @@ from atdata._storage import urls
 from atdata._storage.cache_folder import PART, WHOLE, CacheFolder, Record
 from atdata._storage.cache_pages import Pages
 from atdata._storage.sizes import parse_size
-from atdata.errors import ArgumentError, StorageError
-
-_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("", "0", "false", "no", "off"), False
-)
+from atdata.errors import StorageError
 
 
 @dataclass(frozen=True)
@@ -33,13 +29,6 @@ class CachedFile:
 
 def size_cap() -> int:
     return parse_size(os.environ.get("ATDATA_CACHE_SIZE") or "100GB", "ATDATA_CACHE_SIZE")
-
-
-def is_offline() -> bool:
-    value = os.environ.get("ATDATA_OFFLINE", "")
-    if value.strip().lower() not in _SWITCH:
-        raise ArgumentError(f"ATDATA_OFFLINE is {value!r}. Set it to 1 or 0.")
-    return _SWITCH[value.strip().lower()]
 
 
 def cached_files(under: str | None = None, folder: str | os.PathLike[str] | None = None) -> list[CachedFile]:

@@ -18,12 +18,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from atdata._storage.switches import is_on
+
 MOST_READS = 4096
 
+_MOST_SLOTS = 1024
+_MOST_RINGS = 8  # Each takes three descriptors, and memory that counts as locked.
 _MACHINES = ("x86_64", "aarch64")
 _SETUP, _ENTER, _REGISTER = 425, 426, 427
 _ALL_SLOTS, _ONE_SLOT = 2, 6
 _READ, _FILE_BY_SLOT, _WAIT = 22, 1, 1
+_WITHOUT_WAITING = 8  # os.RWF_NOWAIT, which some builds of Python lack.
 _SINCE_LINUX_5_12 = 1 << 9
 _REQUESTS_AT = 0x10000000
 
@@ -54,6 +59,7 @@ _copies = msgspec.msgpack.Decoder(list[bytes]).decode
 _views = msgspec.msgpack.Decoder(list[memoryview]).decode
 
 _never_freed: list[Reads] = []
+_open: weakref.WeakSet[Ring] = weakref.WeakSet()
 
 
 class Reads:
@@ -89,11 +95,15 @@ class Reads:
 
 
 class Ring:
-    """Raises OSError where the system has no io_uring, or doesn't allow it."""
+    """Raises OSError where io_uring is missing, forbidden, turned off, or past a limit."""
 
     def __init__(self, slots: int) -> None:
         if sys.platform != "linux" or os.uname().machine not in _MACHINES or sys.maxsize < _WRAP:
             raise OSError(errno.ENOSYS, "io_uring is used on 64-bit Linux only")
+        if is_on("ATDATA_NO_IO_URING"):
+            raise OSError(errno.EPERM, "io_uring is turned off")
+        if slots > _MOST_SLOTS or len(_open) >= _MOST_RINGS:
+            raise OSError(errno.EMFILE, "too many files or rings")
         self._syscall = ctypes.CDLL(None, use_errno=True).syscall
         self._syscall.restype = ctypes.c_long
         layout, empty = np.zeros(1, _LAYOUT), np.full(slots, -1, np.int32)
@@ -111,17 +121,26 @@ class Ring:
         self._order, self._results = shared[order_at:order_end], shared[results_at:results_end]
         self._requests = mmap.mmap(self._descriptor, MOST_READS * _REQUEST.itemsize, offset=_REQUESTS_AT)
         self._process, self._sound = os.getpid(), True
+        self._held: set[int] = set()
+        _open.add(self)
 
     @property
     def usable(self) -> bool:
         """False after a failure, and after a fork, which leaves the ring's memory shared with the parent."""
         return self._sound and self._process == os.getpid()
 
-    def hold(self, slot: int, descriptor: int) -> None:
-        """Keep a file open in a slot. The descriptor itself may then be closed."""
-        one = np.array([descriptor], np.int32)
-        update = np.array([slot, one.ctypes.data], np.uint64)
-        self._call(_REGISTER, self._descriptor, _ONE_SLOT, update.ctypes.data, 1)
+    def hold(self, slot: int, path: str) -> None:
+        """Keep a file open in a slot, for good. That takes no descriptor."""
+        if slot in self._held:
+            return
+        with open(path, "rb", buffering=0) as file:
+            # A file system that refuses this, as tmpfs does, makes a ring slower than plain reads.
+            with suppress(BlockingIOError):
+                os.preadv(file.fileno(), [bytearray(1)], 0, _WITHOUT_WAITING)
+            one = np.array([file.fileno()], np.int32)
+            update = np.array([slot, one.ctypes.data], np.uint64)
+            self._call(_REGISTER, self._descriptor, _ONE_SLOT, update.ctypes.data, 1)
+        self._held.add(slot)
 
     def run(self, reads: Reads) -> None:
         """Fill the buffer, or leave `reads` incomplete. Only one thread at a time may call this.
