@@ -6,7 +6,8 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def run(folder: Path) -> list[Row]:
     return [
         row
         for workload in WORKLOADS
-        for row in (*_reading(workload, folder), _cold(workload, folder), _writing(workload))
+        for row in (*_reading(workload, folder), *_cold(workload, folder), _writing(workload))
     ]
 
 
@@ -44,6 +45,9 @@ def _reading(w: Workload, root: Path) -> list[Row]:
         shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
         w.consume(load(foreign).ordered(size))
 
+    def ordered() -> None:
+        w.consume(load(ours).ordered(size))
+
     def shuffled() -> None:
         w.consume(load(ours).shuffled(size, seed=0, window=None))
 
@@ -54,7 +58,8 @@ def _reading(w: Workload, root: Path) -> list[Row]:
     times = race(
         {
             "files": lambda: _read_files(ours),
-            "ordered": lambda: w.consume(load(ours).ordered(size)),
+            "ordered": ordered,
+            "ordered on one core": lambda: _on_one_core(ordered),
             "foreign": never_seen,
             "shuffled": shuffled,
             "shuffled plainly": lambda: _without_io_uring(shuffled),
@@ -65,7 +70,8 @@ def _reading(w: Workload, root: Path) -> list[Row]:
             "wds foreign": lambda: w.consume(w.webdataset(shards_in(foreign))),
             "hf": lambda: w.consume(hf().iter(size)),
             "hf shuffled": lambda: w.consume(hf().shuffle(seed=0, keep_in_memory=True).iter(size)),
-        }
+        },
+        rounds=9,  # Most passes take a fraction of a second, which one slow moment can double.
     )
     over_wds, over_hf, _ = TARGETS[w.name]
 
@@ -76,9 +82,10 @@ def _reading(w: Workload, root: Path) -> list[Row]:
         ratio("ordered, against webdataset", "ordered", "wds", over_wds),
         ratio("the same on `TarWriter` shards, never seen", "foreign", "wds foreign", over_wds),
         ratio("ordered, against HF datasets", "ordered", "hf", over_hf),
+        ratio("in order, held to one core", "ordered on one core", "hf", None),
         ratio("exact shuffle, against HF datasets", "shuffled", "hf shuffled", 3),
-        ratio("the same, held to one core", "shuffled on one core", "hf shuffled", None),
-        ratio("the same, without io_uring", "shuffled plainly", "hf shuffled", None),
+        ratio("shuffled, held to one core", "shuffled on one core", "hf shuffled", None),
+        ratio("shuffled, without io_uring", "shuffled plainly", "hf shuffled", None),
         Row(
             f"{w.name}: ordered, as a share of only reading the files",
             100 * times["files"] / times["ordered"],
@@ -89,25 +96,29 @@ def _reading(w: Workload, root: Path) -> list[Row]:
     ]
 
 
-def _cold(w: Workload, root: Path) -> Row:
-    """The first twentieth of an epoch, on a copy that is dropped from the page cache before each pass."""
-    batches = max(w.count // w.batch_size // 20, 1)
-    count = min(batches * w.batch_size, w.count)
+def _cold(w: Workload, root: Path) -> Iterator[Row]:
+    """On a copy that leaves the page cache before each pass. A shuffle ends before it has refilled that."""
 
-    def read() -> None:
+    def read(batches: Callable[[Any], Iterable[Any]], count: int) -> None:
         for shard in shards_in(folder):
             with open(shard, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        ds = atdata.load_dataset(folder, w.sample_type, split="train")
-        w.consume(islice(ds.shuffled(w.batch_size, seed=0, window=None), batches), count)
+        w.consume(batches(atdata.load_dataset(folder, w.sample_type, split="train")), count)
 
+    size = w.batch_size
+    steps = max(w.count // size // 20, 1)
+    ways = {
+        "in order": (lambda ds: ds.ordered(size), w.count),
+        "shuffled": (lambda ds: islice(ds.shuffled(size, seed=0), steps), min(steps * size, w.count)),
+    }
     with tempfile.TemporaryDirectory(dir=root) as scratch:
         folder = shutil.copytree(w.ours(root), Path(scratch, "copy"))
         os.sync()
-        times = race({"ring": read, "plain": lambda: _without_io_uring(read)})
-    detail = f"{count / times['ring'] / 1000:,.1f} against {count / times['plain'] / 1000:,.1f} k/s"
-    what = f"{w.name}: exact shuffle from a cold disk, against that without io_uring"
-    return Row(what, times["plain"] / times["ring"], "x", detail=detail)
+        for name, (batches, count) in ways.items():
+            job = partial(read, batches, count)
+            times = race({"ring": job, "plain": partial(_without_io_uring, job)}, rounds=9)
+            what = f"{name} from a cold disk, against the same without io_uring"
+            yield _ratio(w, what, times["ring"] * w.count / count, times["plain"] * w.count / count, None)
 
 
 def _writing(w: Workload) -> Row:

@@ -11,11 +11,12 @@ import numpy as np
 from atdata._dataset import lanes
 from atdata._dataset.checkpoint import Method, malformed
 from atdata._dataset.fetch import Chunk, Fetcher, keep_freed_memory
-from atdata._dataset.nearby import PART, read_nearby
+from atdata._dataset.nearby import read_nearby
 from atdata._dataset.options import AUTO_WINDOW, Shuffle
+from atdata._dataset.overlapped import read_overlapped
 from atdata._dataset.permutation import key_of, permute
+from atdata._dataset.places import PART
 from atdata._dataset.plan import Plan
-from atdata._dataset.scattered import read_scattered
 from atdata._dataset.schedule import Schedule, Span, Stage, spans, within
 from atdata._dataset.windows import Windows
 from atdata._shards.records import Records
@@ -143,7 +144,7 @@ class Feed:
         if plan.compressed:
             yield from from_disk(chunks)
         elif plan.local:
-            yield from read_scattered(plan.shards, nearby, chunks)
+            yield from read_overlapped(plan.shards, nearby, chunks)
         else:
             for chunk in chunks:
                 yield from nearby(chunk)

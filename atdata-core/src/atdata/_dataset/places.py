@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,9 +13,17 @@ from numpy.typing import NDArray
 from atdata._dataset.fetch import Chunk, by_shard, shards_of
 from atdata._shards.grouping import Solo
 from atdata._shards.offsets import checksums_of
-from atdata._shards.records import Records
+from atdata._shards.records import Records, cut
 from atdata._shards.shard import Shard
+from atdata._shards.tar import BLOCK, Bytes
 from atdata._shards.walk import Ints
+
+Reader = Callable[[Chunk], Iterator[Records]]
+
+PART = 2 << 20
+"""Bytes that stay in the processor's cache until they are decoded."""
+MOST_VIEWS = 512
+"""More at once would set off the garbage collector."""
 
 
 @dataclass(frozen=True)
@@ -24,35 +32,54 @@ class Places:
     rows: Ints
     starts: Ints
     lengths: Ints
+    runs: Ints
+    """Goes up by one at each row that doesn't follow the last one in its file."""
     checksums: NDArray[np.uint64] | None
     solo: Solo | None
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, part: slice) -> Places:
-        checksums = None if self.checksums is None else self.checksums[part]
-        return Places(
-            self.numbers[part], self.rows[part], self.starts[part], self.lengths[part], checksums, self.solo
-        )
-
     @property
     def chunk(self) -> Chunk:
         return self.numbers, self.rows
 
-    def parts(self, size: int, most_rows: int) -> Iterator[slice]:
+    @property
+    def scattered(self) -> bool:
+        return 4 * int(self.runs[-1] - self.runs[0]) >= len(self)
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The start and stop of the one range that holds all the rows, if there is one."""
+        if self.runs[-1] != self.runs[0]:
+            return None
+        return int(self.starts[0]), int(self.starts[-1] + self.lengths[-1])
+
+    def parts(self, size: int, most_rows: int) -> Iterator[Places]:
         """Cut into parts of about `size` bytes, and `most_rows` rows at most."""
         weights = np.cumsum(np.maximum(self.lengths, -(-size // most_rows)))
         ends = np.flatnonzero(np.diff(weights // size)) + 1
-        return (slice(a, b) for a, b in pairwise([0, *ends.tolist(), len(self)]))
+        return (self[a:b] for a, b in pairwise([0, *ends.tolist(), len(self)]))
 
-    def verified(self, data: list[Any] | None) -> Records | None:
-        """Return what was read from these places, unless any of it fails its checksum."""
-        if data is None:
-            return None
-        if self.checksums is not None and checksums_of(data, len(self)).tobytes() != self.checksums.tobytes():
-            return None
-        return Records(data, self.numbers, self.rows, self.solo)
+    def __getitem__(self, part: slice) -> Places:
+        numbers, rows, starts, lengths = self.numbers, self.rows, self.starts, self.lengths
+        checksums = None if self.checksums is None else self.checksums[part]
+        return Places(
+            numbers[part], rows[part], starts[part], lengths[part], self.runs[part], checksums, self.solo
+        )
+
+    def cut(self, piece: Bytes, start: int) -> list[Any]:
+        """Return the rows' records, from a piece of their file that begins at `start`."""
+        starts = self.starts - start
+        return cut(piece, starts, starts + self.lengths)
+
+    def verified(self, data: list[Any] | None, otherwise: Reader) -> Iterator[Records]:
+        """Yield what was read from these places. If that is missing or wrong, read it `otherwise`."""
+        sums = self.checksums
+        if data is None or (sums is not None and checksums_of(data, len(self)).tobytes() != sums.tobytes()):
+            yield from otherwise(self.chunk)
+        else:
+            yield Records(data, self.numbers, self.rows, self.solo)
 
 
 def look_up(shards: Sequence[Shard], chunk: Chunk) -> Places | None:
@@ -70,4 +97,6 @@ def look_up(shards: Sequence[Shard], chunk: Chunk) -> Places | None:
         starts[here], lengths[here] = table.starts[own], table.lengths[own]
         if table.checksums is not None:
             checksums[here] = table.checksums[own]
-    return Places(numbers, rows, starts, lengths, checksums if checked else None, solo)
+    gaps = starts[1:] - starts[:-1] - lengths[:-1]
+    runs = np.concatenate([[0], np.cumsum((gaps < 0) | (gaps >= BLOCK) | (numbers[1:] != numbers[:-1]))])
+    return Places(numbers, rows, starts, lengths, runs, checksums if checked else None, solo)

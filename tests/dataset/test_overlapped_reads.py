@@ -1,4 +1,4 @@
-"""Past its first 256 rows, an exact shuffle of local shards is read through io_uring where there is one."""
+"""Past its first 256 rows, local shards are read through io_uring where there is one."""
 
 import ctypes
 import errno
@@ -29,6 +29,7 @@ from support.training_data import damage, flat, items, make, resumed, saved, ste
 
 COUNT = 20_000
 FIRST = 256
+WAYS = {"ordered": lambda ds, size: ds.ordered(size), "shuffled": lambda ds, size: ds.shuffled(size, seed=0)}
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +90,22 @@ def test_the_ring_gives_what_a_call_for_each_sample_gives(tmp_path, preads, kind
         assert len(preads) <= FIRST
 
 
+@pytest.mark.parametrize(("count", "width", "shards"), [(COUNT, 3, 1), (COUNT, 3, 30), (1400, 6000, 3)])
+def test_runs_are_read_ahead_only_with_a_core_to_spare(tmp_path, preads, count, width, shards):
+    ds = make(tmp_path, count, shards, width=width)
+    assert unbatch(ds.ordered(100)) == items(count, width=width)
+
+    def read_on(cores, plain):
+        os.sched_setaffinity(0, cores)
+        preads.clear()
+        assert unbatch(ds.ordered(100)) == items(count, width=width)
+        assert (len(preads) > 4) == plain
+
+    cores = os.sched_getaffinity(0)
+    in_child(lambda: read_on(cores, plain=len(cores) == 1))
+    in_child(lambda: read_on({min(cores)}, plain=True))
+
+
 @pytest.mark.parametrize("size", [10, 10_000])
 def test_ordinary_members_are_read_through_the_ring(tmp_path, preads, size):
     members = [
@@ -113,8 +130,11 @@ def test_samples_of_any_sizes_come_back_equal(tmp_path_factory, sizes, shards, s
     for at, size in enumerate(sizes):
         samples[at * 199].text = "y" * size
     atdata.write_dataset(samples, folder, max_shard_samples=-(-1600 // shards))
-    found = unbatch(atdata.load_dataset(folder, Row, split="train").shuffled(64, seed=seed))
-    assert sorted(found, key=lambda row: row.number) == samples
+    ds = atdata.load_dataset(folder, Row, split="train")
+    assert sorted(unbatch(ds.shuffled(64, seed=seed)), key=lambda row: row.number) == samples
+    assert unbatch(ds.ordered(64)) == samples
+    kept = np.flatnonzero(np.random.default_rng(seed).random(1600) < 0.9).tolist()
+    assert list(ds.select(kept)) == [samples[row] for row in kept]
 
 
 def test_a_view_may_repeat_rows_and_mix_runs_with_scattered_ones(ds, preads):
@@ -135,11 +155,12 @@ def test_what_was_read_ahead_is_not_in_a_checkpoint(ds):
     assert before + flat(steps(resumed(ds.shuffled(64, seed=0), saved(first)))) == plainly(lambda: order(ds))
 
 
-def test_damage_is_an_error_when_its_sample_is_due(tmp_path):
+@pytest.mark.parametrize("way", WAYS)
+def test_damage_is_an_error_when_its_sample_is_due(tmp_path, way):
     ds = make(tmp_path, COUNT)
-    expected = order(ds)
+    expected = flat(steps(WAYS[way](ds, 100)))
     damage(tmp_path / "train-000000.tar", expected[9000])
-    samples = atdata.load_dataset(tmp_path, ds.sample_type, split="train").shuffled(seed=0)
+    samples = WAYS[way](atdata.load_dataset(tmp_path, ds.sample_type, split="train"), None)
     assert flat(steps(samples, 9000)) == expected[:9000]
     with pytest.raises(atdata.ShardError, match=f"train-000000.tar.*{expected[9000]:06d}"):
         next(samples)
@@ -169,14 +190,14 @@ def replaced(path):
     path.with_name("new").replace(path)
 
 
-@pytest.mark.parametrize("kind", ["ours", "tar"])
+@pytest.mark.parametrize(("kind", "way"), [("ours", "ordered"), ("ours", "shuffled"), ("tar", "shuffled")])
 @pytest.mark.parametrize("change", [cut_short, overwritten, replaced, os.remove])
-def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, change):
-    ds = make(tmp_path, 40_000, 4, kind)
-    expected, batches = order(ds), ds.shuffled(100, seed=0)
+def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, way, change):
+    ds = make(tmp_path, COUNT, 1, kind)
+    expected, batches = flat(steps(WAYS[way](ds, 100))), WAYS[way](ds, 100)
     found = flat(steps(batches, 20))
-    change(tmp_path / "train-000002.tar")
-    with pytest.raises(atdata.AtdataError, match=r"train-000002.tar (changed after|does not exist)"):
+    change(tmp_path / "train-000000.tar")
+    with pytest.raises(atdata.AtdataError, match=r"train-000000.tar (changed after|does not exist)"):
         for batch in batches:
             found += batch.number
     assert found == expected[: len(found)]
@@ -262,7 +283,7 @@ def test_a_glance_opens_no_ring(ds):
     assert rings() == 0
 
 
-def test_large_samples_are_read_plainly(tmp_path, preads):
+def test_large_scattered_samples_are_read_plainly(tmp_path, preads):
     assert len(order(make(tmp_path, 1500, width=6000))) == 1500
     assert len(preads) >= 1500
 
@@ -271,6 +292,7 @@ def test_a_file_system_in_memory_is_read_plainly(ds, preads):
     expected = order(ds)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         in_memory = make(Path(folder), COUNT, 4)
+        in_memory.select(range(0, COUNT, 5000)).head(4)  # Reads the offsets.
         preads.clear()
         assert order(in_memory) == expected
     assert len(preads) == COUNT

@@ -1,7 +1,8 @@
-"""The fast path for small, scattered rows of plain local shards: one part is read while the last is decoded.
+"""The fastest path for plain local shards: a ring reads the next parts while this one is decoded.
 
-A system call for each sample costs more than decoding it, and makes a disk serve one read at a time.
-Whatever a ring can't read, for any reason, is read in the plain way, which also explains what is wrong.
+For scattered rows it also saves a system call a sample, which costs more than decoding a small one, and
+lets a disk serve many reads at once. Whatever a ring can't read, for any reason, is read in the plain way,
+which also explains what is wrong.
 """
 
 from __future__ import annotations
@@ -15,24 +16,22 @@ from itertools import chain
 import numpy as np
 
 from atdata._dataset.fetch import Chunk, shards_of
-from atdata._dataset.nearby import Reader
-from atdata._dataset.places import Places, look_up
+from atdata._dataset.places import MOST_VIEWS, Places, Reader, look_up
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
-from atdata._shards.walk import Ints
 from atdata._storage.local import check_unchanged, explained
 from atdata._storage.readahead import ONE_AT_A_TIME, ReadAhead
 from atdata._storage.ring import MOST_READS, Reads, Ring
 
 _FEWEST_ROWS = 1024
 """In the chunk that opens a ring. The first is smaller, so a glance at a dataset reads nothing ahead."""
-_LONGEST = 16 << 10
-"""Mean bytes of a record. Above this, copying outweighs the call, and is quicker on the core that decodes."""
-_PART = 1 << 20
-_AHEAD = 6 << 20  # Keeps the kernel busy while the next chunk is looked up.
+_LONGEST_SCATTERED = 16 << 10
+"""Mean bytes of a record. Above this, the copy outweighs the call, and a ring gains nothing."""
+_SCATTERED_PART, _RUN_PART = 1 << 20, 6 << 20
+_AHEAD = 8 << 20  # Over one part of either kind, or nothing would be read while one is decoded.
 
 
-def read_scattered(shards: Sequence[Shard], otherwise: Reader, chunks: Iterable[Chunk]) -> Iterator[Records]:
+def read_overlapped(shards: Sequence[Shard], otherwise: Reader, chunks: Iterable[Chunk]) -> Iterator[Records]:
     chunks, reader = iter(chunks), _RingReader(shards, otherwise)
     for chunk in chunks:
         if len(chunk[0]) >= _FEWEST_ROWS and reader.prepare(chunk):
@@ -51,10 +50,10 @@ class _RingReader:
 
     def prepare(self, chunk: Chunk) -> tuple[Ring, Places] | None:
         """Return a ring that holds the chunk's shards, if that is the better way to read it."""
-        if self._refused or (self._ring and not self._ring.usable) or not _is_scattered(chunk):
+        if self._refused or (self._ring and not self._ring.usable):
             return None
         places = look_up(self._shards, chunk)
-        if places is None or places.lengths.mean() > _LONGEST:
+        if places is None or not _gains(places):
             return None
         try:
             self._ring = self._ring or Ring(len(self._shards))
@@ -63,7 +62,6 @@ class _RingReader:
         except OSError:
             self._ring, self._refused = None, True
             return None
-        self._check(places.numbers)
         return self._ring, places
 
     def tasks(self, chunks: Iterable[Chunk]) -> Iterator[tuple[int, Callable[[], Iterator[Records]]]]:
@@ -74,11 +72,13 @@ class _RingReader:
                 yield _AHEAD, partial(self._plainly, chunk)
                 continue
             ring, places = prepared
-            # Without checksums each part looks at every shard, so with many the parts must be larger.
-            scale = 1 + len(self._shards) // 100 if places.checksums is None else 1
-            for span in places.parts(scale * _PART, MOST_READS):
-                part = places[span]
-                reads = Reads(part.numbers, part.starts, part.lengths)
+            # Each scattered part checks every shard, so with many the parts must be larger.
+            size = min(1 + len(self._shards) // 8, 8) * _SCATTERED_PART if places.scattered else _RUN_PART
+            for part in places.parts(size, MOST_READS):
+                if span := part.span:
+                    reads = Reads(part.numbers[:1], part.starts[:1], np.array([span[1] - span[0]]))
+                else:
+                    reads = Reads(part.numbers, part.starts, part.lengths)
                 yield len(reads.buffer), partial(self._read, ring, reads, part)
 
     def _plainly(self, chunk: Chunk) -> Iterator[Records]:
@@ -89,18 +89,21 @@ class _RingReader:
         return self._records(reads, places)
 
     def _records(self, reads: Reads, places: Places) -> Iterator[Records]:
-        if places.checksums is None:  # Then nothing else would show a change during the read.
-            self._check(places.numbers)
-        records = places.verified(reads.pieces())
-        yield from self._otherwise(places.chunk) if records is None else [records]
-
-    def _check(self, numbers: Ints) -> None:
-        for number in shards_of(numbers):
+        pieces, span = reads.pieces(), places.span
+        for number in places.numbers[:1] if span else shards_of(places.numbers):
             info = self._shards[number].file.info
             with explained(info.url):
                 check_unchanged(info, os.stat(info.url))
+        if pieces and span:
+            for at in range(0, len(places), MOST_VIEWS):
+                part = places[at : at + MOST_VIEWS]
+                yield from part.verified(part.cut(pieces[0], span[0]), self._otherwise)
+        else:
+            yield from places.verified(pieces, self._otherwise)
 
 
-def _is_scattered(chunk: Chunk) -> bool:
-    numbers, rows = chunk
-    return 4 * int(np.count_nonzero((np.diff(rows) != 1) | (np.diff(numbers) != 0))) >= len(rows)
+def _gains(places: Places) -> bool:
+    if places.scattered:
+        return bool(places.lengths.mean() <= _LONGEST_SCATTERED)
+    # Long runs take few calls anyway, so all that they gain is another core.
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
