@@ -89,7 +89,7 @@ def _cached(w: Workload, root: Path, server: ServerProcess) -> Row:
             "cached": lambda: w.consume(cached.ordered(w.batch_size)),
         }
         first = race(jobs, rounds=1)["cached"]
-        times = race(jobs, rounds=7)
+        times = race(jobs, rounds=31)  # The target is nearer to level than the noise of a few passes.
     detail = f"{_rates(w, times['cached'], times['local'])}; the first ran at {w.count / first / 1000:,.1f}"
     what = f"{w.name.removesuffix('-large')}: a second, cached epoch, against local"
     return Row(what, times["local"] / times["cached"], "x", 0.9, detail=detail)

@@ -24,8 +24,20 @@ from hypothesis import strategies as st
 
 import atdata
 from atdata._storage.ring import Reads, Ring
+from support.http_server import FileServer
 from support.tars import Row, members_of, tar_bytes, unbatch
-from support.training_data import damage, flat, items, make, resumed, saved, steps, warnings_allowed
+from support.training_data import (
+    Item,
+    damage,
+    flat,
+    items,
+    make,
+    resumed,
+    saved,
+    steps,
+    warnings_allowed,
+    write,
+)
 
 COUNT = 20_000
 FIRST = 256
@@ -52,7 +64,7 @@ def preads(monkeypatch):
 
 @pytest.fixture
 def ds(tmp_path):
-    return make(tmp_path, COUNT, 4)
+    return make(tmp_path / "local", COUNT, 4)
 
 
 def plainly(read):
@@ -247,7 +259,7 @@ def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
         while not done.wait(0.0002):
             signal.pthread_kill(reader.ident, signal.SIGUSR1)
 
-    for path in tmp_path.glob("*.tar"):
+    for path in tmp_path.glob("local/*.tar"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before, sender = signal.signal(signal.SIGUSR1, lambda *_: None), threading.Thread(target=interrupt)
@@ -296,6 +308,40 @@ def test_a_file_system_in_memory_is_read_plainly(ds, preads):
         preads.clear()
         assert order(in_memory) == expected
     assert len(preads) == COUNT
+
+
+@pytest.fixture
+def cached(tmp_path, atdata_home):
+    """A remote dataset that is whole in the cache, its server, and its shards' cached files."""
+    write(tmp_path / "served", COUNT, 2)
+    with FileServer(tmp_path / "served") as server:
+        ds = atdata.load_dataset(f"{server.url}/", Item, split="train", cache=True)
+        assert flat(steps(ds.ordered(100))) == list(range(COUNT))
+        yield ds, server, list(atdata_home.glob("cache/*/*.tar-*/*.whole"))
+
+
+def test_cached_shards_are_read_through_the_ring_and_count_as_used(cached, ds, preads):
+    remote, server, files = cached
+    sent, batches = server.sent(), remote.shuffled(100, seed=0, window=None)
+    found = flat(steps(batches, 20))
+    for path in files:
+        os.utime(path, (0, 0))
+    preads.clear()
+    found += flat(steps(batches))
+    assert (preads, server.sent()) == ([], sent)
+    assert [path.stat().st_mtime > 0 for path in files] == [True, True]
+    assert found == order(ds)
+
+
+@pytest.mark.parametrize("change", [cut_short, os.remove])
+def test_a_cached_shard_that_goes_while_it_is_read_is_fetched_again(cached, change):
+    remote, server, files = cached
+    sent, batches = server.sent(), remote.ordered(100)
+    found = flat(steps(batches, 20))
+    for path in files:
+        change(path)
+    assert found + flat(steps(batches)) == list(range(COUNT))
+    assert server.sent() > sent
 
 
 def forbid(call):

@@ -23,8 +23,7 @@ from atdata._shards import tar
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, FormatError, SchemaError
 
-LARGEST = tar.MAX_SAMPLE - (1 << 16)
-"""Bytes of data in one sample. The rest is for its headers."""
+LARGEST = tar.MAX_DATA
 
 Row = dict[str, Any]
 Place = Callable[[int], str]

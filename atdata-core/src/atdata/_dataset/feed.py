@@ -140,14 +140,11 @@ class Feed:
             yield from fetcher.many(fetcher.bounded(fetcher.opened(sized(chunks)), _SCATTERED_CHUNK))
             return
         chunks = chunks if plan.local else fetcher.opened(chunks, ahead=0)
-        nearby = partial(read_nearby, plan.shards, lambda rest: from_disk([rest]))
         if plan.compressed:
             yield from from_disk(chunks)
-        elif plan.local:
-            yield from read_overlapped(plan.shards, nearby, chunks)
         else:
-            for chunk in chunks:
-                yield from nearby(chunk)
+            nearby = partial(read_nearby, plan.shards, lambda rest: from_disk([rest]))
+            yield from read_overlapped(plan.shards, nearby, chunks)
 
     def _sized(self, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
         """Cut to about `size` bytes, but to `at_least` rows if those fit, since each shard costs a call."""

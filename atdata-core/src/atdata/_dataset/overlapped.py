@@ -1,4 +1,4 @@
-"""The fastest path for plain local shards: a ring reads the next parts while this one is decoded.
+"""The fastest path for plain shards on this disk: a ring reads the next parts while this one is decoded.
 
 For scattered rows it also saves a system call a sample, which costs more than decoding a small one, and
 lets a disk serve many reads at once. Whatever a ring can't read, for any reason, is read in the plain way,
@@ -19,7 +19,6 @@ from atdata._dataset.fetch import Chunk, shards_of
 from atdata._dataset.places import MOST_VIEWS, Places, Reader, look_up
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
-from atdata._storage.local import check_unchanged, explained
 from atdata._storage.readahead import ONE_AT_A_TIME, ReadAhead
 from atdata._storage.ring import MOST_READS, Reads, Ring
 
@@ -27,8 +26,8 @@ _FEWEST_ROWS = 1024
 """In the chunk that opens a ring. The first is smaller, so a glance at a dataset reads nothing ahead."""
 _LONGEST_SCATTERED = 16 << 10
 """Mean bytes of a record. Above this, the copy outweighs the call, and a ring gains nothing."""
-_SCATTERED_PART, _RUN_PART = 1 << 20, 6 << 20
-_AHEAD = 8 << 20  # Over one part of either kind, or nothing would be read while one is decoded.
+_SMALLEST_PART, _LARGEST_PART = 1 << 20, 6 << 20
+_AHEAD = 8 << 20  # Over one part, or nothing would be read while one is decoded.
 
 
 def read_overlapped(shards: Sequence[Shard], otherwise: Reader, chunks: Iterable[Chunk]) -> Iterator[Records]:
@@ -58,7 +57,7 @@ class _RingReader:
         try:
             self._ring = self._ring or Ring(len(self._shards))
             for number in shards_of(places.numbers):
-                self._ring.hold(number, self._shards[number].file.info.url)
+                self._ring.hold(number, self._shards[number].file.path())
         except OSError:
             self._ring, self._refused = None, True
             return None
@@ -73,8 +72,8 @@ class _RingReader:
                 continue
             ring, places = prepared
             # Each scattered part checks every shard, so with many the parts must be larger.
-            size = min(1 + len(self._shards) // 8, 8) * _SCATTERED_PART if places.scattered else _RUN_PART
-            for part in places.parts(size, MOST_READS):
+            size = (1 + len(self._shards) // 8) * _SMALLEST_PART if places.scattered else _LARGEST_PART
+            for part in places.parts(min(size, _LARGEST_PART), MOST_READS):
                 if span := part.span:
                     reads = Reads(part.numbers[:1], part.starts[:1], np.array([span[1] - span[0]]))
                 else:
@@ -89,11 +88,9 @@ class _RingReader:
         return self._records(reads, places)
 
     def _records(self, reads: Reads, places: Places) -> Iterator[Records]:
-        pieces, span = reads.pieces(), places.span
-        for number in places.numbers[:1] if span else shards_of(places.numbers):
-            info = self._shards[number].file.info
-            with explained(info.url):
-                check_unchanged(info, os.stat(info.url))
+        span = places.span
+        used = places.numbers[:1] if span else shards_of(places.numbers)
+        pieces = reads.pieces() if all(self._shards[number].file.vouch() for number in used) else None
         if pieces and span:
             for at in range(0, len(places), MOST_VIEWS):
                 part = places[at : at + MOST_VIEWS]

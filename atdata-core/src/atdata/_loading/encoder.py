@@ -81,7 +81,7 @@ class SplitEncoder:
 
     def add(self, key: bytes | None, payload: bytes) -> None:
         name = key or b"%06d" % self.count
-        if len(payload) > tar.MAX_SAMPLE - (1 << 16):
+        if len(payload) > tar.MAX_DATA:
             raise ArgumentError(
                 f"{self._where}, sample number {self.count:,} has {len(payload):,} bytes, and a sample must "
                 f"be under {tar.MAX_SAMPLE:,}. Cut it into several."

@@ -11,6 +11,8 @@ BLOCK = 512
 END = bytes(2 * BLOCK)
 MAX_SAMPLE = 2_000_000_000
 """Bytes in one sample, headers included. One read of a file returns just under 2 GiB."""
+MAX_DATA = MAX_SAMPLE - (1 << 16)
+"""Bytes of data in a sample that we write. The rest is for its headers."""
 
 Bytes = bytes | memoryview
 Read = Callable[[int, int], Bytes]

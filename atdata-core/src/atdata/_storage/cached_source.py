@@ -90,6 +90,16 @@ class CachedSource(Source):
     def holds(self, file: FileInfo) -> bool:
         return os.path.exists(_ours(file).whole)
 
+    def path_of(self, file: FileInfo) -> str:
+        return _ours(file).whole
+
+    def vouch(self, file: FileInfo) -> bool:
+        path = Path(_ours(file).whole)
+        touch(path)
+        with suppress(OSError):
+            return path.stat().st_size == cache_pages.footprint(file.size or 0)
+        return False
+
     def read(self, file: FileInfo, start: int, stop: int) -> bytes:
         return self.read_many(file, [start], [stop - start])[0]
 

@@ -73,6 +73,16 @@ class File:
             return self.source.read_many(self.info, starts, lengths)
         return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
 
+    def path(self) -> str:
+        """Return where the bytes of a file that is `on_disk` lie. Call `vouch` after reading them there."""
+        assert isinstance(self.source, LocalSource | CachedSource)
+        return self.source.path_of(self.info)
+
+    def vouch(self) -> bool:
+        """Tell whether `path` is still this version. A change to a local file is an error."""
+        assert isinstance(self.source, LocalSource | CachedSource)
+        return self.source.vouch(self.info)
+
     def probe(self) -> str:
         """Hash up to nine pieces spread over the file. Checkpoints and indexes keep this for good."""
         size = self.info.size or 0

@@ -39,6 +39,14 @@ class LocalSource(Source):
     def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         return read_across({0: file}, [0] * len(starts), starts, lengths)
 
+    def path_of(self, file: FileInfo) -> str:
+        return file.url
+
+    def vouch(self, file: FileInfo) -> bool:
+        with explained(file.url):
+            _check_unchanged(file, os.stat(file.url))
+        return True
+
     def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
         if os.path.isdir(folder):
             with explained(folder):
@@ -94,11 +102,11 @@ def read_across(
         for descriptor in descriptors.values():
             os.close(descriptor)
     for file, status in statuses:
-        check_unchanged(file, status)
+        _check_unchanged(file, status)
     return pieces
 
 
-def check_unchanged(file: FileInfo, status: os.stat_result) -> None:
+def _check_unchanged(file: FileInfo, status: os.stat_result) -> None:
     if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
         raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
 

@@ -155,7 +155,7 @@ class Ring:
         turn = 4 * (-self._asked[0] % MOST_READS)  # So that the next place in the order names request 0.
         self._order[:] = _COUNTING_TWICE[turn : turn + len(self._order)]
         self._asked[0] = (self._asked[0] + count) % _WRAP
-        _never_freed.append(reads)  # The kernel may write to the buffer until all results are in.
+        started = 0
         try:
             started = self._call(_ENTER, self._descriptor, count, count, _WAIT, 0, 0)
             while (self._done[0] - self._taken[0]) % _WRAP < started:
@@ -163,8 +163,9 @@ class Ring:
                     self._call(_ENTER, self._descriptor, 0, started, _WAIT, 0, 0)
         except OSError:
             self._sound = False
+            if started:  # The kernel may still write to the buffer.
+                _never_freed.append(reads)
         else:
-            _never_freed.remove(reads)
             reads.results, self._sound = self._take(started), started == count
 
     def _take(self, count: int) -> bytes:
