@@ -38,7 +38,7 @@ def _ten_times(root: Path, large: Path) -> list[Row]:
                 "print((time.perf_counter() - start) / count)"
             )
 
-        times = [[float(in_new_process(program(path))) for path in (small, large)] for _ in range(3)]
+        times = [[float(in_new_process(program(path))) for path in (small, large)] for _ in range(9)]
         few, many = (statistics.median(column) * 1e6 for column in zip(*times, strict=True))
         detail = f"{many:.2f} against {few:.2f} µs"
         rows.append(

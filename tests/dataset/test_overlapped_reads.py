@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import gc
 import multiprocessing
 import os
@@ -375,3 +376,22 @@ def test_more_shards_than_the_limit_of_open_files(tmp_path):
         assert sorted(order(ds)) == list(range(3000))
 
     in_child(read)
+
+
+def test_a_shard_is_marked_as_used_though_the_ring_leaves_its_access_time_alone(tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(b"abcd")
+    os.utime(path, (0, time.time()))
+    Ring(1).hold(0, str(path))
+    assert path.stat().st_atime > 0 or os.statvfs(path).f_flag & os.ST_NOATIME
+
+
+def test_shards_of_another_owner_are_read_through_the_ring(ds, preads, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "not the owner")
+
+    expected = order(ds)
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
+    preads.clear()
+    assert order(ds) == expected
+    assert len(preads) <= FIRST

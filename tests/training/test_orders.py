@@ -135,3 +135,8 @@ def test_a_small_window_mixes_data_that_is_sorted_by_class(data, kind, at_least)
 def test_foreign_shards_are_mixed_up_to_the_end_of_the_epoch(tmp_path):
     last = flat(steps(make(tmp_path, 34 * 20, 34, "tar").shuffled(seed=0, window="70KB")))[-100:]
     assert len({number // 20 for number in last}) == 17
+
+
+def test_a_position_holds_the_same_sample_asked_for_alone_or_among_many(tmp_path):
+    view = make(tmp_path, 6000).shuffle(seed=3)
+    assert flat(steps(view.ordered(100)))[::97] == [view[at].number for at in range(0, 6000, 97)]

@@ -55,7 +55,10 @@ def permute(positions: Ints, count: int, key: int) -> Ints:
 def _feistel(values: Words, side: int, keys: list[int]) -> Words:
     left = values // _U(side)
     right = values - left * _U(side)
+    # A half has `side` values. If those are few, mix each of them once, and look it up.
+    halves = np.arange(side, dtype=_U) if 2 * side < len(values) else None
     for key in keys:
-        mixed = left + (((scramble(right, key) >> _U(32)) * _U(side)) >> _U(32))
+        steps = ((scramble(right if halves is None else halves, key) >> _U(32)) * _U(side)) >> _U(32)
+        mixed = left + (steps if halves is None else steps.take(right.view(np.int64)))
         left, right = right, np.minimum(mixed, mixed - _U(side))  # Modulo, since a negative wraps around.
     return left * _U(side) + right

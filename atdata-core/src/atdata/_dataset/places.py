@@ -76,7 +76,7 @@ class Places:
     def verified(self, data: list[Any] | None, otherwise: Reader) -> Iterator[Records]:
         """Yield what was read from these places. If that is missing or wrong, read it `otherwise`."""
         sums = self.checksums
-        if data is None or (sums is not None and checksums_of(data, len(self)).tobytes() != sums.tobytes()):
+        if data is None or (sums is not None and checksums_of(data).tobytes() != sums.tobytes()):
             yield from otherwise(self.chunk)
         else:
             yield Records(data, self.numbers, self.rows, self.solo)
@@ -93,10 +93,10 @@ def look_up(shards: Sequence[Shard], chunk: Chunk) -> Places | None:
     [(solo, checked)] = kinds
     starts, lengths, checksums = np.empty_like(rows), np.empty_like(rows), np.empty(len(rows), np.uint64)
     for table, here in zip(tables, by_shard(numbers, used), strict=True):
-        own = rows[here]
-        starts[here], lengths[here] = table.starts[own], table.lengths[own]
+        own = rows.take(here)
+        starts[here], lengths[here] = table.starts.take(own), table.lengths.take(own)
         if table.checksums is not None:
-            checksums[here] = table.checksums[own]
+            checksums[here] = table.checksums.take(own)
     gaps = starts[1:] - starts[:-1] - lengths[:-1]
     runs = np.concatenate([[0], np.cumsum((gaps < 0) | (gaps >= BLOCK) | (numbers[1:] != numbers[:-1]))])
     return Places(numbers, rows, starts, lengths, runs, checksums if checked else None, solo)

@@ -88,8 +88,8 @@ def _stored(column: NDArray[Any], dtype: str) -> memoryview:
     return np.ascontiguousarray(column, dtype).reshape(-1).view(np.uint8).data
 
 
-def checksums_of(records: Iterable[Bytes], count: int) -> NDArray[np.uint64]:
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, records), np.uint64, count)
+def checksums_of(records: Iterable[Bytes]) -> NDArray[np.uint64]:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, records)), ">u8").astype(np.uint64)
 
 
 def segment_checksum(segment: Bytes) -> int:

@@ -135,7 +135,7 @@ def verified(shard: Shard, rows: Ints, records: list[Any], strict: bool) -> tupl
         sound = (
             [b"" if place in lost else record for place, record in enumerate(records)] if lost else records
         )
-        wrong = np.flatnonzero(checksums_of(sound, len(rows)) != offsets.checksums[rows]).tolist()
+        wrong = np.flatnonzero(checksums_of(sound) != offsets.checksums[rows]).tolist()
         if changed := [place for place in wrong if place not in lost]:
             replaced = shard.explain_change(offsets) if strict and shard.file.local else None
             lost |= {p: replaced or _fails(shard, offsets, int(rows[p]), records[p]) for p in changed}

@@ -171,7 +171,7 @@ class Shard:
             columns[1].append((found.stops - found.starts).astype(np.uint32))
             if checksums:
                 records = cut(found.data, found.starts - found.at, found.stops - found.at)
-                columns[2].append(checksums_of(records, len(records)))
+                columns[2].append(checksums_of(records))
             lost |= {count + number: problem for number, problem in found.lost.items()}
             spoiled = spoiled or (found.lost[0] if found.spoils_all else None)
             solos.add(found.solo)

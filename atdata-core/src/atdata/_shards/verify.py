@@ -73,7 +73,7 @@ def _check(shard: Shard, stored: Offsets | None, decode: Decode | None, report: 
     for found in Scan(Tape(file, shard.compression)):
         rows = np.arange(report.samples, report.samples + len(found.starts))
         data = cut(found.data, found.starts - found.at, found.stops - found.at)
-        sums = checksums_of(data, len(data))
+        sums = checksums_of(data)
         digest.update(sums.astype("<u8").tobytes())
         report.samples += len(data)
         data_size += int((found.stops + -found.stops % BLOCK - found.starts).sum())

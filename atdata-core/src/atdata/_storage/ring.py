@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
 import sys
@@ -29,6 +30,7 @@ _SETUP, _ENTER, _REGISTER = 425, 426, 427
 _ALL_SLOTS, _ONE_SLOT = 2, 6
 _READ, _FILE_BY_SLOT, _WAIT = 22, 1, 1
 _WITHOUT_WAITING = 8  # os.RWF_NOWAIT, which some builds of Python lack.
+_WITHOUT_ACCESS_TIME = 0o1000000
 _SINCE_LINUX_5_12 = 1 << 9
 _REQUESTS_AT = 0x10000000
 
@@ -137,6 +139,9 @@ class Ring:
             # A file system that refuses this, as tmpfs does, makes a ring slower than plain reads.
             with suppress(BlockingIOError):
                 os.preadv(file.fileno(), [bytearray(1)], 0, _WITHOUT_WAITING)
+            # That read marked the file as used. Looking at the clock again is a tenth of a short read.
+            with suppress(PermissionError):  # Only its owner may.
+                fcntl.fcntl(file, fcntl.F_SETFL, _WITHOUT_ACCESS_TIME)
             one = np.array([file.fileno()], np.int32)
             update = np.array([slot, one.ctypes.data], np.uint64)
             self._call(_REGISTER, self._descriptor, _ONE_SLOT, update.ctypes.data, 1)
