@@ -111,6 +111,8 @@ def _cold(w: Workload, root: Path) -> Iterator[Row]:
         "in order": (lambda ds: ds.ordered(size), w.count),
         "shuffled": (lambda ds: islice(ds.shuffled(size, seed=0), steps), min(steps * size, w.count)),
     }
+    if w.name == "image":  # Samples this large are shuffled without io_uring anyway.
+        del ways["shuffled"]
     with tempfile.TemporaryDirectory(dir=root) as scratch:
         folder = shutil.copytree(w.ours(root), Path(scratch, "copy"))
         os.sync()
