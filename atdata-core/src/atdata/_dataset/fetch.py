@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from atdata._dataset.groups import distinct, grouped
 from atdata._shards import ranges
 from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
@@ -30,19 +31,6 @@ def keep_freed_memory() -> None:
     It keeps up to twice the largest block that it has seen freed. This one is never touched.
     """
     bytes(24 << 20)
-
-
-def shards_of(numbers: Ints) -> list[int]:
-    """Return the distinct shard numbers, in order."""
-    least = numbers.min()
-    return (np.flatnonzero(np.bincount(numbers - least)) + least).tolist()
-
-
-def by_shard(numbers: Ints, used: list[int]) -> list[Ints]:
-    """Return the places in `numbers` of each of the shards `used`."""
-    # NumPy sorts narrow integers in linear time.
-    order = np.argsort(numbers.astype(np.min_scalar_type(used[-1])), kind="stable")
-    return np.split(order, np.searchsorted(numbers[order], used[1:]))
 
 
 class Fetcher:
@@ -91,7 +79,7 @@ class Fetcher:
         asked: set[int] = set()
         waiting: deque[tuple[Chunk, Iterator[object]]] = deque()
         for chunk in chunks:
-            new = set(np.unique(chunk[0]).tolist()) - asked if len(asked) < len(self._shards) else set()
+            new = set(distinct(chunk[0])) - asked if len(asked) < len(self._shards) else set()
             asked |= new
             waiting.append((chunk, each(_open, [self._shards[number] for number in new], len(new))))
             while len(waiting) > ahead or (waiting and len(asked) == len(self._shards)):
@@ -102,14 +90,12 @@ class Fetcher:
     def bounded(self, chunks: Iterable[Chunk], most: int) -> Iterator[Chunk]:
         """Cut up chunks that hold over `most` bytes, as when a shard's samples are far above the mean."""
         for numbers, rows in chunks:
-            used = shards_of(numbers)
-            tables = [self._shards[number].offsets() for number in used]
-            if len(rows) * max(offsets.longest for offsets in tables) <= most:
+            if len(rows) * max(self._shards[n].offsets().longest for n in distinct(numbers)) <= most:
                 yield numbers, rows
                 continue
             sizes = np.zeros(len(rows), np.int64)
-            for offsets, here in zip(tables, by_shard(numbers, used), strict=True):
-                sizes[here] = offsets.lengths[rows[here]]
+            for number, here in grouped(numbers).items():
+                sizes[here] = self._shards[number].offsets().lengths[rows[here]]
             cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
             yield from zip(np.split(numbers, cuts), np.split(rows, cuts), strict=True)
 

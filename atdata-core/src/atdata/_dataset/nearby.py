@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from atdata._dataset.fetch import Chunk, shards_of
+from atdata._dataset.fetch import Chunk
+from atdata._dataset.groups import distinct
 from atdata._dataset.places import MOST_VIEWS, PART, Reader, look_up
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
@@ -19,7 +20,7 @@ _MOST_OPEN = min(os.sysconf("SC_OPEN_MAX") // 4, 128)
 
 
 def read_nearby(shards: Sequence[Shard], otherwise: Reader, chunk: Chunk) -> Iterator[Records]:
-    used = shards_of(chunk[0])
+    used = distinct(chunk[0])
     places = look_up(shards, chunk) if len(used) <= _MOST_OPEN else None
     if places is None:
         yield from otherwise(chunk)

@@ -15,7 +15,8 @@ from itertools import chain
 
 import numpy as np
 
-from atdata._dataset.fetch import Chunk, shards_of
+from atdata._dataset.fetch import Chunk
+from atdata._dataset.groups import distinct
 from atdata._dataset.places import MOST_VIEWS, Places, Reader, look_up
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
@@ -56,7 +57,7 @@ class _RingReader:
             return None
         try:
             self._ring = self._ring or Ring(len(self._shards))
-            for number in shards_of(places.numbers):
+            for number in distinct(places.numbers):
                 self._ring.hold(number, self._shards[number].file.path())
         except OSError:
             self._ring, self._refused = None, True
@@ -89,7 +90,7 @@ class _RingReader:
 
     def _records(self, reads: Reads, places: Places) -> Iterator[Records]:
         span = places.span
-        used = places.numbers[:1] if span else shards_of(places.numbers)
+        used = places.numbers[:1] if span else distinct(places.numbers)
         pieces = reads.pieces() if all(self._shards[number].file.vouch() for number in used) else None
         if pieces and span:
             for at in range(0, len(places), MOST_VIEWS):

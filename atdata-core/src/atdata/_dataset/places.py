@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata._dataset.fetch import Chunk, by_shard, shards_of
+from atdata._dataset.fetch import Chunk
+from atdata._dataset.groups import grouped
 from atdata._shards.grouping import Solo
 from atdata._shards.offsets import checksums_of
 from atdata._shards.records import Records, cut
@@ -85,14 +86,14 @@ class Places:
 def look_up(shards: Sequence[Shard], chunk: Chunk) -> Places | None:
     """Return None if the chunk's shards are damaged, or not alike."""
     numbers, rows = chunk
-    used = shards_of(numbers)
-    tables = [shards[number].offsets() for number in used]
+    groups = grouped(numbers)
+    tables = [shards[number].offsets() for number in groups]
     kinds = {(table.solo, table.checksums is not None) for table in tables}
     if len(kinds) != 1 or any(table.problem for table in tables):
         return None
     [(solo, checked)] = kinds
     starts, lengths, checksums = np.empty_like(rows), np.empty_like(rows), np.empty(len(rows), np.uint64)
-    for table, here in zip(tables, by_shard(numbers, used), strict=True):
+    for table, here in zip(tables, groups.values(), strict=True):
         own = rows.take(here)
         starts[here], lengths[here] = table.starts.take(own), table.lengths.take(own)
         if table.checksums is not None:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from atdata._dataset.epoch import Step
+from atdata._dataset.groups import grouped
 from atdata._dataset.options import Options
 from atdata._dataset.plan import Branch, Filter, Map, Plan
 from atdata._samples.batch import SampleBatch, from_samples
@@ -100,8 +99,7 @@ def _decode(plan: Plan, decoder: Decoder, records: Records, options: Options) ->
 def _decode_by_branch(plan: Plan, records: Records, options: Options) -> tuple[list[Branch], list[Any], bool]:
     numbers = plan.branch_numbers(records.shards)
     samples: list[Any] = [None] * len(records)
-    for number in np.unique(numbers).tolist():
-        places = np.flatnonzero(numbers == number)
+    for number, places in grouped(numbers).items():
         decoded, _ = _decode(plan, plan.branches[number].decoder, records.take(places), options)
         for at, sample in zip(places.tolist(), decoded, strict=True):
             samples[at] = sample

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from atdata._dataset.groups import grouped
 from atdata._dataset.permutation import key_of, permute, scramble
 from atdata._shards.shard import Shard
 from atdata._shards.walk import Ints
@@ -121,9 +122,7 @@ class Chain(Rows):
         firsts = [0, *accumulate(part.width for part in self.parts)]
         numbers = np.searchsorted(bounds, positions, "right") - 1
         shards, rows = np.empty_like(positions), np.empty_like(positions)
-        order = np.argsort(numbers, kind="stable")
-        used, starts = np.unique(numbers[order], return_index=True)
-        for number, here in zip(used.tolist(), np.split(order, starts[1:]), strict=False):
+        for number, here in grouped(numbers).items():
             found, rows[here] = self.parts[number].resolve(positions[here] - bounds[number])
             shards[here] = found + firsts[number]
         return shards, rows

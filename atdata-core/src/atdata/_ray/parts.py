@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from atdata._dataset.groups import grouped
 from atdata._dataset.plan import Branch, Plan
 from atdata._dataset.rows import Pick, Whole, over
 from atdata._shards.shard import Shard
@@ -99,9 +100,8 @@ def _rows_part(plan: Plan, start: int, stop: int, size: int) -> Part:
 
 def _sizes(plan: Plan, numbers: Ints, rows: Ints) -> Ints:
     """Where fetching a shard's offsets would take a request, its mean stands for each sample."""
-    sizes, order = np.empty_like(rows), np.argsort(numbers, kind="stable")
-    used, firsts = np.unique(numbers[order], return_index=True)
-    for number, here in zip(used.tolist(), np.split(order, firsts[1:]), strict=True):
+    sizes = np.empty_like(rows)
+    for number, here in grouped(numbers).items():
         shard = plan.shards[number]
         if shard.opened or shard.file.local:
             sizes[here] = shard.offsets().lengths[rows[here]]
