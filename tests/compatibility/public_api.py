@@ -8,8 +8,8 @@ import typer
 
 import atdata
 from atdata._cli import app
-from atdata._dataset.iterator import DatasetIterator
 from atdata._index.record import Entry
+from atdata._reading.iterator import DatasetIterator
 
 SNAPSHOT = Path(__file__).with_suffix(".txt")
 MODULES = ["", ".errors", ".hookspecs", ".local", ".plugins", ".ray", ".testing", ".torch"]

@@ -144,7 +144,7 @@ def test_an_empty_file_is_an_error(tmp_path):
 
 
 def test_a_line_past_the_limit_for_a_sample_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("atdata._convert.formats.jsonl.LARGEST", 1 << 20)
+    monkeypatch.setattr("atdata._importing.formats.jsonl.LARGEST", 1 << 20)
     with pytest.raises(FormatError, match=r"line 2 is over .* the limit for one sample"):
         convert_file(tmp_path, "a.jsonl", jsonl([{"a": ""}, {"a": "x" * (3 << 20)}]))
 

@@ -194,7 +194,7 @@ def test_jobs_that_are_cut_anywhere_and_run_twice_give_each_sample_once(tmp_path
         for job in jobs:
             yield [pickle.loads(pickle.dumps(job))() for _ in range(2)][1]
 
-    monkeypatch.setattr("atdata._convert.ray_engine.run", run)
+    monkeypatch.setattr("atdata._importing.ray_engine.run", run)
     expected = [1, "x" * 30, 22, 333, None, 4]
     content = "\ufeff" + jsonl({"n": n} for n in expected).replace("}\n", "}\r\n\n", 2)
     ds = convert_file(tmp_path, "a.jsonl", content, engine="ray", max_shard_size=size)
@@ -216,7 +216,8 @@ def test_json_lines_and_csv_need_no_heavy_library(tmp_path):
     put(tmp_path, {"a.jsonl": [1]})
     (tmp_path / "b.csv").write_text("n\n2\n")
     code = (
-        "import atdata, sys; assert 'atdata._convert.formats' not in sys.modules; atdata.convert('.', 'out');"
+        "import atdata, sys; assert 'atdata._importing.formats' not in sys.modules;"
+        "atdata.convert('.', 'out');"
         "print({'pyarrow', 'pandas', 'PIL', 'datasets', 'torch', 'ray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "set()\n"

@@ -4,7 +4,7 @@ import pytest
 
 import atdata_codecs
 from atdata._builtin import codecs as built_in
-from atdata._loading.sources import open_source
+from atdata._finding.sources import open_source
 from atdata.local import LocalIndex
 from atdata.testing import CodecTests, IndexTests, ReadOnlySourceTests, SourceTests
 from support.http_server import FileServer

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import atdata
-from atdata._loading.sources import open_source
+from atdata._finding.sources import open_source
 from support.remote_data import Blob, bare_tar, load, numbers, rows, write_rows
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from atdata import errors
-from atdata._dataset import above as _above
 from atdata._samples import extensions as _extensions
+from atdata._version import VERSION as _VERSION
 from atdata.errors import AtdataError, SchemaError, ShardError
 
 if TYPE_CHECKING:
@@ -17,14 +16,14 @@ if TYPE_CHECKING:
     from atdata import ray as ray
     from atdata import torch as torch
     from atdata._builtin.splits import SplitRules
-    from atdata._convert.convert import convert
-    from atdata._convert.importer import Importer
     from atdata._dataset.combine import concatenate, interleave
     from atdata._dataset.dataset import Dataset
     from atdata._dataset.dataset_dict import DatasetDict
+    from atdata._dataset.write import DatasetWriter, write_dataset
+    from atdata._importing.convert import convert
+    from atdata._importing.importer import Importer
     from atdata._index.index import Index
-    from atdata._loading.load import load_dataset
-    from atdata._loading.write import DatasetWriter, write_dataset
+    from atdata._load import load_dataset
     from atdata._samples.batch import SampleBatch
     from atdata._samples.extensions import Codec, FieldType
     from atdata._samples.markers import Member, Pad, Ragged
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
     from atdata.hookspecs import hookimpl
     from atdata_s3 import S3Source as S3Source
 
-__version__ = "1.0.0"
+__version__ = _VERSION
 
 __all__ = [
     "AtdataError", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
@@ -47,14 +46,14 @@ __all__ = [
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
 _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
-    "_convert.convert": ("convert",),
-    "_convert.importer": ("Importer",),
+    "_importing.convert": ("convert",),
+    "_importing.importer": ("Importer",),
     "_dataset.combine": ("concatenate", "interleave"),
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),
     "_index.index": ("Index",),
-    "_loading.load": ("load_dataset",),
-    "_loading.write": ("DatasetWriter", "write_dataset"),
+    "_load": ("load_dataset",),
+    "_dataset.write": ("DatasetWriter", "write_dataset"),
     "_samples.batch": ("SampleBatch",),
     "_samples.extensions": ("Codec", "FieldType"),
     "_samples.markers": ("Member", "Pad", "Ragged"),
@@ -81,14 +80,5 @@ if not TYPE_CHECKING:  # Type checkers would take any name for valid.
         return [*__all__, "__version__"]
 
 
-def _on_use(module: str, name: str) -> Callable[..., Any]:
-    return lambda *given, **named: getattr(importlib.import_module(f"atdata.{module}"), name)(*given, **named)
-
-
-# The one place where lower layers are handed something from above.
-_extensions.current = _on_use("plugins", "_extensions")
-_above.open_shards = _on_use("_loading.load", "open_shards")
-_above.open_name = _on_use("_index.opening", "open_name")
-_above.as_html = _on_use("_convert.html", "as_html")
-_above.to_pandas = _on_use("_convert.export", "to_pandas")
-_above.to_parquet = _on_use("_convert.export", "to_parquet")
+# Sample types lie below the plugins, and ask them only through this.
+_extensions.current = lambda: importlib.import_module("atdata.plugins")._extensions()

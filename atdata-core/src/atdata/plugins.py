@@ -6,6 +6,7 @@ broken is named in one warning, and the others go on working.
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import re
 import sys
@@ -138,7 +139,8 @@ def _all() -> list[_Plugin]:
             # A workspace can list an entry point twice.
             points = {(point.name, point.value): point for point in entry_points(group="atdata")}
             _unloaded[:] = [(_Plugin(key[0], "installed"), points[key]) for key in sorted(points)]
-            built_in = [_Plugin(name, "built in", p, _hooks_of(p)) for name, p in _builtin.PLUGINS.items()]
+            modules = {name: importlib.import_module(module) for name, module in _builtin.PLUGINS.items()}
+            built_in = [_Plugin(name, "built in", p, _hooks_of(p)) for name, p in modules.items()]
             _installed = [plugin for plugin, _ in _unloaded] + built_in
         _load()
         # One plugin that is both installed and registered is not its own rival.

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from atdata._dataset.dataset import Dataset, Location
+from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
-from atdata._loading.destination import Destination
-from atdata._loading.write import shard_format, written_dataset
+from atdata._dataset.write import shard_format, written_dataset
+from atdata._finding.patterns import Location
+from atdata._publishing.destination import Destination
 from atdata._samples.decoder import Decoder
 from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError, require

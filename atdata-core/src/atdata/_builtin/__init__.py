@@ -1,5 +1,10 @@
 """The plugins that are always there. They answer the same hooks as any other."""
 
-from atdata._builtin import codecs, gzip, importers, sources, splits
-
-PLUGINS = {"codecs": codecs, "gzip": gzip, "importers": importers, "sources": sources, "splits": splits}
+PLUGINS = {
+    "codecs": "atdata._builtin.codecs",
+    "gzip": "atdata._builtin.gzip",
+    "importers": "atdata._importing.builtin",
+    "sources": "atdata._builtin.sources",
+    "splits": "atdata._builtin.splits",
+}
+"""Their modules, which are loaded by name as entry points are."""

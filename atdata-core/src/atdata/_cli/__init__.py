@@ -10,9 +10,9 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-import atdata
 from atdata._cli import cache, convert, head, index, inspect, output, plugins, verify
-from atdata.errors import AtdataError
+from atdata._version import VERSION
+from atdata.errors import AtdataError, AtdataWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(convert.convert)
@@ -45,7 +45,7 @@ def _top(
 ) -> None:
     """Convert, look at and check datasets in WebDataset tar shards."""
     if version:
-        output.line(f"atdata {atdata.__version__}")
+        output.line(f"atdata {VERSION}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         output.write(context.get_help())
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.simplefilter("default", atdata.errors.AtdataWarning)
+        warnings.simplefilter("default", AtdataWarning)
         warnings.showwarning = lambda message, *_, **__: output.remark("warning", _reworded(message))
         try:
             status = app(arguments, prog_name="atdata", standalone_mode=False)

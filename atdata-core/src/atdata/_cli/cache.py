@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from atdata import load_dataset
 from atdata._cli import output
-from atdata._convert.preview import counted, size_text
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.rows import over
+from atdata._exporting.preview import counted, size_text
+from atdata._load import load_dataset
+from atdata._shards.counts import over
 from atdata._storage import cache, urls
 from atdata._storage.cache import CachedFile
 from atdata._storage.cached_source import CachedSource

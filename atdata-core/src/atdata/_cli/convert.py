@@ -10,9 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-import atdata
 from atdata._cli import output
-from atdata._convert.preview import counted, size_text
+from atdata._exporting.preview import counted, size_text
 from atdata._samples.layout import is_sample_type
 from atdata._storage import urls
 from atdata.errors import ArgumentError
@@ -40,7 +39,9 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace splits that DEST holds.")] = False,
 ) -> None:
     """Turn JSON Lines, CSV, Parquet, pictures and more into shards."""
-    written = atdata.convert(
+    from atdata._importing.convert import convert as convert_to_shards  # The other commands start sooner.
+
+    written = convert_to_shards(
         sources[0] if len(sources) == 1 else sources,
         dest,
         split=split,

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from atdata import load_dataset
 from atdata._cli import output
-from atdata._convert.export_columns import declared_layout, fields_of
-from atdata._convert.preview import cells_of, field_types, summary
+from atdata._exporting.export_columns import declared_layout, fields_of
+from atdata._exporting.preview import cells_of, field_types, summary
+from atdata._load import load_dataset
 from atdata._samples import extensions
 from atdata._samples.layout import is_sample_type
 
@@ -52,7 +52,7 @@ def head(
         {name: summary(value, _CHARACTERS) for name, value in cells_of(sample).items()}
         for sample in islice(dataset, n)
     ]
-    names = list(field_types(declared_layout(dataset), rows))
+    names = list(field_types(declared_layout(dataset._plan), rows))
     if len(names) * _NARROWEST_COLUMN <= output.console().width or not rows:
         if names:
             output.table(names, ([row.get(name, "") for name in names] for row in rows))

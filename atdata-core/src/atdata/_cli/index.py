@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from atdata import load_dataset
 from atdata._cli import output
-from atdata._convert.preview import summary
+from atdata._exporting.preview import summary
 from atdata._index import names
 from atdata._index.index import Index
 from atdata._index.opening import index_of
 from atdata._index.record import Entry
+from atdata._load import load_dataset
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As in digits, digits@2 or @team/digits.")]
 

@@ -6,19 +6,19 @@ from itertools import groupby, takewhile
 from operator import itemgetter
 from typing import Any
 
-from atdata import load_dataset
 from atdata._cli import output
-from atdata._convert.export_columns import declared_layout
-from atdata._convert.preview import field_types, size_text, summary
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.rows import over
-from atdata._loading.finder import Finder
-from atdata._loading.load import datasets_of, is_index_name
-from atdata._loading.patterns import location_of
-from atdata._loading.sources import open_source
+from atdata._dataset.splits import datasets_of
+from atdata._exporting.export_columns import declared_layout
+from atdata._exporting.preview import field_types, size_text, summary
+from atdata._finding.finder import Finder
+from atdata._finding.patterns import location_of
+from atdata._finding.sources import open_source
+from atdata._load import is_index_name, load_dataset
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
 from atdata._samples.schema import schema_of
+from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata.errors import ShardError
@@ -94,7 +94,7 @@ def _within(size: int | None) -> bool:
 
 
 def _type_of(datasets: list[Dataset[Any]]) -> dict[str, Any]:
-    layout = declared_layout(datasets[0]) if datasets else None
+    layout = declared_layout(datasets[0]._plan) if datasets else None
     samples = [sample for dataset in datasets[:1] for sample in dataset.head(_SAMPLED)] if not layout else []
     return {
         "type": layout.name if layout else None,

@@ -10,19 +10,19 @@ from typing import Any
 
 import typer
 
-from atdata import load_dataset
 from atdata._cli import output
-from atdata._convert.preview import counted
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.epoch import Step
-from atdata._dataset.options import Options
-from atdata._dataset.plan import Plan
-from atdata._dataset.process import process
-from atdata._loading.finder import Finder
-from atdata._loading.load import datasets_of, is_index_name
-from atdata._loading.patterns import location_of
-from atdata._loading.sources import open_source
-from atdata._loading.splits import some
+from atdata._dataset.splits import datasets_of
+from atdata._exporting.preview import counted
+from atdata._finding.finder import Finder
+from atdata._finding.patterns import location_of
+from atdata._finding.sources import open_source
+from atdata._finding.splits import some
+from atdata._load import is_index_name, load_dataset
+from atdata._reading.epoch import Step
+from atdata._reading.options import Options
+from atdata._reading.plan import Plan
+from atdata._reading.run_step import process
 from atdata._samples.decoder import Decoder
 from atdata._shards import verify as shards
 from atdata._shards.records import Records

@@ -1,1 +1,1 @@
-"""Datasets: views of shards, the orders to read them in, and the resumable iterator."""
+"""The public face of datasets: their views, their splits, and writing them."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any, TypeVar
 
-from atdata._dataset import views
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.options import seed_of
-from atdata._dataset.plan import Plan
+from atdata._reading import views
+from atdata._reading.options import seed_of
+from atdata._reading.plan import Plan
 from atdata.errors import ArgumentError, SchemaError
 
 T = TypeVar("T")
@@ -56,8 +56,6 @@ def _checked(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:
 
 
 def _combined(parts: list[Dataset[T]], plan: Plan, words: str) -> Dataset[Any]:
-    types, splits = {part.sample_type for part in parts}, {part._split for part in parts}
+    splits = {part._split for part in parts}
     history = f"{words} of ({'; '.join(part._history for part in parts)})"
-    return Dataset._of(
-        plan, history, splits.pop() if len(splits) == 1 else None, types.pop() if len(types) == 1 else object
-    )
+    return Dataset._of(plan, history, splits.pop() if len(splits) == 1 else None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 import pickle
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,12 +12,14 @@ from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from atdata._dataset import above, to_webdataset, views
 from atdata._dataset.dataset_dict import DatasetDict
-from atdata._dataset.epoch import Epoch
-from atdata._dataset.iterator import DatasetIterator
-from atdata._dataset.options import OnError, Options, Shuffle, seed_of, whole_number
-from atdata._dataset.plan import Filter, Map, Plan, Retype
+from atdata._finding.patterns import Location
+from atdata._finding.plans import open_shards
+from atdata._reading import views
+from atdata._reading.epoch import Epoch
+from atdata._reading.iterator import DatasetIterator
+from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
+from atdata._reading.plan import Filter, Map, Plan, Retype
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
@@ -27,7 +28,6 @@ from atdata.errors import ArgumentError, ShardError, UnsupportedError
 
 T = TypeVar("T")
 U = TypeVar("U")
-Location = str | os.PathLike[str]
 
 
 class _Typed(GenericAlias):
@@ -47,7 +47,6 @@ class Dataset(Generic[T]):
     """
 
     _plan: Plan
-    _type: type
     _split: str | None
     """The split that it was loaded as."""
     _history: str
@@ -62,22 +61,20 @@ class Dataset(Generic[T]):
         cache: bool | Location | None = None,
         offline: bool | None = None,
     ) -> None:
-        vars(self).update(vars(above.open_shards(shards, sample_type, storage_options, cache, offline)))
+        self._plan, self._history = open_shards(shards, sample_type, storage_options, cache, offline)
+        self._split = None
 
     if not TYPE_CHECKING:
         __class_getitem__ = classmethod(_Typed)
 
     @staticmethod
-    def _of(
-        plan: Plan, history: str, split: str | None = None, sample_type: type | None = None
-    ) -> Dataset[Any]:
+    def _of(plan: Plan, history: str, split: str | None = None) -> Dataset[Any]:
         dataset: Dataset[Any] = object.__new__(Dataset)
         dataset._plan, dataset._history, dataset._split = plan, history, split
-        dataset._type = sample_type or plan.branches[0].decoder.sample_type
         return dataset
 
-    def _view(self, plan: Plan, words: str, sample_type: type | None = None) -> Dataset[Any]:
-        return Dataset._of(plan, f"{words} of {self._history}", self._split, sample_type or self._type)
+    def _view(self, plan: Plan, words: str) -> Dataset[Any]:
+        return Dataset._of(plan, f"{words} of {self._history}", self._split)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (rebuild.dumps(vars(self)),)
@@ -88,15 +85,17 @@ class Dataset(Generic[T]):
             f"{plan.rows.count():,} samples, " if plan.whole and plan.listed and not plan.filtered else ""
         )
         shards = f"{len(plan.shards):,} shard{'s' * (len(plan.shards) != 1)}"
-        return f"Dataset[{self._type.__name__}]({samples}{shards}: {self._history})"
+        return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {self._history})"
 
     def _repr_html_(self) -> str:
-        return above.as_html(self)
+        from atdata._exporting import html
+
+        return html.of_plan(self._plan, self._history)
 
     @property
     def sample_type(self) -> type[T]:
         """The class of the samples; `object` after a `map` whose function doesn't declare one."""
-        return self._type
+        return self._plan.sample_type
 
     @property
     def shard_list(self) -> list[str]:
@@ -258,25 +257,30 @@ class Dataset(Generic[T]):
         """Apply `function` to each sample as it is read. Its return annotation gives the new type."""
         words, operation = f"map({_name_of(function)})", Map(function, views.return_type(function))
         plan = self._plan.with_branches(lambda branch: branch.then(operation))
-        return self._view(plan, words, operation.returns or object)
+        return self._view(plan, words)
 
     def as_type(self, sample_type: type[U]) -> Dataset[U]:
         """Read the same samples as another type, such as one with fewer fields."""
         plan = self._plan.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
-        new = Decoder.of(sample_type).sample_type
-        return self._view(plan, f"as_type({new.__name__})", new)
+        return self._view(plan, f"as_type({plan.sample_type.__name__})")
 
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""
+        from atdata._exporting import to_webdataset
+
         return to_webdataset.pipeline(self._plan)
 
     def to_pandas(self) -> Any:
         """Return all samples as a `pandas.DataFrame`, with a column for each field."""
-        return above.to_pandas(self)
+        from atdata._exporting import export
+
+        return export.to_pandas(self._plan)
 
     def to_parquet(self, path: Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write all samples to one Parquet file, in constant memory."""
-        above.to_parquet(self, path, storage_options)
+        from atdata._exporting import export
+
+        export.to_parquet(self._plan, self._history, path, storage_options)
 
 
 def _name_of(function: Any) -> str:

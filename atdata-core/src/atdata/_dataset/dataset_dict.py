@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-from atdata._dataset import above
 from atdata._samples.sample import DictSample
 from atdata.errors import DatasetNotFoundError, _suggest
 
@@ -49,7 +48,9 @@ class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
         return "DatasetDict({\n" + "".join(f"    {name!r}: {ds!r},\n" for name, ds in self.items()) + "})"
 
     def _repr_html_(self) -> str:
-        return above.as_html(self)
+        from atdata._exporting import html
+
+        return html.of_splits({name: ds._plan for name, ds in self.items()}, self.sample_type)
 
 
 def split_not_found(split: Any, known: Iterable[str]) -> str:

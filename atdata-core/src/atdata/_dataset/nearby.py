@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from atdata._dataset.fetch import Chunk
-from atdata._dataset.groups import distinct
 from atdata._dataset.places import MOST_VIEWS, PART, Reader, look_up
+from atdata._ints import distinct
+from atdata._shards.reader import Chunk
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._storage.local import read_across

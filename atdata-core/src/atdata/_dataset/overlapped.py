@@ -15,9 +15,9 @@ from itertools import chain
 
 import numpy as np
 
-from atdata._dataset.fetch import Chunk
-from atdata._dataset.groups import distinct
 from atdata._dataset.places import MOST_VIEWS, Places, Reader, look_up
+from atdata._ints import distinct
+from atdata._shards.reader import Chunk
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._storage.readahead import ONE_AT_A_TIME, ReadAhead

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata._dataset.fetch import Chunk
-from atdata._dataset.groups import grouped
+from atdata._ints import Ints, grouped
 from atdata._shards.grouping import Solo
 from atdata._shards.offsets import checksums_of
+from atdata._shards.reader import Chunk
 from atdata._shards.records import Records, cut
 from atdata._shards.shard import Shard
 from atdata._shards.tar import BLOCK, Bytes
-from atdata._shards.walk import Ints
 
 Reader = Callable[[Chunk], Iterator[Records]]
 

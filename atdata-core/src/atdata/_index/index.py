@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from atdata._dataset.dataset import Dataset, Location
-from atdata._dataset.options import whole_number
-from atdata._dataset.plan import Map, Plan
+from atdata._dataset.dataset import Dataset
+from atdata._finding.patterns import Location, location_of
 from atdata._index import names, record, saving
 from atdata._index.record import Entry, Record
 from atdata._index.store import FOLDER, Store
-from atdata._loading.patterns import location_of
+from atdata._reading.options import whole_number
+from atdata._reading.plan import Map, Plan
 from atdata._storage import urls
 from atdata._storage.home import data_home
 from atdata._storage.source import Source

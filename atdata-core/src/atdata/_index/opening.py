@@ -10,20 +10,22 @@ from itertools import groupby
 from typing import Any
 
 from atdata import plugins
-from atdata._dataset.dataset import Dataset, Location
-from atdata._dataset.plan import Branch, Plan
-from atdata._dataset.rows import from_recipe
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.splits import choose
+from atdata._finding.patterns import Location
+from atdata._finding.sources import open_source
+from atdata._finding.suffixes import Suffixes
 from atdata._index import names, record
 from atdata._index.index import Index
 from atdata._index.pins import Origin, PinnedFile
 from atdata._index.record import SavedShard, SavedSplit
-from atdata._loading import splits
-from atdata._loading.sources import open_source
-from atdata._loading.suffixes import Suffixes
+from atdata._orders.rows import from_recipe
+from atdata._reading.plan import Branch, Plan
 from atdata._samples.compare import differences
 from atdata._samples.decoder import Decoder
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
+from atdata._shards.counts import ShardCounts
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.shard import Shard
 from atdata._storage import urls
@@ -69,7 +71,7 @@ def open_name(
         )
         for name, stored in saved.splits.items()
     }
-    chosen = None if split is None else splits.choose(loaded, split)
+    chosen = None if split is None else choose(loaded, split)
     # Only what was asked for has to be there, and to be of the type.
     wanted = {shard for ds in (loaded.values() if chosen is None else [chosen]) for shard in ds._plan.shards}
     for name, dataset in loaded.items():
@@ -115,7 +117,7 @@ class _Opener:
             # A shard that comes twice, as in the concatenation of two slices, is opened once.
             opened = {saved: self._shard(saved) for saved in dict.fromkeys(stored.shards)}
             shards = tuple(opened[saved] for saved in stored.shards)
-            rows = from_recipe(record.unpacked(stored.rows), shards)
+            rows = from_recipe(record.unpacked(stored.rows), ShardCounts(shards))
             if rows.width != len(shards):
                 raise ValueError("its rows and its shards don't agree")
         except AtdataError:

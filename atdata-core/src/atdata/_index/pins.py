@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import xxhash
 from msgspec.structs import replace
 
-from atdata._dataset.rows import over
 from atdata._index.record import SavedShard
+from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.file import File

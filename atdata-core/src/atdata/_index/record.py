@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from atdata._dataset.rows import Recipe
-from atdata._shards.walk import Ints
+from atdata._ints import Ints
+from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 1

@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from atdata._dataset import views
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.plan import Plan
+from atdata._dataset.write import write_dataset
+from atdata._finding.splits import in_order
 from atdata._index import record
 from atdata._index.names import is_name
 from atdata._index.pins import PinnedFile, pinned
 from atdata._index.record import Record, SavedSplit
 from atdata._index.store import FOLDER, Store
-from atdata._loading.splits import in_order
-from atdata._loading.write import write_dataset
+from atdata._reading import views
+from atdata._reading.plan import Plan
 from atdata._samples.schema import schema_of
 from atdata._storage import urls
 from atdata.errors import ArgumentError, _warn

@@ -16,9 +16,9 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from atdata._finding.finder import Finder
+from atdata._finding.sources import open_source
 from atdata._index.record import Record
-from atdata._loading.finder import Finder
-from atdata._loading.sources import open_source
 from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
 from atdata._storage.file import File

@@ -12,8 +12,8 @@ import pyarrow as pa
 from ray.data.block import BlockAccessor
 from ray.data.extensions import ArrowPythonObjectArray, ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from atdata._convert.export_arrow import Column, is_arrow_number, with_nulls
-from atdata._convert.export_columns import Columns
+from atdata._exporting.export_arrow import Column, is_arrow_number, with_nulls
+from atdata._exporting.export_columns import Columns
 from atdata._samples import kinds
 from atdata._samples.anything import Anything
 from atdata._samples.kinds import Kind, Mismatch

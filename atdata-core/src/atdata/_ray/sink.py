@@ -11,10 +11,10 @@ from typing import Any
 from ray.data.datasource import Datasink
 from ray.exceptions import RayError
 
-from atdata._convert.ray_engine import Shipped, explained
-from atdata._loading.destination import Destination
-from atdata._loading.encoder import SplitEncoder
-from atdata._loading.splits import some
+from atdata._finding.splits import some
+from atdata._importing.ray_engine import Shipped, explained
+from atdata._publishing.destination import Destination
+from atdata._publishing.encoder import SplitEncoder
 from atdata._ray.blocks import rows_of, sample_of
 from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import Layout

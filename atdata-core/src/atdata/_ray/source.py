@@ -10,11 +10,11 @@ import ray
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
-from atdata._convert.export_columns import declared_layout, gathered, kinds_of
-from atdata._convert.ray_engine import Shipped
 from atdata._dataset.dataset import Dataset
+from atdata._exporting.export_columns import declared_layout, gathered, kinds_of
+from atdata._importing.ray_engine import Shipped
 from atdata._ray.blocks import block_of
-from atdata._ray.parts import Part, cut
+from atdata._reading.parts import Part, cut
 
 # Samples are Python objects only this much at a time. Ray joins the pieces into blocks.
 _PIECE = 32 << 20
@@ -35,7 +35,7 @@ class AtdataDatasource(Datasource):
         # An empty dataset still has columns.
         self.parts = parts or [Part(0, 0, None, False, 0, 0)]
         self._piece = min(block_size, _PIECE)
-        layout = declared_layout(dataset)
+        layout = declared_layout(dataset._plan)
         self._plans: list[Any] = [Shipped((plan, layout)) for plan in plans or [dataset._plan]]
         if len(plans) == 1 and len(parts) > 1:  # A view's plan is large, and every task needs all of it.
             self._plans = [ray.put(self._plans[0])]

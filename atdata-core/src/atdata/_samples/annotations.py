@@ -20,7 +20,12 @@ def keep_names(cls: type) -> None:
     Those names are gone once a function returns, and are never there in a worker that got the class by value.
     """
     scope = _scope_of(cls)
-    written = inspect.get_annotations(cls) if sys.version_info < (3, 14) else {}
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        written = annotationlib.get_annotations(cls, format=annotationlib.Format.STRING)
+    else:
+        written = inspect.get_annotations(cls)
     names = {
         word: scope[word]
         for word in re.findall(r"\w+", " ".join(map(str, written.values())))

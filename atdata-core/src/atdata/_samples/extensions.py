@@ -90,4 +90,4 @@ class Extensions:
 
 
 current: Callable[[], Extensions]
-"""Set by `atdata.plugins`, the layer that calls the hooks."""
+"""Set by `atdata/__init__.py`, to ask `atdata.plugins`, the layer that calls the hooks."""

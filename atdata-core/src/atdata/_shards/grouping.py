@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._shards import tar
+from atdata._shards.headers import Walk
 from atdata._shards.tar import Bytes
-from atdata._shards.walk import Ints, Walk
 
 
 class Solo(NamedTuple):

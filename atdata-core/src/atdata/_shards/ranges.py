@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.grouping import Solo, key_of
 from atdata._shards.offsets import Offsets, checksums_of, segment_checksum
@@ -17,7 +18,6 @@ from atdata._shards.records import Lost, cut
 from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.tape import Tape
-from atdata._shards.walk import Ints
 from atdata._storage.readahead import RANGE
 
 GAP = 16 << 10

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
-from atdata._shards.walk import Ints
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.grouping import Groups, SeenKeys, Solo, group, text
+from atdata._shards.headers import Walk, candidates, walk, walk_on
 from atdata._shards.tape import Tape
 from atdata._shards.tar import BLOCK, BadHeader, Bytes
-from atdata._shards.walk import Ints, Walk, candidates, walk, walk_on
 from atdata.errors import _warn
 
 STEP = 2 << 20

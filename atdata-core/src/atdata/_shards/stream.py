@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._shards import ranges
 from atdata._shards.grouping import Solo
 from atdata._shards.records import Lost, Records, cut
 from atdata._shards.scan import STEP, Scan
 from atdata._shards.shard import Shard
 from atdata._shards.tape import Tape
-from atdata._shards.walk import Ints
 from atdata._storage.readahead import BUDGET
 from atdata.errors import ShardError
 

@@ -19,7 +19,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata._storage.switches import is_on
+from atdata._switches import is_on
 
 MOST_READS = 4096
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from atdata._dataset import checkpoint
-from atdata._dataset.epoch import Epoch
-from atdata._dataset.iterator import Skipped
-from atdata._dataset.options import Options, Shuffle, whole_number
-from atdata._dataset.permutation import key_of
-from atdata._dataset.plan import Plan
+from atdata._orders import checkpoint
+from atdata._orders.permutation import key_of
+from atdata._reading.epoch import Epoch
+from atdata._reading.iterator import Skipped
+from atdata._reading.options import Options, Shuffle, whole_number
+from atdata._reading.plan import Plan
 from atdata.errors import UnsupportedError
 
 OWN_ORDER = (

@@ -11,9 +11,9 @@ import torch.utils.data
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from atdata._dataset.dataset import Dataset
-from atdata._dataset.epoch import Epoch
-from atdata._dataset.iterator import Skipped, deliver
-from atdata._dataset.options import OnError, Options, Shuffle, seed_of
+from atdata._reading.epoch import Epoch
+from atdata._reading.iterator import Skipped, deliver
+from atdata._reading.options import OnError, Options, Shuffle, seed_of
 from atdata._torch.epochs import OWN_ORDER, Epochs, Loop
 from atdata._torch.pool import Pool
 from atdata._torch.tensors import collate

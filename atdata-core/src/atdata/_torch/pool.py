@@ -7,9 +7,9 @@ from typing import Any
 
 import torch.utils.data
 
-from atdata._dataset.epoch import Epoch, Step
-from atdata._dataset.fetch import keep_freed_memory
-from atdata._dataset.process import Outcome
+from atdata._reading.epoch import Epoch, Step
+from atdata._reading.run_step import Outcome
+from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
 from atdata._torch.worker import Task, Worker
 from atdata.errors import UnsupportedError

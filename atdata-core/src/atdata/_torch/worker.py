@@ -16,14 +16,14 @@ import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from atdata._dataset.epoch import Step
-from atdata._dataset.fetch import Fetcher, keep_freed_memory
-from atdata._dataset.options import Options
-from atdata._dataset.permutation import key_of
-from atdata._dataset.plan import Filter, Map, Plan
-from atdata._dataset.process import Outcome, place, process
+from atdata._orders.permutation import key_of
+from atdata._reading.epoch import Step
+from atdata._reading.options import Options
+from atdata._reading.plan import Filter, Map, Plan
+from atdata._reading.run_step import Outcome, place, process
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch, from_samples
+from atdata._shards.reader import Fetcher, keep_freed_memory
 from atdata._shards.records import Records
 from atdata._torch.parcel import Parcel
 from atdata._torch.tensors import as_tensors

@@ -16,8 +16,8 @@ from typing import Any
 import pytest
 
 from atdata import plugins
-from atdata._loading.load import load_dataset
-from atdata._loading.write import write_dataset
+from atdata._dataset.write import write_dataset
+from atdata._load import load_dataset
 from atdata._samples.extensions import Codec
 from atdata.hookspecs import hookimpl
 from atdata.testing._processes import THREADS, at_once, in_new_process

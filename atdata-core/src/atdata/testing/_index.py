@@ -11,9 +11,9 @@ from typing import Any
 import pytest
 
 from atdata._dataset.dataset import Dataset
+from atdata._dataset.write import write_dataset
 from atdata._index.index import Index
-from atdata._loading.load import load_dataset
-from atdata._loading.write import write_dataset
+from atdata._load import load_dataset
 from atdata.errors import DatasetNotFoundError
 from atdata.testing._processes import THREADS, at_once, in_fork, in_new_process
 from atdata.testing._samples import Row, exactly, rows

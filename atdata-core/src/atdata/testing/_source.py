@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from atdata import plugins
-from atdata._loading.load import load_dataset
-from atdata._loading.write import write_dataset
+from atdata._dataset.write import write_dataset
+from atdata._load import load_dataset
 from atdata._storage.source import Source
 from atdata.errors import DatasetExistsError, MissingFileError, ShardError, UnsupportedError
 from atdata.hookspecs import hookimpl

@@ -1,1 +1,0 @@
-"""Bringing other formats in, and taking samples out."""

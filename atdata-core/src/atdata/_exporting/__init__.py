@@ -1,0 +1,1 @@
+"""A plan's samples in other forms: tables, pipelines and previews."""

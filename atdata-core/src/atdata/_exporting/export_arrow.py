@@ -1,0 +1,218 @@
+"""Python values as Arrow arrays. Arrow's own inference would turn text into bytes, or cut a time off."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Sequence
+from enum import Enum
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from atdata._exporting.export_columns import Columns, columns_of, kinds_of
+from atdata._samples import kinds, npy
+from atdata._samples.anything import ANYTHING
+from atdata._samples.kinds import Kind, Mismatch, as_python, describe
+from atdata._samples.layout import is_sample_type
+
+_SCALARS = {
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "str": pa.large_string(),
+    "bytes": pa.large_binary(),
+    "date": pa.date32(),
+    "datetime": pa.timestamp("us"),
+    "datetime with a zone": pa.timestamp("us", "UTC"),
+}
+_FORMS: dict[type, str] = {
+    cls: cls.__name__ for cls in (bool, int, float, str, bytes, dt.date, dt.datetime, list, dict)
+}
+_FORMS |= {tuple: "list", np.ndarray: "array"}
+_MOST_KEYS = 1000
+"""A dict of no declared type that has more different keys is a map, not a struct."""
+
+
+class Column:
+    """Converts one field's values, run after run. Its type widens as the values demand, and never narrows.
+
+    An `exact` column refuses, with a `Mismatch`, what would come back from Arrow as another Python type.
+    """
+
+    def __init__(self, kind: Kind | None, *, exact: bool = False) -> None:
+        self._kind = kind = kind.inner if isinstance(kind, kinds.Nullable) else kind
+        self._exact = exact
+        self._form = _declared_form(kind)
+        self._unsigned = False
+        is_map = isinstance(kind, kinds.Dictionary) and _is_uniform(kind.value)
+        self._keys: set[Any] | None = None if is_map else set()
+        """Of dicts, as long as they pass as a struct."""
+        self._dtype: np.dtype[Any] | None = None
+        self._flat = True
+        self._parts: dict[Any, Column] = {}
+        self._fields = Fields(kind, exact=exact)
+
+    def take(self, values: Sequence[Any]) -> Any:
+        classes = set(map(type, values)) - {type(None)}
+        if not classes <= _FORMS.keys():
+            values = list(map(self._plain, values))
+            classes = set(map(type, values)) - {type(None)}
+        forms = {_FORMS.get(cls) or ("dict" if issubclass(cls, dict) else "packable") for cls in classes}
+        if "datetime" in forms:
+            zoned = {v.tzinfo is not None for v in values if type(v) is dt.datetime}
+            forms = forms - {"datetime"} | {"datetime" + " with a zone" * zone for zone in zoned}
+        forms |= {self._form} if self._form else set()
+        if self._exact and (tuple in classes or forms & {"dict", "array"}):
+            raise Mismatch("has no exact Arrow type")
+        if forms == {"int", "float"} and not self._exact:
+            forms = {"float"}
+        if len(forms) > 1:
+            raise Mismatch(f"holds values of the types {' and '.join(sorted(forms))}")
+        self._form = forms.pop() if forms else None
+        if self._form == "list":
+            return self._lists(values)
+        if self._form in ("dict", "packable"):
+            return self._records(values)
+        return self._arrays(values) if self._form == "array" else self._scalars(values)
+
+    def _plain(self, value: Any) -> Any:
+        value = as_python(value.value if isinstance(value, Enum) else value)
+        if value is None or type(value) in _FORMS or isinstance(value, dict) or is_sample_type(type(value)):
+            return value
+        if isinstance(self._kind, kinds.Plugged) and not self._exact:
+            return self._kind.encode(value)
+        raise Mismatch(f"is {describe(value)}")
+
+    def _part(self, name: str, kind: Kind | None = None) -> Column:
+        if name not in self._parts:
+            self._parts[name] = Column(kind, exact=self._exact)
+        return self._parts[name]
+
+    def _scalars(self, values: Sequence[Any]) -> Any:
+        if self._form is None:
+            declared = self._kind.name if isinstance(self._kind, kinds.Moment) else ""
+            return pa.nulls(len(values), _SCALARS.get(declared, pa.null()))
+        if self._form == "int":
+            self._unsigned |= max(filter(None, values), default=0) >= 1 << 63
+            if self._unsigned and self._exact:
+                raise Mismatch("can't be joined to a column of signed numbers")
+        try:
+            return pa.array(
+                values, pa.uint64() if self._unsigned and self._form == "int" else _SCALARS[self._form]
+            )
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise Mismatch(f"holds values that no one Arrow type has ({error})") from None
+
+    def _lists(self, values: Sequence[Any]) -> Any:
+        item = self._part("item", self._kind.item if isinstance(self._kind, kinds.Items) else None)
+        return _listed(values, item.take(list(chain.from_iterable(filter(None, values)))))
+
+    def _records(self, values: Sequence[Any]) -> Any:
+        present = [value for value in values if value is not None]
+        if self._form == "dict" and self._keys is not None:
+            self._keys.update(*present)
+            if len(self._keys) > _MOST_KEYS or not all(type(key) is str for key in self._keys):
+                self._keys = None
+        if self._form == "dict" and self._keys is None:
+            return self._maps(values, present)
+        fields = self._fields.take(columns_of(present))
+        if not fields:  # Parquet has no empty struct.
+            return pa.array(
+                [None if value is None else [] for value in values], pa.map_(pa.string(), pa.null())
+            )
+        return with_nulls(pa.StructArray.from_arrays(list(fields.values()), list(fields)), values)
+
+    def _maps(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> Any:
+        key, item = (
+            (self._kind.key, self._kind.value) if isinstance(self._kind, kinds.Dictionary) else (None, None)
+        )
+        keys = self._part("key", key).take(list(chain.from_iterable(present)))
+        items = self._part("value", item).take([item for value in present for item in value.values()])
+        if keys.null_count:
+            raise Mismatch("has None as a key")
+        keys = keys.cast(pa.large_string()) if keys.type == pa.null() else keys
+        offsets = _offsets(list(map(len, present))).astype(np.int32)
+        maps = pa.MapArray.from_arrays(offsets, keys, items)
+        return with_nulls(maps, values)
+
+    def _arrays(self, values: Sequence[Any]) -> Any:
+        """Vectors are lists. Other arrays are a flat list and a shape, which also holds for an empty axis."""
+        present = [value for value in values if value is not None]
+        dtypes = {array.dtype for array in present} | ({self._dtype} if self._dtype is not None else set())
+        if len(dtypes) > 1:
+            raise Mismatch(f"holds arrays of {' and '.join(sorted(map(str, dtypes)))}")
+        self._dtype = dtype = dtypes.pop()
+        if not is_arrow_number(dtype):
+            stored = self._kind.encode if isinstance(self._kind, kinds.Plugged) else npy.dump
+            return self._part("stored").take([None if value is None else stored(value) for value in values])
+        self._flat = self._flat and all(array.ndim == 1 for array in present)
+        data = pa.array(np.concatenate([np.empty(0, dtype), *(array.ravel() for array in present)]))
+        lists = pa.LargeListArray.from_arrays(_offsets([array.size for array in present]), data)
+        if self._flat:
+            return with_nulls(lists, values)
+        shapes = pa.array([array.shape for array in present], pa.list_(pa.int64()))
+        return with_nulls(pa.StructArray.from_arrays([lists, shapes], ["data", "shape"]), values)
+
+
+class Fields:
+    """The columns of a sample type, or of dicts, with those that later samples add."""
+
+    def __init__(self, layout: Kind | None, *, exact: bool = False) -> None:
+        self._kinds, self._exact = kinds_of(layout), exact
+        self._columns: dict[str, Column] = {}
+
+    def take(self, columns: Columns) -> dict[str, Any]:
+        arrays = {}
+        for name in dict.fromkeys([*self._kinds, *self._columns, *columns.values]):
+            try:
+                if type(name) is not str:
+                    raise Mismatch("has a name that is no str")
+                if name not in self._columns:
+                    self._columns[name] = Column(self._kinds.get(name), exact=self._exact)
+                arrays[name] = self._columns[name].take(columns.values.get(name) or [None] * columns.length)
+            except Mismatch as mismatch:
+                raise mismatch.within(f".{name}") from None
+        return arrays
+
+
+def is_arrow_number(dtype: np.dtype[Any]) -> bool:
+    return (
+        dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy"
+    )
+
+
+def _is_uniform(kind: Kind) -> bool:
+    """False if values of this kind may need columns of different types, as those of a JSON object do."""
+    if isinstance(kind, kinds.Nullable):
+        return _is_uniform(kind.inner)
+    if isinstance(kind, kinds.Items | kinds.Dictionary):
+        return _is_uniform(kind.item if isinstance(kind, kinds.Items) else kind.value)
+    return kind is not ANYTHING and not isinstance(kind, kinds.ScalarUnion)
+
+
+def _declared_form(kind: Kind | None) -> str | None:
+    if isinstance(kind, kinds.Scalar):
+        return kind.name
+    if isinstance(kind, kinds.Items | kinds.FixedTuple):
+        return "list"
+    return "dict" if isinstance(kind, kinds.Dictionary) else None
+
+
+def _offsets(lengths: list[int]) -> NDArray[np.int64]:
+    return np.cumsum([0, *lengths], dtype=np.int64)
+
+
+def _listed(values: Sequence[Any], items: Any) -> Any:
+    lengths = [len(value) for value in values if value is not None]
+    return with_nulls(pa.LargeListArray.from_arrays(_offsets(lengths), items), values)
+
+
+def with_nulls(array: Any, values: Sequence[Any]) -> Any:
+    """Put nulls between the items of `array`, where `values` has None."""
+    if len(array) == len(values):
+        return array
+    absent = np.array([value is None for value in values])
+    return array.take(pa.array(np.cumsum(~absent) - 1, mask=absent))

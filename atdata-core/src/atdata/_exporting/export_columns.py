@@ -1,0 +1,123 @@
+"""Any dataset's samples as columns, a few at a time."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from atdata._reading.epoch import Epoch, Step
+from atdata._reading.options import Options
+from atdata._reading.plan import Plan
+from atdata._reading.run_step import process
+from atdata._samples.kinds import Kind, describe
+from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._shards.records import Lost
+from atdata.errors import SchemaError
+
+_RUN = 4 << 20
+
+
+@dataclass(frozen=True)
+class Run:
+    samples: list[Any]
+    weight: int
+    """Roughly their bytes."""
+    read: int
+    """How many stored samples have been read, with those that a filter dropped."""
+
+
+@dataclass
+class Columns:
+    """Values by stored name. A sample that lacks a field has None there."""
+
+    values: dict[Any, list[Any]]
+    length: int = 0
+
+    def extend(self, other: Columns) -> None:
+        for name in other.values:
+            if name not in self.values:
+                self.values[name] = [None] * self.length
+        for name, column in self.values.items():
+            column += other.values.get(name) or [None] * other.length
+        self.length += other.length
+
+
+def declared_layout(plan: Plan) -> Layout | None:
+    cls = plan.sample_type
+    decoder = plan.branches[0].decoder
+    return layout_of(cls, decoder.known) if is_sample_type(cls) else None
+
+
+def kinds_of(layout: Kind | None) -> dict[str, Kind]:
+    return {field.name: field.kind for field in layout.fields} if isinstance(layout, Layout) else {}
+
+
+def runs(plan: Plan) -> Iterator[Run]:
+    """Yield the samples in order, a few megabytes at a time, judging each run by the one before."""
+    epoch, most = Epoch(plan, Options(), None), 1
+    for step in epoch.steps():
+        epoch.position = at = step.start
+        while at < step.stop:
+            records = step.records[at - step.start : at - step.start + most]
+            outcome = process(plan, Step(records, at, at + len(records)), epoch.options)
+            samples, at = list(outcome.items), at + len(records)
+            stored = sum(len(record) for record in records.data if not isinstance(record, Lost))
+            # A decoded picture, or what a map returns, may be far larger than what was stored.
+            each = max(stored // len(records), _weight(samples[0]) if samples else 1)
+            most = min(2 * most, _RUN // each + 1)
+            yield Run(samples, each * len(samples), at)
+            if outcome.error is not None:
+                raise outcome.error
+
+
+def gathered(plan: Plan, size: int) -> Iterator[Columns]:
+    """Yield the samples as columns of about `size` bytes. An empty dataset yields once."""
+    held, weight = Columns({}), 0
+    for run in runs(plan):
+        if run.samples and weight >= size:
+            yield held
+            held, weight = Columns({}), 0
+        held.extend(columns_of(run.samples))
+        weight += run.weight
+    yield held
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 64 + len(value) * _weight(value[0] if value else None)
+    if isinstance(value, dict) or is_sample_type(type(value)):
+        return 64 + sum(map(_weight, fields_of(value).values()))
+    if is_pillow_image(value):
+        return 4 * value.width * value.height
+    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
+
+
+def fields_of(sample: Any) -> dict[Any, Any]:
+    if isinstance(sample, dict):
+        return sample
+    if not is_sample_type(type(sample)):
+        raise SchemaError(
+            f"A sample is {describe(sample)}, which has no named fields. "
+            "Let the function given to map return a dict or a packable."
+        )
+    return {field.name: getattr(sample, field.attribute) for field in layout_of(type(sample)).fields}
+
+
+def columns_of(samples: Sequence[Any]) -> Columns:
+    classes = set(map(type, samples))
+    if len(classes) == 1 and is_sample_type(cls := classes.pop()):
+        fields = layout_of(cls).fields
+        return Columns({f.name: list(map(attrgetter(f.attribute), samples)) for f in fields}, len(samples))
+    rows = list(map(fields_of, samples))
+    names = dict.fromkeys(name for row in rows for name in row)
+    # A DictSample's own `get` also answers to aliases.
+    return Columns({name: [dict.get(row, name) for row in rows] for name in names}, len(rows))
+
+
+def is_pillow_image(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))

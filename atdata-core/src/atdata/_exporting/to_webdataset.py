@@ -1,0 +1,70 @@
+"""A dataset as a `webdataset` pipeline."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from atdata._reading.epoch import Epoch, Step
+from atdata._reading.options import Options
+from atdata._reading.plan import Filter, Plan
+from atdata._reading.run_step import Outcome, process
+from atdata._samples import rebuild
+from atdata._samples.sample import PackableSample
+from atdata._shards.grouping import open_record
+from atdata._shards.records import Lost
+from atdata.errors import ShardError
+
+
+def pipeline(plan: Plan) -> Any:
+    import webdataset  # It imports torch, if that is there.
+
+    return webdataset.FluidWrapper(_Samples(plan))
+
+
+class _Samples:
+    """atdata does the reading, so its checks hold, and no shard's name is ever run as a command."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (rebuild.dumps(self._plan),)
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        from webdataset.utils import pytorch_worker_info
+
+        _, _, worker, workers = pytorch_worker_info()
+        epoch = Epoch(self._plan, Options(), None)
+        for step in epoch.steps():
+            epoch.position = step.start
+            # By position, since workers need not see the same steps.
+            mine = np.arange((worker - step.start) % workers, len(step.records), workers)
+            if len(mine):
+                yield from self._of_step(replace(step, records=step.records.take(mine)), epoch.options)
+
+    def _of_step(self, step: Step, options: Options) -> Iterator[dict[str, Any]]:
+        plan, records = self._plan, step.records
+        operations = [operation for branch in plan.branches for operation in branch.operations]
+        outcome = process(plan, step, options) if operations else Outcome(records.data, step.start, step.stop)
+        changed = not all(isinstance(operation, Filter) for operation in operations)
+        places = range(len(records)) if outcome.places is None else outcome.places
+        for place, sample in zip(places, outcome.items, strict=True):
+            record = records.data[place]
+            if isinstance(record, Lost):
+                raise ShardError(record.problem)
+            key, members = open_record(record)
+            if changed:
+                members = {"msgpack": vars(PackableSample)["packed"].fget(sample)}
+            origin = {"__key__": key, "__url__": str(plan.shards[records.shards[place]])}
+            yield origin | {name: bytes(data) for name, data in members.items()}
+        if outcome.error is not None:
+            raise outcome.error
+
+
+def _restore(data: bytes) -> _Samples:
+    return _Samples(pickle.loads(data))

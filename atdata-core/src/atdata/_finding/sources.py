@@ -1,0 +1,44 @@
+"""Finding the source for a location."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from atdata import plugins
+from atdata._storage import urls
+from atdata._storage.cache import size_cap
+from atdata._storage.cache_folder import CacheFolder
+from atdata._storage.cached_source import CachedSource
+from atdata._storage.local import LocalSource
+from atdata._storage.source import Source
+from atdata._switches import is_on
+from atdata.errors import ArgumentError
+
+
+def open_source(
+    url: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    cache: bool | str | os.PathLike[str] | None = None,
+    offline: bool | None = None,
+    source: Source | None = None,
+) -> Source:
+    """Return the source that serves `url`, or `source`, behind the cache if that is on."""
+    if not isinstance(cache, bool | str | os.PathLike | None):
+        raise ArgumentError(f"cache must be True, False or a folder, not {cache!r}.")
+    if not isinstance(options, Mapping | None):
+        raise ArgumentError(f"storage_options must be a dict, not a {type(options).__name__}.")
+    folder = None if isinstance(cache, bool) else cache
+    if folder and urls.scheme(os.fspath(folder)):
+        raise ArgumentError(f"cache must be a local folder, not {urls.redact(os.fspath(folder))}.")
+    if source is None:
+        source = plugins._source(url, dict(options or {}))
+    if isinstance(source, LocalSource | CachedSource) or urls.scheme(url) in ("file", "memory"):
+        return source
+    if offline is None:
+        offline = is_on("ATDATA_OFFLINE")
+    return (
+        CachedSource(source, url, CacheFolder.at(folder), size_cap(), offline) if cache or offline else source
+    )

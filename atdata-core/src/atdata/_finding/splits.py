@@ -1,0 +1,69 @@
+"""Giving each shard a split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from atdata import plugins
+from atdata._builtin.splits import WORDS, by_words, words_of
+from atdata._storage import urls
+from atdata.errors import _warn
+
+Verdict = tuple[str, str]
+"""A split, and the reason for it."""
+
+_NO_RULE = ("train", "no rule matched")
+_FIRST = ("train", "validation", "test")
+
+
+def canonical(split: str) -> str:
+    return WORDS.get(split.lower(), split)
+
+
+def in_order(splits: Iterable[str]) -> list[str]:
+    return sorted(splits, key=lambda s: (_FIRST.index(canonical(s)) if canonical(s) in _FIRST else 3, s))
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def by_rule(path: str, root: str) -> Verdict | None:
+    answer = plugins._first("atdata_detect_split", str, path=path, root=urls.redact(root))
+    if answer is None:
+        return None
+    plugin, split = answer
+    return by_words(path) if plugin.origin == "built in" else (split, f"the plugin '{plugin.name}' says so")
+
+
+def by_root(typed_name: str) -> Verdict:
+    """Return the split of the shards that no rule gives one."""
+    word = typed_name.lower()
+    # A folder named dev is more often a place to work in than a split.
+    if word in WORDS and not word.startswith("dev"):
+        return WORDS[word], f"the dataset's folder is named '{typed_name}'"
+    return _NO_RULE
+
+
+def detect(paths: Sequence[str], root: str, typed_name: str, *, searched: bool) -> dict[str, Verdict]:
+    """Give each path a split. In a `searched` folder, strays in subfolders are left out."""
+    ruled = {path: by_rule(path, root) for path in paths}
+    if searched and any("/" not in path for path in paths):
+        if strays := [path for path, verdict in ruled.items() if verdict is None and "/" in path]:
+            _warn(
+                f"{urls.redact(root)}: left out {some(strays)}, in subfolders and of no split. "
+                "To include them, pass data_files."
+            )
+        ruled = {path: verdict for path, verdict in ruled.items() if verdict or "/" not in path}
+    default = by_root(typed_name)
+    if default is _NO_RULE:
+        unmatched = [path for path, verdict in ruled.items() if verdict is None]
+        folders = {folder for path in unmatched for folder in path.split("/")[:-1]}
+        doubtful = any(WORDS.get(word, "train") != "train" for folder in folders for word in words_of(folder))
+        if unmatched and (len(unmatched) < len(ruled) or doubtful):
+            _warn(
+                f"{urls.redact(root)}: no rule gives a split to {some(unmatched, 20)}, so they count as "
+                "train. Rename them, or pass data_files."
+            )
+    return {path: verdict or default for path, verdict in ruled.items()}

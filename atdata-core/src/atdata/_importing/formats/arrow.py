@@ -1,0 +1,257 @@
+"""Parquet and Arrow files, and the Arrow batches of Hugging Face's datasets."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+import tempfile
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from atdata._importing.inputs import Advance, Input
+from atdata._importing.parts import BATCH, Cutter, Part, Rows, row_numbers
+from atdata._importing.picture import Picture, picture_of
+from atdata._importing.sink import Place, Row
+from atdata._importing.survey import Survey
+from atdata.errors import AtdataError, FormatError, require
+
+
+def _library(name: str = "pyarrow") -> Any:
+    return require(name, extra="convert", purpose="Converting Parquet and Arrow")
+
+
+class ArrowRows(Rows):
+    """A part that comes as Arrow record batches or tables."""
+
+    @abstractmethod
+    def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
+        """Yield each with the number of rows before it."""
+
+    def picture_at(self, path: str | None, where: str) -> bytes:
+        raise FormatError(
+            f"{where} has only the path of its picture, {path!r}. Convert the datasets.Dataset in Python, "
+            "or save it with save_to_disk, which takes the pictures along."
+        )
+
+    def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
+        for table, place in self._slices(advance):
+            columns = self._columns(table, place, alike=False)
+            yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], place
+
+    def survey(self, advance: Advance) -> tuple[Rows, Survey]:
+        survey = Survey()
+        for table, place in self._slices(advance):
+            survey.count += len(table) if table.num_columns else 0
+            for name, values in self._columns(table, place, alike=True).items():
+                column = survey.column(name, self)
+                column.count += len(table)
+                column.shape.add(values)
+        return self, survey
+
+    def _slices(self, advance: Advance) -> Iterator[tuple[Any, Place]]:
+        for table, before in self.tables(advance):
+            # A value takes much more room as a Python object.
+            step = min(max(len(table) * BATCH // (4 * table.nbytes + 1), 1), 4096)
+            for start in range(0, len(table), step):
+                yield table.slice(start, step), row_numbers(self, before + start)
+
+    def _columns(self, table: Any, place: Place, alike: bool) -> dict[str, list[Any]]:
+        """Return each column's values or, if `alike`, a few that have the same shape."""
+        for name, count in Counter(table.schema.names).items():
+            if count > 1:
+                raise FormatError(f"{self} names the column {name!r} twice. Give each its own name.")
+        features, columns = _features(table.schema), {}
+        for name, array in zip(table.schema.names, table.columns, strict=True):
+            array = array.combine_chunks() if hasattr(array, "chunks") else array
+            try:
+                if features.get(name) == "Image":
+                    columns[name] = [self._picture(v, place(n)) for n, v in enumerate(array.to_pylist())]
+                else:
+                    columns[name] = _arrays(array, features.get(name, "")) or (_alike if alike else _values)(
+                        array
+                    )
+            except AtdataError:
+                raise
+            except (ValueError, KeyError, OverflowError, NotImplementedError) as error:
+                raise FormatError(
+                    f"{place(0)} or after: column {name!r}, of {array.type}, can't be read ({error}). "
+                    "Cast it to another type."
+                ) from error
+        return columns
+
+    def _picture(self, value: Any, where: str) -> Picture | None:
+        if value is None:
+            return None
+        return picture_of(value["bytes"] or self.picture_at(value["path"], where), where)
+
+
+def _features(schema: Any) -> dict[str, str]:
+    """Return the kinds of feature, such as Image, that Hugging Face's datasets noted for the columns."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: str(found.get("_type")) for name, found in features.items() if type(found) is dict}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def _storage(array: Any) -> Any:
+    return getattr(array, "storage", array)
+
+
+def _is_list(kind: Any) -> bool:
+    types = _library().types
+    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+
+
+def _arrays(array: Any, feature: str) -> list[Any] | None:
+    """Return a column of tensors as NumPy arrays, or None if it is something else."""
+    if isinstance(array.type, _library().FixedShapeTensorType):
+        tensors = iter(array.drop_null().to_numpy_ndarray() if array.null_count < len(array) else ())
+        return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
+    if feature in ("Array2D", "Array3D", "Array4D", "Array5D"):
+        return [_tensor(row.values) if row.is_valid else None for row in _storage(array)]
+    return None
+
+
+def _tensor(values: Any) -> Any:
+    shape = [len(values)]
+    while _is_list(values.type):
+        values = values.flatten()
+        shape.append(len(values) // max(math.prod(shape), 1))
+    if values.null_count:
+        raise ValueError("an array has missing values")
+    return values.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def _values(array: Any) -> list[Any]:
+    pa = _library()
+    if str(getattr(array.type, "extension_name", "")).startswith("datasets."):
+        array = array.storage
+    if not array.null_count and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        return array.to_numpy().tolist()
+    return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(array.type) else {}))
+
+
+def _alike(array: Any) -> list[Any]:
+    pa, kind = _library(), array.type
+    gaps = [None] if array.null_count else []
+    if array.null_count == len(array):
+        return gaps
+    if pa.types.is_integer(kind):
+        return [*gaps, *_library("pyarrow.compute").min_max(array).as_py().values()]
+    if pa.types.is_floating(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return [*gaps, 0.0 if pa.types.is_floating(kind) else ""]
+    return [*gaps, _alike(array.flatten())] if _is_list(kind) else _values(array)
+
+
+class Parquet(Cutter):
+    name = "parquet"
+    suffixes = (".parquet", ".parq", ".pq")
+
+    def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
+        for given in inputs:
+            if not (size and given.seekable and given.size > size):
+                yield given, _RowGroups(given)
+                continue
+            with _parquet(given) as file:
+                groups = file.num_row_groups
+            step = max(groups * size // given.size, 1)
+            for first in range(0, groups, step):
+                numbers = range(first, min(first + step, groups))
+                yield given, _RowGroups(given, numbers, len(numbers) / groups)
+
+
+class Arrow(Cutter):
+    name = "arrow"
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
+        return ((given, _RecordBatches(given)) for given in inputs)
+
+
+@dataclass(frozen=True)
+class _RowGroups(ArrowRows):
+    input: Input
+    numbers: range | None = None
+    share: float = 1.0
+
+    def __str__(self) -> str:
+        return str(self.input)
+
+    @property
+    def size(self) -> int:
+        return int(self.input.size * self.share)
+
+    def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
+        with _parquet(self.input) as file:
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            numbers = self.numbers or range(len(groups))
+            before = sum(group.num_rows for group in groups[: numbers.start])
+            total = sum(groups[number].num_rows for number in numbers)
+            for number in numbers:
+                # A dictionary makes rows look smaller than they are, so never many at once.
+                rows = groups[number].num_rows * BATCH // (groups[number].total_byte_size + 1)
+                for batch in file.iter_batches(min(max(rows, 1), 1024), [number], use_threads=False):
+                    yield batch, before
+                    before += len(batch)
+                    advance(self.size * len(batch) // total)
+
+
+@dataclass(frozen=True)
+class _RecordBatches(ArrowRows):
+    input: Input
+
+    def __str__(self) -> str:
+        return str(self.input)
+
+    @property
+    def size(self) -> int:
+        return self.input.size
+
+    def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
+        ipc, before, done = _library("pyarrow.ipc"), 0, 0
+        with _opened(self.input, "Arrow") as file:
+            framed = file.read(6) == b"ARROW1"
+            file.seek(0)
+            reader = ipc.open_file(file) if framed else ipc.open_stream(file)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if framed else reader:
+                batch.validate(full=True)  # A damaged offset would otherwise be followed.
+                yield batch, before
+                at = min(file.tell(), self.size)
+                advance(at - done)
+                before, done = before + len(batch), at
+
+
+@contextmanager
+def _parquet(given: Input) -> Iterator[Any]:
+    parquet = _library("pyarrow.parquet")
+    with _opened(given, "Parquet") as file:
+        yield parquet.ParquetFile(
+            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+
+
+@contextmanager
+def _opened(given: Input, kind: str) -> Iterator[IO[bytes]]:
+    """Both formats keep their table of contents at the end, so what can't seek goes through the disk."""
+    pa = _library()
+    try:
+        with given.open(1 << 16) as file:
+            if given.seekable:
+                yield file
+            else:
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(file, copy)
+                    copy.seek(0)
+                    yield copy
+    except AtdataError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise FormatError(
+            f"{given} can't be read as {kind}: {str(error).strip().rstrip('.')}. Copy or download it again."
+        ) from error

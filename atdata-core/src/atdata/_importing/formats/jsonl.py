@@ -1,0 +1,140 @@
+"""JSON Lines: one object a line. A plain file can be cut at any byte, and each line goes where it starts."""
+
+from __future__ import annotations
+
+import json
+import math
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from atdata._importing.inputs import Advance, Input
+from atdata._importing.parts import Cutter, Part, Rows
+from atdata._importing.sink import LARGEST, Place, Row, too_large
+from atdata._samples.layout import TOO_DEEP
+from atdata.errors import FormatError
+
+_decode = msgspec.json.Decoder(dict).decode
+_STEP = 1 << 20
+
+
+class JsonLines(Cutter):
+    name = "jsonl"
+    suffixes = (".jsonl", ".ndjson", ".jsonlines", ".json")
+
+    def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
+        for given in inputs:
+            starts = list(range(0, given.size or 1, size)) if size and given.seekable else [0]
+            for start, stop in zip(starts, [*starts[1:], None], strict=True):
+                yield given, _Lines(given, start, stop)
+
+
+@dataclass(frozen=True)
+class _Lines(Rows):
+    input: Input
+    start: int
+    stop: int | None
+
+    def __str__(self) -> str:
+        return str(self.input)
+
+    @property
+    def size(self) -> int:
+        return (self.stop or self.input.size) - self.start
+
+    def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
+        for at, lines in self._lines(advance):
+            try:
+                rows, numbers = list(map(_decode, lines)), list(range(len(lines)))
+            except (msgspec.DecodeError, ValueError, RecursionError):
+                numbers = [number for number, line in enumerate(lines) if line.removeprefix(BOM_UTF8).strip()]
+                rows = [_row(lines[number], partial(self._place, at, number)) for number in numbers]
+            yield rows, partial(self._nth, at, numbers)
+
+    def _lines(self, advance: Advance) -> Iterator[tuple[int, list[bytes]]]:
+        """Yield lists of lines, each with the byte at which it starts."""
+        # Reading from the byte before shows whether a line starts exactly at `start`.
+        at, foreign = max(self.start - 1, 0), self.start > 0
+        begun: list[bytes] = []
+        end = at
+        for whole in self.input.pieces(advance, at):
+            for piece in (whole[n : n + _STEP] for n in range(0, len(whole), _STEP)):
+                last = -1 if self.stop is None else piece.find(b"\n", max(self.stop - 1 - end, 0))
+                piece = piece if last < 0 else piece[: last + 1]
+                end += len(piece)
+                *lines, rest = piece.split(b"\n")
+                if lines:
+                    lines[0], begun = b"".join([*begun, lines[0]]), []
+                    if foreign:
+                        at, foreign = end - len(piece) + len(lines.pop(0)) + 1, False
+                    yield at, lines
+                    at = end - len(rest)
+                if last >= 0:
+                    return
+                if foreign and self.stop is not None and end >= self.stop:
+                    return
+                if not foreign:
+                    if end - at > LARGEST:
+                        raise too_large(self._place(at, 0))
+                    begun.append(rest)
+                    if at == 0 and begun[0].removeprefix(BOM_UTF8).lstrip().startswith(b"["):
+                        raise FormatError(f"{self._place(0, 0)} {_ARRAY}")
+        if any(begun):
+            yield at, [b"".join(begun)]
+
+    def _nth(self, at: int, numbers: list[int], row: int) -> str:
+        return self._place(at, numbers[row])
+
+    def _place(self, at: int, more: int) -> str:
+        """Name a line. Only an error needs its number, so only then are the lines before it counted."""
+        for piece in self.input.pieces():
+            more += piece.count(b"\n", 0, at)
+            if (at := at - len(piece)) <= 0:
+                break
+        return f"{self}, line {more + 1:,}"
+
+
+_ARRAY = (
+    "starts a JSON array, but JSON Lines has one object on each line. "
+    "Rewrite an array of objects with: jq -c '.[]' FILE"
+)
+
+
+def _row(line: bytes, place: partial[str]) -> Row:
+    """Read a line by itself, to take what Python's json writes (NaN, Infinity), or to say what is wrong."""
+    line = line.removeprefix(BOM_UTF8).strip()
+    try:
+        return _decode(line)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        pass
+    if line.startswith(b"["):
+        raise FormatError(f"{place()} {_ARRAY}")
+    try:
+        row = json.loads(line.decode(), parse_float=_finite)
+        msgspec.json.encode(row)  # Refuses half a surrogate pair.
+    except UnicodeDecodeError:
+        problem = "is not UTF-8. Save the file as UTF-8"
+    except UnicodeEncodeError as error:
+        problem = f"has {error.object[error.start]!a}, half of a surrogate pair. Remove or complete it"
+    except json.JSONDecodeError as error:
+        problem = f"is no valid JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1:,}"
+        problem += ". Each line must be one whole object, and end in a line feed"
+    except RecursionError:
+        problem = TOO_DEEP
+    except ValueError:
+        problem = "has a number that is too large. Write it as a string"
+    else:
+        if type(row) is dict:
+            return row
+        problem = 'is no JSON object. Give the value a name, as in {"text": ...}'
+    raise FormatError(f"{place()} {problem}.")
+
+
+def _finite(text: str) -> Any:
+    if math.isinf(value := float(text)):
+        raise ValueError(text)
+    return value

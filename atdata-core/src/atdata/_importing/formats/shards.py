@@ -1,0 +1,98 @@
+"""Tar shards. Their records are copied byte for byte, headers included, and never decoded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from atdata._finding.finder import Finder
+from atdata._importing.inputs import Advance, Input
+from atdata._importing.parts import Cutter, Part
+from atdata._samples.decoder import Decoder
+from atdata._samples.kinds import Mismatch
+from atdata._samples.layout import TOO_DEEP
+from atdata._samples.members import Unreadable
+from atdata._shards import tar
+from atdata._shards.grouping import key_of, open_record
+from atdata._shards.manifest import Split
+from atdata._shards.records import Lost
+from atdata._shards.shard import Shard
+from atdata._shards.stream import ShardStream
+from atdata._shards.writer import ShardsWriter
+from atdata.errors import SchemaError, ShardError
+
+# Finds the key of nearly any record several times sooner than parsing its headers does.
+_USUAL_KEY = re.compile(
+    rb"""(?: (?=.{156}x) .{512} (?=(?:\d+\ [acm]time=[\d.]+\n)+\0) .{512} )?  # A pax header of times only,
+    (?=.{156}0 .{188}\0)                                                   # then a file's, with no prefix.
+    (?:\./)? ((?:[\w-]+/)* [\w-]+) \.[\w.]+\0""",
+    re.DOTALL | re.VERBOSE,
+)
+
+
+class Shards(Cutter):
+    name = "tar"
+    suffixes = (".tar", ".tgz", ".tzst")
+
+    def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
+        for source, run in groupby(inputs, lambda given: given.file.source):
+            files = list(run)
+            found = Finder(source).named([(given.file.url, (given.split, "")) for given in files])
+            yield from zip(files, (Copy(item.shard, item.stored) for item in found), strict=True)
+
+
+@dataclass(frozen=True)
+class Copy(Part):
+    shard: Shard
+    stored: Split | None
+    """The manifest's split that lists it."""
+
+    def __str__(self) -> str:
+        return str(self.shard)
+
+    @property
+    def size(self) -> int:
+        return (self.shard.entry.size if self.shard.entry else self.shard.file.info.size) or 0
+
+
+def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, advance: Advance) -> None:
+    """Copy shards' samples. With a `sample_type`, check that each is one."""
+    keys: set[str] = set()  # Of the open shard.
+    for part in parts:
+        decoder = sample_type and Decoder.of(sample_type, part.stored.codec if part.stored else None)
+        done = 0
+        for piece in ShardStream(part.shard, 0, strict=True):
+            solo = piece.records.solo
+            for record in piece.records.data:
+                if type(record) is Lost:
+                    raise ShardError(record.problem)
+                if decoder:
+                    _check(decoder, record, part)
+                usual = _USUAL_KEY.match(record)
+                key = usual[1].decode() if usual else key_of(record, solo)
+                # Two shards may each have a key, but one shard can't have it twice.
+                if key in keys or not shards.fits(len(record)):
+                    shards.end_shard()
+                    keys.clear()
+                keys.add(key)
+                shards.add(record, solo)
+            if part.shard.compression is None and len(piece.stops):
+                advance(int(piece.stops[-1]) - done)
+                done = int(piece.stops[-1])
+        advance(part.size - done)
+
+
+def _check(decoder: Decoder, record: tar.Bytes, part: Copy) -> None:
+    key, members = open_record(record)
+    try:
+        decoder.members.sample(key, members)
+    except Mismatch as mismatch:
+        raise SchemaError(
+            f"{part}, sample {key!r}: {mismatch.explain(decoder.sample_type.__name__)}"
+        ) from None
+    except Unreadable as error:
+        raise ShardError(f"{part}, sample {key!r}: {error}.") from error
+    except RecursionError:
+        raise SchemaError(f"{part}, sample {key!r} {TOO_DEEP}.") from None

@@ -1,0 +1,170 @@
+"""From rows to shards, under the type that the whole input was given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from atdata._builtin.codecs import Msgpack
+from atdata._importing.declared import as_stored, cell_reader, required
+from atdata._importing.picture import Picture
+from atdata._importing.shape import Shape
+from atdata._importing.survey import Survey
+from atdata._publishing.encoder import SplitEncoder, checked_key
+from atdata._samples import extensions
+from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.layout import TOO_DEEP, Field, layout_of
+from atdata._shards import tar
+from atdata._shards.writer import ShardsWriter
+from atdata.errors import ArgumentError, AtdataError, FormatError, SchemaError
+
+LARGEST = tar.MAX_DATA
+
+Row = dict[str, Any]
+Place = Callable[[int], str]
+"""Names the file and the line or row of a batch's nth row."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the input becomes."""
+
+    survey: Survey
+    sample_type: type | None
+    declared: bool
+    """False if the type was made from the survey, so that all rows are known to fit it."""
+    codec: str | None
+    remedy: str = ""
+    """For a row that doesn't fit."""
+
+
+def too_large(where: str) -> FormatError:
+    return FormatError(f"{where} is over {LARGEST:,} bytes, the limit for one sample. Cut it into several.")
+
+
+class Sink:
+    """Writes consecutive rows of one split, numbered from `first`."""
+
+    def __init__(self, target: Target, shards: ShardsWriter, first: int) -> None:
+        assert target.sample_type is not None and target.codec is not None
+        self._target, self._layout = target, layout_of(target.sample_type)
+        self._encoder = SplitEncoder(shards, target.codec, "The input", first=first)
+        codec = extensions.current().sample_codec(target.codec)
+        # The same bytes, several times sooner.
+        self._encode = msgspec.msgpack.Encoder().encode if type(codec) is Msgpack else codec.encode
+        self._fields = {name: f for f in self._layout.fields for name in (*f.members, f.name)}
+        self._fields |= {field.name: field for field in self._layout.fields}
+        self._key = next((field.name for field in self._layout.fields if field.is_key), None)
+        self._odd: dict[str, Shape] = {}
+        self._pictures: dict[str, Field] = {}
+        for name, column in target.survey.columns.items():
+            if name not in self._fields:
+                continue
+            if Picture in column.shape.types and required(self._fields[name].kind).wire is not bytes:
+                self._pictures[name] = self._fields[name]
+            shape = column.whole()
+            if any(inner.odd for inner in shape.within()):
+                self._odd[name] = shape
+
+    def reader_of(self, name: str) -> Callable[[Sequence[str]], list[Any]]:
+        """Return the way from a column's text cells to the values that `add` takes."""
+        cells, field = self._target.survey.columns[name].cells, self._fields.get(name)
+        kind: Kind | None = field.kind if field and self._target.declared else None
+        spelling = cells.verdict()[0] if cells else None
+        read = cell_reader(kind, spelling)
+        # The survey has checked every cell, so Python's own parsers are enough for those they take.
+        quick = spelling.type if kind is None and spelling and spelling.type in (int, float) else None
+
+        def read_all(column: Sequence[str]) -> list[Any]:
+            if quick:
+                with suppress(ValueError):
+                    return list(map(quick, column))
+            return list(map(read, column))
+
+        return read_all
+
+    def add(self, rows: Iterable[Row], place: Place) -> None:
+        encode, add, first = self._encode, self._encoder.add, self._encoder.count
+        try:
+            if self._target.declared or self._odd:
+                for row in rows:
+                    self._add(row)
+            else:
+                for row in rows:
+                    payload = encode(row)
+                    if len(payload) > LARGEST:
+                        raise _TooLarge
+                    add(None, payload)
+        except _TooLarge:
+            raise too_large(place(self._encoder.count - first)) from None
+        except Mismatch as mismatch:
+            problem = mismatch.explain(self._layout.name) + self._target.remedy
+            raise SchemaError(f"{place(self._encoder.count - first)}: {problem}") from mismatch.__cause__
+        except RecursionError:
+            raise SchemaError(f"{place(self._encoder.count - first)} {TOO_DEEP}.") from None
+        except ArgumentError as error:  # About its key.
+            problem = str(error).removeprefix("The input: ")
+            raise SchemaError(f"{place(self._encoder.count - first)}: {problem}") from None
+        except AtdataError:
+            raise
+        except (TypeError, ValueError, OverflowError) as error:
+            raise SchemaError(
+                f"{place(self._encoder.count - first)}: the codec '{self._target.codec}' "
+                f"can't write it: {error}."
+            ) from error
+
+    def _add(self, row: Row) -> None:
+        row = {
+            **row,
+            **{name: shape.conformed(row[name]) for name, shape in self._odd.items() if name in row},
+        }
+        pictures = {f: row[name] for name, f in self._pictures.items() if type(row.get(name)) is Picture}
+        if self._target.declared:
+            row = self._layout.encode(self._layout.decode(as_stored(self._layout, row)))
+        else:
+            for name in self._odd.keys() & row.keys():
+                if self._fields[name] not in pictures:
+                    try:
+                        row[name] = self._fields[name].kind.encode(row[name])
+                    except Mismatch as mismatch:
+                        raise mismatch.within(f".{name}") from None
+        for field in pictures:
+            del row[field.name]
+        key, payload = checked_key(row[self._key]) if self._key else None, self._encode(row)
+        if len(payload) + sum(len(picture.data) for picture in pictures.values()) > LARGEST:
+            raise _TooLarge
+        if pictures:
+            self._add_members(payload, pictures)
+        else:
+            self._encoder.add(key, payload)
+
+    def _add_members(self, payload: bytes, pictures: dict[Field, Picture]) -> None:
+        if self._target.codec != "msgpack" or self._key:
+            raise ArgumentError("A sample with a picture needs the codec msgpack, and can't set its own key.")
+        member = partial(_member, b"%06d" % self._encoder.count)
+        members = [member(_extension(field, picture), picture.data) for field, picture in pictures.items()]
+        padded = [data.ljust(tar.padded(len(data)), b"\0") for data in members]
+        self._encoder.shards.add(b"".join([*padded, member("msgpack", payload)]), None)
+        self._encoder.count += 1
+
+    @property
+    def count(self) -> int:
+        return self._encoder.count
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _extension(field: Field, picture: Picture) -> str:
+    names = [name.lower() for name in field.members or (field.name,)]
+    return picture.extension if picture.extension in names else f"{names[0]}.{picture.extension}"
+
+
+def _member(key: bytes, extension: str, data: bytes) -> bytes:
+    return tar.header_for(b"%b.%b" % (key, extension.encode()), len(data)) + data

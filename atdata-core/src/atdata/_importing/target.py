@@ -1,0 +1,76 @@
+"""Choosing the type and the codec of a conversion's result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from atdata._finding.splits import some
+from atdata._importing.declared import required
+from atdata._importing.formats.shards import Copy
+from atdata._importing.sink import Target
+from atdata._importing.survey import Survey
+from atdata._samples.kinds import Moment
+from atdata._samples.layout import layout_of
+from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import Schema, schema_of
+from atdata.errors import ArgumentError, _warn
+
+
+def for_rows(
+    survey: Survey, sample_type: type | None, codec: str, neighbour: Schema | None
+) -> tuple[Target, Schema]:
+    """`neighbour` is the schema of the splits that the destination holds already, and keeps."""
+    if sample_type is not None:
+        target, schema = Target(survey, sample_type, True, codec), schema_of(layout_of(sample_type))
+    else:
+        schema = survey.schema()
+        target = Target(survey, rebuild(schema), False, codec)
+        if neighbour and neighbour != schema and survey.columns.keys() <= _names(rebuild(neighbour)):
+            # A test split need not have a null everywhere that train has one.
+            remedy = " That is the type of the other splits; to widen it, convert all splits at once."
+            target, schema = Target(survey, rebuild(neighbour), True, codec, remedy), neighbour
+    for note in [*survey.notes[:20], *_surprises(target)]:
+        _warn(note)
+    return target, schema
+
+
+def _names(sample_type: type) -> set[str]:
+    return {name for field in layout_of(sample_type).fields for name in (field.name, *field.members)}
+
+
+def _surprises(target: Target) -> list[str]:
+    assert target.sample_type is not None
+    layout, notes = layout_of(target.sample_type), []
+    names = _names(target.sample_type)
+    if left := [repr(name) for name in target.survey.columns if name not in names]:
+        notes.append(f"Left out the columns that {layout.name} has no field for: {some(left)}.")
+    for field in layout.fields:
+        kind, column = required(field.kind), target.survey.columns.get(field.name)
+        if column is None or (target.declared and kind.wire is str):
+            continue
+        if kinds := sorted({text for shape in column.shape.within() for text in shape.as_text}):
+            notes.append(f"Column {field.name!r} has {' and '.join(kinds)}, which are kept exactly, as text.")
+        doubt = column.cells and column.cells.verdict()[1]
+        if doubt and (not target.declared or kind.wire in (int, float) or isinstance(kind, Moment)):
+            notes.append(f"Column {field.name!r} is read as text: {doubt}.")
+    return notes
+
+
+def for_shards(
+    parts: Sequence[Copy], sample_type: type | None, codec: str | None
+) -> tuple[Target, Schema | None]:
+    """Copied records keep their source's codec and, unless a type is given, its schema."""
+    stored = [part.stored for part in parts]
+    codecs = {split.codec if split else None for split in stored}
+    if codec and {name or "msgpack" for name in codecs} != {codec}:
+        raise ArgumentError(
+            f"Shards are copied byte for byte, so they can't get the codec '{codec}'. To encode them anew, "
+            "use write_dataset(load_dataset(source), dest, codec=...)."
+        )
+    schemas = [split.schema if split else None for split in stored]
+    schema = schemas[0] if schemas.count(schemas[0]) == len(schemas) else None
+    if sample_type is not None:
+        schema = schema_of(layout_of(sample_type))
+    elif schema is None and any(schemas):
+        _warn("The shards don't all have one stored schema, so the result has none. Give it a type.")
+    return Target(Survey(), sample_type, True, codecs.pop() if len(codecs) == 1 else None), schema

@@ -1,0 +1,82 @@
+"""`load_dataset`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+from atdata import plugins
+from atdata._dataset.dataset import Dataset
+from atdata._dataset.dataset_dict import DatasetDict
+from atdata._dataset.splits import choose, datasets_of
+from atdata._finding.finder import Finder
+from atdata._finding.patterns import Location, location_of
+from atdata._finding.sources import open_source
+from atdata.errors import ArgumentError
+
+T = TypeVar("T")
+Patterns = Location | Sequence[Location]
+DataFiles = Patterns | Mapping[str, Patterns]
+Options = Mapping[str, Any]
+
+
+# fmt: off
+@overload
+def load_dataset(
+    path: Location, sample_type: type[T], *, split: str, data_files: DataFiles | None = ...,
+    streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ...,
+) -> Dataset[T]: ...
+@overload
+def load_dataset(
+    path: Location, sample_type: type[T], *, split: None = None, data_files: DataFiles | None = ...,
+    streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ...,
+) -> DatasetDict[T]: ...
+@overload
+def load_dataset(
+    path: Location, sample_type: None = None, *, split: str, data_files: DataFiles | None = ...,
+    streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ...,
+) -> Dataset[Any]: ...
+@overload
+def load_dataset(
+    path: Location, sample_type: None = None, *, split: None = None, data_files: DataFiles | None = ...,
+    streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ...,
+) -> DatasetDict[Any]: ...
+def load_dataset(
+    path: Location, sample_type: type[Any] | None = None, *, split: str | None = None,
+    data_files: DataFiles | None = None, streaming: bool = False, index: Any = None,
+    storage_options: Options | None = None, cache: bool | Location | None = None, offline: bool | None = None,
+) -> Dataset[Any] | DatasetDict[Any]:
+    """Load shards lazily: a `Dataset` with `split`, else a `DatasetDict` of all splits.
+
+    `path` is a shard, a pattern with braces or wildcards, a folder, a URL of any of these, or a name
+    such as `@local/digits`. Without `sample_type`, the stored schema gives the type, and with none
+    stored the samples are `DictSample`s. `data_files` replaces the detection of splits.
+    """
+    # fmt: on
+    location = location_of(path)
+    if is_index_name(os.fspath(path), index):
+        if data_files is not None:
+            raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave data_files out.")
+        from atdata._index.opening import open_name  # A program that uses no names never loads the index.
+
+        named: Any = open_name(os.fspath(path), sample_type, split, index, storage_options, cache, offline)
+        return DatasetDict(named, streaming=streaming) if split is None else named
+    source = open_source(location, storage_options, cache=cache, offline=offline)
+    contents = Finder(source, typed=sample_type is not None).find(os.fspath(path), data_files)
+    loaded = datasets_of(contents, sample_type, location)
+    return DatasetDict(loaded, streaming=streaming) if split is None else choose(loaded, split)
+
+
+def is_index_name(path: str, index: Any) -> bool:
+    """An existing folder such as `@data` is a folder, unless an index has that prefix."""
+    first = path.partition("/")[0]
+    return path.startswith("@") and (
+        index is not None
+        or not os.path.exists(first)
+        or plugins._first("atdata_index", object, name=first[1:]) is not None
+    )

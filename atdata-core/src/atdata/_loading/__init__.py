@@ -1,1 +1,0 @@
-"""From a path to a dataset, and from samples to a folder."""

@@ -1,0 +1,1 @@
+"""All-or-nothing changes to a dataset's folder."""

@@ -1,0 +1,194 @@
+"""One rank's pass over a dataset: which records it gets at each step, and how far it has come."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+from atdata._orders import checkpoint as checkpoints
+from atdata._orders.checkpoint import Checkpoint, Method
+from atdata._orders.schedule import Schedule, Stage, share
+from atdata._reading.options import Options, Shuffle
+from atdata._reading.plan import Plan
+from atdata._reading.prefetch import Feed, Mark
+from atdata._shards.records import Records
+from atdata.errors import CheckpointError, _warn
+
+# Without batches, samples are still decoded some at a time: few at first, so that `head` stays cheap.
+_MOST_AT_ONCE = 256
+_MOST_BYTES_AT_ONCE = 512 << 10
+
+
+@dataclass
+class Step:
+    records: Records
+    start: int
+    stop: int
+    """The positions before and after it, counting the samples of all ranks."""
+
+
+class Epoch:
+    def __init__(
+        self, plan: Plan, options: Options, shuffle: Shuffle | None, saved: Checkpoint | None = None
+    ) -> None:
+        self.plan, self.options, self.shuffle, self._saved = plan, options, shuffle, saved
+        self._stages: list[Stage] = [stage for stage in saved.stages if stage[1]] if saved else []
+        self.start = sum(taken for _, taken in self._stages)
+        self.position = self.start
+        """Samples that the consumers of all ranks have received. The reader of the steps keeps it."""
+        self._marks: deque[Mark] = deque([saved.mark] if saved and saved.mark else [])
+        if options.world_size > 1:
+            plan.length("Reading on several ranks")
+        if shuffle and shuffle.window is None and (plan.compressed or not plan.local) and plan.forward_only:
+            raise plan.not_seekable("An exact shuffle needs ranged reads", "pass window='auto'")
+
+    def resumed(self, state: Mapping[str, Any]) -> Epoch:
+        """Return the pass that goes on from a saved state."""
+        saved, shuffle = checkpoints.parse(state), self.shuffle
+        if saved.dataset != self.plan.identity:
+            raise CheckpointError(
+                "The checkpoint is of other data: the shards, or the views of them, differ from those it "
+                "was saved with. Load the same dataset, or start the epoch afresh."
+            )
+        if (saved.method == "ordered") != (shuffle is None):
+            made, given = ("ordered", "shuffled") if shuffle else ("shuffled", "ordered")
+            raise CheckpointError(
+                f"The checkpoint was saved from {made} reading, and can't resume {given} reading."
+            )
+        if shuffle:
+            for name in ("seed", "window"):
+                if name not in shuffle.open_choices and getattr(saved, name) != getattr(shuffle, name):
+                    raise CheckpointError(
+                        f"The checkpoint was saved with {name}={getattr(saved, name)}, not "
+                        f"{getattr(shuffle, name)}. Pass the same {name}."
+                    )
+            shuffle = replace(shuffle, seed=saved.seed, epoch=saved.epoch, window=saved.window)
+        epoch = Epoch(self.plan, self.options, shuffle, saved)
+        epoch._feed().check()
+        return epoch
+
+    @cached_property
+    def method(self) -> Method:
+        plan = self.plan
+        if self._saved and self.start:
+            return self._saved.method
+        if self.shuffle is None:
+            return "ordered"
+        if self.shuffle.window is None:
+            return "exact"
+        if plan.whole and self.options.world_size == 1 and not plan.ours:
+            return "lanes"
+        return "windows" if plan.forward_only else "blocks"
+
+    @property
+    def workers_can_read(self) -> bool:
+        """Whether other processes can read a step's rows as cheaply as this one."""
+        return self.method in ("ordered", "exact") and self.plan.local and self.plan.forward_only is None
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        options = self.options
+        size, drop_last = options.batch_size or 1, options.drop_last
+        remaining = self.plan.rows.count() - self.start
+        return Schedule(remaining, size, options.rank, options.world_size, drop_last, options.equal_steps)
+
+    def _stages_at(self, position: int) -> list[Stage]:
+        ranks, stages = self.options.world_size, list(self._stages)
+        before = stages.pop()[1] if stages and stages[-1][0] == ranks else 0
+        return [*stages, (ranks, before + position - self.start)]
+
+    def state(self) -> dict[str, Any]:
+        return self._checkpoint(self.plan.identity).as_dict()
+
+    def again(self) -> Epoch:
+        """Return the pass that starts with what this one has not delivered."""
+        saved = self._checkpoint("") if self.position else None
+        return Epoch(self.plan, self.options, self.shuffle, saved)
+
+    def _checkpoint(self, identity: str) -> Checkpoint:
+        stages = self._stages_at(self.position)
+        if self.method in ("exact", "lanes"):  # What was taken is a prefix, whoever took it.
+            stages = [(1, self.position)]
+        if len(stages) > checkpoints.MOST_STAGES:
+            raise CheckpointError(
+                f"The number of ranks has changed over {checkpoints.MOST_STAGES} times in this epoch, which "
+                "a checkpoint can't hold. Go on with the next epoch."
+            )
+        self._forget_marks()
+        shuffle = self.shuffle or Shuffle(0, 0, None)
+        mark = self._marks[0] if self._marks else None
+        facts = (self.method, shuffle.seed, shuffle.epoch, shuffle.window, stages, mark)
+        return Checkpoint(checkpoints.VERSION, identity, *facts)
+
+    def _forget_marks(self) -> None:
+        while len(self._marks) > 1 and self._marks[1][0] <= self.position:
+            self._marks.popleft()
+
+    def _note(self, mark: Mark) -> None:
+        self._marks.append(mark)
+        self._forget_marks()
+
+    def _feed(self) -> Feed:
+        schedule = self.schedule if self.options.world_size > 1 else None
+        mark = self._saved.mark if self._saved and self.start else None
+        strict = self.options.on_error == "raise"
+        return Feed(self.plan, self.method, self.shuffle, self._stages_at(self.start), schedule, mark, strict)
+
+    def steps(self, *, read: bool = True) -> Iterator[Step]:
+        """Yield this rank's steps. Without `read`, their records name the rows but hold no data."""
+        ranks, size = self.options.world_size, self.options.batch_size
+        if (
+            ranks > 1
+            and not self.options.drop_last
+            and (left := self.schedule.remaining - self.schedule.taken)
+        ):
+            _warn(
+                f"The last {left} of this epoch's samples are left out, since {ranks} ranks must take the "
+                "same number of steps. Pass equal_steps=False to keep them."
+            )
+        feed = self._feed()
+        chunks = feed.records(self._note) if read else feed.rows()
+        if size is None:
+            return self._runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)
+        return self._batches(chunks, self.schedule.totals() if ranks > 1 else repeat(size))
+
+    def _batches(self, chunks: Iterator[Records], totals: Iterable[int]) -> Iterator[Step]:
+        rank, ranks, position = self.options.rank, self.options.world_size, self.start
+        chunk: Records | None = None
+        used = 0
+        for total in totals:
+            parts, wanted = [], share(total, ranks, rank)
+            while wanted:
+                if chunk is None or used == len(chunk):
+                    chunk = None  # Lets a whole window go before the next one is read.
+                    chunk, used = next(chunks, None), 0
+                    if chunk is None:
+                        break
+                parts.append(chunk[used : used + wanted])
+                used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
+            if parts:
+                yield Step(Records.join(parts), position, position + total - wanted)
+            if wanted:
+                return
+            position += total
+
+    def _runs(self, chunks: Iterator[Records], end: int | None) -> Iterator[Step]:
+        position, most = self.start, 1
+        for chunk in chunks:
+            used = 0
+            while used < len(chunk):
+                first = chunk.data[used]
+                fitting = (
+                    _MOST_BYTES_AT_ONCE // (len(first) + 1) + 1
+                    if isinstance(first, bytes | memoryview)
+                    else 16
+                )
+                records = chunk[used : used + min(most, fitting)]
+                stop = position + len(records) * self.options.world_size
+                yield Step(records, position, stop if end is None else min(stop, end))
+                position, used, most = stop, used + len(records), min(2 * most, _MOST_AT_ONCE)
+            del chunk

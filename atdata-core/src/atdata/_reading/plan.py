@@ -1,0 +1,212 @@
+"""All that a dataset is: shards, the rows taken from them, and what is done to each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+
+from atdata._ints import Ints
+from atdata._orders.rows import Chain, Rows, Whole
+from atdata._samples.decoder import Decoder
+from atdata._shards.counts import ShardCounts, over
+from atdata._shards.shard import Shard
+from atdata._storage.readahead import each
+from atdata.errors import AtdataError, UnsupportedError
+
+ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
+
+
+@dataclass(frozen=True)
+class Map:
+    function: Callable[[Any], Any]
+    returns: type | None
+
+
+@dataclass(frozen=True)
+class Filter:
+    predicate: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Retype:
+    decoder: Decoder
+
+
+Operation = Map | Filter | Retype
+
+
+@dataclass(frozen=True)
+class Branch:
+    """How the samples of `width` consecutive shards are decoded and changed."""
+
+    width: int
+    decoder: Decoder
+    operations: tuple[Operation, ...] = ()
+
+    @property
+    def sample_type(self) -> type:
+        for operation in reversed(self.operations):
+            if isinstance(operation, Map):
+                return operation.returns or object
+            if isinstance(operation, Retype):
+                return operation.decoder.sample_type
+        return self.decoder.sample_type
+
+    def then(self, operation: Operation) -> Branch:
+        if isinstance(operation, Retype) and not self.operations:
+            return replace(self, decoder=operation.decoder)
+        return replace(self, operations=(*self.operations, operation))
+
+    def unfiltered(self) -> Branch:
+        branch = Branch(self.width, self.decoder)
+        for operation in self.operations:
+            branch = branch if isinstance(operation, Filter) else branch.then(operation)
+        return branch
+
+    def through_last_filter(self) -> Branch:
+        filters = [n for n, operation in enumerate(self.operations, 1) if isinstance(operation, Filter)]
+        return replace(self, operations=self.operations[: max(filters, default=0)])
+
+
+@dataclass(frozen=True)
+class Plan:
+    shards: tuple[Shard, ...]
+    rows: Rows
+    """A lazy filter is an operation, so these include the rows that it will drop."""
+    branches: tuple[Branch, ...]
+
+    @staticmethod
+    def of(shards: Sequence[Shard], decoder: Decoder) -> Plan:
+        shards = tuple(shards)
+        return Plan(shards, Whole(ShardCounts(shards)), (Branch(len(shards), decoder),))
+
+    @staticmethod
+    def chain(plans: Sequence[Plan], *, keep_parts: bool = False) -> Plan:
+        shards = tuple(shard for plan in plans for shard in plan.shards)
+        whole = not keep_parts and all(plan.whole for plan in plans)
+        branches: list[Branch] = []
+        for branch in (branch for plan in plans for branch in plan.branches):
+            if branches and _alike(branches[-1], branch):  # One branch keeps batches on the fast path.
+                branch = replace(branch, width=branches.pop().width + branch.width)
+            branches.append(branch)
+        rows = Whole(ShardCounts(shards)) if whole else Chain([plan.rows for plan in plans])
+        return Plan(shards, rows, tuple(branches))
+
+    def with_branches(self, change: Callable[[Branch], Branch]) -> Plan:
+        return replace(self, branches=tuple(map(change, self.branches)))
+
+    def branch_of_each_shard(self) -> list[Branch]:
+        return [branch for branch in self.branches for _ in range(branch.width)]
+
+    def branch_numbers(self, shards: Ints) -> Ints:
+        return np.searchsorted(np.cumsum([branch.width for branch in self.branches]), shards, "right")
+
+    @cached_property
+    def sample_type(self) -> type:
+        """`object` unless all samples are declared to be of one class."""
+        types = {branch.sample_type for branch in self.branches}
+        return types.pop() if len(types) == 1 else object
+
+    @property
+    def whole(self) -> bool:
+        """Whether it takes every row in stored order, so that it can be streamed without counting."""
+        return isinstance(self.rows, Whole)
+
+    def has(self, kind: type[Operation]) -> bool:
+        return any(isinstance(operation, kind) for branch in self.branches for operation in branch.operations)
+
+    @cached_property
+    def filtered(self) -> bool:
+        return self.has(Filter)
+
+    @cached_property
+    def local(self) -> bool:
+        return all(shard.file.local for shard in self.shards)
+
+    def on_disk(self) -> bool:
+        """Whether all shards are local, or whole in the cache. Too many to ask about at once count as not."""
+        if self.local or sum(not shard.opened for shard in self.shards) > 256:
+            return self.local
+        try:
+            return all(each(lambda shard: shard.file.on_disk and shard.file.ranged, self.shards))
+        except AtdataError:  # It counts only if that shard is read.
+            return False
+
+    @cached_property
+    def compressed(self) -> bool:
+        return any(shard.compression for shard in self.shards)
+
+    @cached_property
+    def listed(self) -> bool:
+        """Whether a manifest gives every shard's count."""
+        return all(shard.entry for shard in self.shards)
+
+    @cached_property
+    def ours(self) -> bool:
+        return all(shard.ours for shard in self.shards[:1]) and all(over(lambda s: s.ours, self.shards))
+
+    @cached_property
+    def forward_only(self) -> Shard | None:
+        """A shard that allows no ranged reads, if there is one."""
+        # Shards that atdata wrote to one place are alike, and asking each would cost a request.
+        asked = {(s.file.source, s.compression) if s.entry else s: s for s in reversed(self.shards)}
+        shards = list(asked.values())[::-1]
+        answers = zip(shards, over(lambda shard: shard.seekable, shards), strict=True)
+        return next((shard for shard, seekable in answers if not seekable), None)
+
+    @cached_property
+    def measurable(self) -> bool:
+        return not self.filtered and self.rows.measurable()
+
+    @cached_property
+    def sample_size(self) -> int:
+        """The mean bytes of tar a sample, which compression doesn't change."""
+        count = sum(over(Shard.count, self.shards))
+        return max(sum(shard.data_size() for shard in self.shards) // max(count, 1), 1)
+
+    @cached_property
+    def identity(self) -> str:
+        """Stands for the samples and their order, wherever the shards are kept."""
+        facts = (list(over(Shard.fingerprint, self.shards)), self.rows.recipe(), self.filtered)
+        text = msgspec.json.encode(facts, enc_hook=lambda rows: xxhash.xxh3_128_hexdigest(rows.astype("<i8")))
+        return xxhash.xxh3_128_hexdigest(text)
+
+    def length(self, purpose: str) -> int:
+        """Return the number of samples, or say why `purpose` can't be had."""
+        if self.filtered:
+            raise UnsupportedError(
+                f"{purpose} needs the length, and a lazy filter has none. Use filter(predicate, eager=True)."
+            )
+        if not self.measurable:
+            raise self.not_seekable(f"{purpose} needs the length")
+        return self.rows.count()
+
+    @cached_property
+    def damage(self) -> str | None:
+        """What counting the rows showed to be wrong, so that the count includes lost samples."""
+        self.rows.count()
+        return next(filter(None, (shard.offsets().problem for shard in self.shards if shard.opened)), None)
+
+    def not_seekable(self, need: str, other_way: str = "iterate over it") -> UnsupportedError:
+        shard = self.forward_only or self.shards[0]
+        cause = "is compressed, without offsets" if shard.compression else "is served without ranges"
+        remedy = (
+            ADD_OFFSETS if shard.compression else "Download it, or use a server that allows Range requests"
+        )
+        return UnsupportedError(
+            f"{need}, but {shard} {cause}, so it can only be read from front to back. {remedy}; "
+            f"or {other_way}."
+        )
+
+
+def _alike(a: Branch, b: Branch) -> bool:
+    codecs = {a.decoder.codec or "msgpack", b.decoder.codec or "msgpack"}
+    return (
+        a.decoder.sample_type is b.decoder.sample_type and len(codecs) == 1 and a.operations == b.operations
+    )

@@ -1,0 +1,41 @@
+"""Asking many shards at once, as for their numbers of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from atdata._shards.shard import Shard
+from atdata._storage.readahead import each
+
+
+def over(function: Callable[[Shard], Any], shards: Sequence[Shard], ahead: int = 16) -> Iterator[Any]:
+    """Ask each shard, several at once if that may take requests."""
+    waits = len(shards) > 1 and any(not (s.file.local or s.entry or s.opened) for s in shards)
+    return each(function, shards, ahead) if waits and ahead > 1 else map(function, shards)
+
+
+@dataclass(frozen=True)
+class ShardCounts:
+    """All that a view's rows know of their shards."""
+
+    shards: Sequence[Shard]
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def part(self, start: int, stop: int | None) -> ShardCounts:
+        return ShardCounts(self.shards[start:stop])
+
+    def each(self, *, all_needed: bool) -> Iterator[int]:
+        return over(Shard.count, self.shards, 8 if all_needed else 1)
+
+    def listed(self) -> bool:
+        return all(shard.entry for shard in self.shards)
+
+    def known(self) -> bool:
+        return all(shard.entry or shard.opened for shard in self.shards)
+
+    def measurable(self) -> bool:
+        return all(over(lambda shard: shard.measurable, self.shards))

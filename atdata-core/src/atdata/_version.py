@@ -1,0 +1,3 @@
+"""The number of this release."""
+
+VERSION = "1.0.0"
