@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+Name = TypeVar("Name")
 
 scale = 1.0
 """Multiplies the size of every workload. Figures count only at 1."""
@@ -47,15 +50,18 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(jobs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
+def race(
+    jobs: Mapping[Name, Callable[[], object]], rounds: int = 3, before: Callable[[], None] = lambda: None
+) -> dict[Name, float]:
     """Return each job's median seconds. They take turns, so that a slow moment hits all alike.
 
     A job of over five seconds averages out such moments by itself, and runs once.
     """
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    times: dict[Name, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
             if sum(times[name][:1]) <= 5:
+                before()
                 times[name].append(seconds(job))
     return {name: statistics.median(taken) for name, taken in times.items()}
 

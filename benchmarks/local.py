@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,8 +20,15 @@ import atdata
 from benchmarks.harness import Row, race
 from benchmarks.workloads import WORKLOADS, Workload, shards_in
 
-# Against webdataset, against HF datasets in order, and against TarWriter.
-TARGETS = {"text": (20, None, 6), "tokens": (15, 1.5, 3), "image": (6, 1.2, 1.3)}
+TARGETS = {
+    "text": {"in order": 1, "exact shuffle": 4, "foreign": 0.4, "webdataset": 200, "write": 6},
+    "tokens": {"in order": 5, "exact shuffle": 7, "foreign": 0.5, "webdataset": 100, "write": 3},
+    "image": {"in order": 2.5, "exact shuffle": 9, "foreign": 0.5, "webdataset": 15, "write": 1.3},
+}
+"""The first two are against HF datasets, and `foreign` is the share of them on `TarWriter`'s shards."""
+
+Job = Callable[[], object]
+ORDERS = ("in order", "exact shuffle")
 
 
 def run(folder: Path) -> list[Row]:
@@ -31,96 +39,86 @@ def run(folder: Path) -> list[Row]:
     ]
 
 
-def _reading(w: Workload, root: Path) -> list[Row]:
-    ours, foreign, arrow, size = w.ours(root), w.foreign(root), w.arrow(root), w.batch_size
+def _ours(w: Workload, folder: Path, order: str) -> Any:
+    """Nothing is known of the shards yet, so foreign ones are scanned in each pass."""
+    shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
+    ds = atdata.load_dataset(folder, w.sample_type, split="train")
+    return ds.ordered(w.batch_size) if order == "in order" else ds.shuffled(w.batch_size, seed=0, window=None)
 
-    def load(folder: Path) -> Any:
-        return atdata.load_dataset(folder, w.sample_type, split="train")
 
-    def hf() -> Any:
-        loaded = datasets.load_from_disk(arrow)
-        return loaded if w.name == "text" else loaded.with_format("numpy")
+def _hf(w: Workload, folder: Path, order: str) -> Any:
+    ds = datasets.load_from_disk(folder).with_format(None if w.name == "text" else "numpy")
+    return (ds if order == "in order" else ds.shuffle(seed=0, keep_in_memory=True)).iter(w.batch_size)
 
-    def never_seen() -> None:
-        shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
-        w.consume(load(foreign).ordered(size))
 
-    def ordered() -> None:
-        w.consume(load(ours).ordered(size))
+def _jobs(w: Workload, root: Path) -> dict[Any, Job]:
+    folders = {"ours": w.ours(root), "foreign": w.foreign(root)}
+    jobs: dict[Any, Job] = {(kind, "files"): partial(_read_files, folder) for kind, folder in folders.items()}
+    arrow = w.arrow(root)
+    for order in ORDERS:
+        jobs["hf", order] = lambda order=order: w.consume(_hf(w, arrow, order))
+        for kind, folder in folders.items():
+            jobs[kind, order] = lambda folder=folder, order=order: w.consume(_ours(w, folder, order))
+    return jobs
 
-    def shuffled() -> None:
-        w.consume(load(ours).shuffled(size, seed=0, window=None))
 
-    def one_by_one(samples: Iterable[Any]) -> None:
+def _reading(w: Workload, root: Path) -> Iterator[Row]:
+    def one_by_one(order: Callable[[Any], Iterable[Any]]) -> None:
+        samples = order(atdata.load_dataset(w.ours(root), w.sample_type, split="train"))
         if sum(getattr(s, w.field) is not None and s.label is not None for s in samples) != w.count:
             raise AssertionError("samples are missing")
 
-    times = race(
-        {
-            "files": lambda: _read_files(ours),
-            "ordered": ordered,
-            "ordered on one core": lambda: _on_one_core(ordered),
-            "foreign": never_seen,
-            "shuffled": shuffled,
-            "shuffled plainly": lambda: _without_io_uring(shuffled),
-            "shuffled on one core": lambda: _on_one_core(shuffled),
-            "unbatched": lambda: one_by_one(load(ours)),
-            "unbatched shuffled": lambda: one_by_one(load(ours).shuffled(seed=0)),
-            "wds": lambda: w.consume(w.webdataset(shards_in(ours))),
-            "wds foreign": lambda: w.consume(w.webdataset(shards_in(foreign))),
-            "hf": lambda: w.consume(hf().iter(size)),
-            "hf shuffled": lambda: w.consume(hf().shuffle(seed=0, keep_in_memory=True).iter(size)),
-        },
-        rounds=9,  # Most passes take a fraction of a second, which one slow moment can double.
-    )
-    over_wds, over_hf, _ = TARGETS[w.name]
-
-    def ratio(what: str, job: str, peer: str, target: float | None) -> Row:
-        return _ratio(w, what, times[job], times[peer], target)
-
-    return [
-        ratio("ordered, against webdataset", "ordered", "wds", over_wds),
-        ratio("the same on `TarWriter` shards, never seen", "foreign", "wds foreign", over_wds),
-        ratio("ordered, against HF datasets", "ordered", "hf", over_hf),
-        ratio("in order, held to one core", "ordered on one core", "hf", None),
-        ratio("exact shuffle, against HF datasets", "shuffled", "hf shuffled", 3),
-        ratio("shuffled, held to one core", "shuffled on one core", "hf shuffled", None),
-        ratio("shuffled, without io_uring", "shuffled plainly", "hf shuffled", None),
-        Row(
-            f"{w.name}: ordered, as a share of only reading the files",
-            100 * times["files"] / times["ordered"],
-            "%",
-        ),
-        Row(f"{w.name}: unbatched, ordered", w.count / times["unbatched"] / 1000, "k/s"),
-        Row(f"{w.name}: unbatched, exact shuffle", w.count / times["unbatched shuffled"] / 1000, "k/s"),
-    ]
+    jobs = _jobs(w, root)
+    cells = [(kind, order) for kind in ("ours", "foreign") for order in ORDERS]
+    ways = {", on one core": _on_one_core, ", with the twins": _with_twins}
+    jobs |= {(*cell, way): partial(under, jobs[cell]) for cell in cells for way, under in ways.items()}
+    jobs |= {
+        "webdataset": lambda: w.consume(w.webdataset(shards_in(w.ours(root)))),
+        "unbatched, in order": partial(one_by_one, iter),
+        "unbatched, exact shuffle": partial(one_by_one, lambda ds: ds.shuffled(seed=0)),
+    }
+    times = race(jobs, rounds=9)  # Most passes take a fraction of a second, which one slow moment can double.
+    targets = TARGETS[w.name]
+    for kind, order in cells:
+        target = targets[order] * (targets["foreign"] if kind == "foreign" else 1)
+        yield _cell(w, times, kind, order, "", times[kind, order], target)
+        yield from (_cell(w, times, kind, order, way, times[kind, order, way]) for way in ways)
+    against = times["ours", "in order"], times["webdataset"], targets["webdataset"]
+    yield _ratio(w, "in order, against webdataset", *against)
+    for what in ("unbatched, in order", "unbatched, exact shuffle"):
+        yield Row(f"{w.name}: {what}", w.count / times[what] / 1000, "k/s")
 
 
 def _cold(w: Workload, root: Path) -> Iterator[Row]:
-    """On a copy that leaves the page cache before each pass. A shuffle ends before it has refilled that."""
+    """Every file leaves the page cache before each pass, those of HF datasets too."""
 
-    def read(batches: Callable[[Any], Iterable[Any]], count: int) -> None:
-        for shard in shards_in(folder):
-            with open(shard, "rb") as file:
+    def evict() -> None:
+        gc.collect()  # Pages stay while an Arrow file is mapped.
+        for path in (path for folder in folders for path in folder.iterdir()):
+            with open(path, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        w.consume(batches(atdata.load_dataset(folder, w.sample_type, split="train")), count)
 
-    size = w.batch_size
-    steps = max(w.count // size // 20, 1)
-    ways = {
-        "in order": (lambda ds: ds.ordered(size), w.count),
-        "shuffled": (lambda ds: islice(ds.shuffled(size, seed=0), steps), min(steps * size, w.count)),
-    }
-    if w.name == "image":  # Samples this large are shuffled without io_uring anyway.
-        del ways["shuffled"]
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        folder = shutil.copytree(w.ours(root), Path(scratch, "copy"))
-        os.sync()
-        for name, (batches, count) in ways.items():
-            job = partial(read, batches, count)
-            times = race({"ring": job, "plain": partial(_without_io_uring, job)}, rounds=9)
-            what = f"{name} from a cold disk, against the same without io_uring"
-            yield _ratio(w, what, times["ring"] * w.count / count, times["plain"] * w.count / count, None)
+    folders = w.ours(root), w.foreign(root), w.arrow(root)
+    os.sync()
+    times = race(_jobs(w, root), before=evict)
+    for kind in ("ours", "foreign"):
+        yield from (
+            _cell(w, times, kind, order, ", from a cold disk", times[kind, order]) for order in ORDERS
+        )
+
+
+def _cell(
+    w: Workload,
+    times: dict[Any, float],
+    kind: str,
+    order: str,
+    way: str,
+    taken: float,
+    target: float | None = None,
+) -> Row:
+    what = f"{order}{' of `TarWriter` shards' * (kind == 'foreign')}{way}, against HF datasets"
+    row = _ratio(w, what, taken, times["hf", order], target)
+    return replace(row, detail=f"{row.detail}; {times[kind, 'files'] / taken:.0%} of only reading the files")
 
 
 def _writing(w: Workload) -> Row:
@@ -131,7 +129,7 @@ def _writing(w: Workload) -> Row:
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
         times = race({"ours": timed(w.write_ours), "peer": timed(w.write_foreign)})
-    return _ratio(w, "write, against `TarWriter`", times["ours"], times["peer"], TARGETS[w.name][2])
+    return _ratio(w, "write, against `TarWriter`", times["ours"], times["peer"], TARGETS[w.name]["write"])
 
 
 def _ratio(w: Workload, what: str, ours: float, peer: float, target: float | None) -> Row:
@@ -147,12 +145,12 @@ def _read_files(folder: Path) -> None:
                 pass
 
 
-def _without_io_uring(job: Callable[[], None]) -> None:
-    with mock.patch.dict(os.environ, ATDATA_NO_IO_URING="1"):
+def _with_twins(job: Job) -> None:
+    with mock.patch("atdata._kernel.native", None):
         job()
 
 
-def _on_one_core(job: Callable[[], None]) -> None:
+def _on_one_core(job: Job) -> None:
     def allow(cores: set[int]) -> None:
         for thread in threading.enumerate():
             os.sched_setaffinity(thread.native_id or 0, cores)

@@ -108,8 +108,8 @@ class Workload:
         return _made(root / f"{self.name}-foreign", lambda folder: self.write_foreign(self.samples(), folder))
 
     def arrow(self, root: Path) -> Path:
-        """Return a folder for `datasets.load_from_disk`."""
-        return _made(root / f"{self.name}-arrow", self._write_arrow)
+        """Return a folder for `datasets.load_from_disk`: one Arrow file, which it reads quickest."""
+        return _made(root / f"{self.name}-one-arrow", self._write_arrow)
 
     def _write_arrow(self, folder: Path) -> None:
         import datasets
@@ -122,7 +122,7 @@ class Workload:
         samples = list(self.samples())
         columns = {self.field: [getattr(s, self.field) for s in samples], "label": [s.label for s in samples]}
         features = datasets.Features({self.field: value, "label": label})
-        datasets.Dataset.from_dict(columns, features=features).save_to_disk(folder, num_shards=SHARDS)
+        datasets.Dataset.from_dict(columns, features=features).save_to_disk(folder, num_shards=1)
 
     def decode_for_webdataset(self, sample: dict[str, Any]) -> tuple[Any, Any]:
         fields = msgpack.unpackb(sample["msgpack"])

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from atdata import _kernel
 from atdata._cli import cache, convert, head, index, inspect, output, plugins, verify
 from atdata._version import VERSION
 from atdata.errors import AtdataError, AtdataWarning
@@ -41,11 +42,14 @@ _AS_OPTIONS = {
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 def _top(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version, and which kernel reads.")
+    ] = False,
 ) -> None:
     """Convert, look at and check datasets in WebDataset tar shards."""
     if version:
         output.line(f"atdata {VERSION}")
+        output.line(f"kernel: {_kernel.description}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         output.write(context.get_help())

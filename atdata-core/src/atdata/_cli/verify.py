@@ -22,7 +22,7 @@ from atdata._load import is_index_name, load_dataset
 from atdata._reading.epoch import Step
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
-from atdata._reading.run_step import process
+from atdata._reading.run_step import run_step
 from atdata._samples.decoder import Decoder
 from atdata._shards import verify as shards
 from atdata._shards.records import Records
@@ -72,7 +72,7 @@ def _with_decoders(dataset: Dataset[Any]) -> Iterator[tuple[Shard, Decoder]]:
 def _undecodable(plan: Plan, records: Records) -> Iterator[str]:
     for start in range(0, len(records), _DECODED_AT_ONCE):
         some_records = records[start : start + _DECODED_AT_ONCE]
-        yield from process(plan, Step(some_records, 0, len(some_records)), Options(on_error="warn")).skipped
+        yield from run_step(plan, Step(some_records, 0, len(some_records)), Options(on_error="warn")).skipped
 
 
 def _print(reports: dict[Shard, shards.Report], damaged: int) -> None:

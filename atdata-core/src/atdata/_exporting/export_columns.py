@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from atdata._reading.epoch import Epoch, Step
+from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
-from atdata._reading.run_step import process
+from atdata._reading.run_step import run_step
 from atdata._samples.kinds import Kind, describe
 from atdata._samples.layout import Layout, is_sample_type, layout_of
-from atdata._shards.records import Lost
 from atdata.errors import SchemaError
 
 _RUN = 4 << 20
@@ -59,14 +58,14 @@ def kinds_of(layout: Kind | None) -> dict[str, Kind]:
 
 def runs(plan: Plan) -> Iterator[Run]:
     """Yield the samples in order, a few megabytes at a time, judging each run by the one before."""
-    epoch, most = Epoch(plan, Options(), None), 1
-    for step in epoch.steps():
-        epoch.position = at = step.start
+    most = 1
+    for step in steps_in_order(plan):
+        at = step.start
         while at < step.stop:
             records = step.records[at - step.start : at - step.start + most]
-            outcome = process(plan, Step(records, at, at + len(records)), epoch.options)
+            outcome = run_step(plan, Step(records, at, at + len(records)), Options())
             samples, at = list(outcome.items), at + len(records)
-            stored = sum(len(record) for record in records.data if not isinstance(record, Lost))
+            stored = int(records.lengths.sum())
             # A decoded picture, or what a map returns, may be far larger than what was stored.
             each = max(stored // len(records), _weight(samples[0]) if samples else 1)
             most = min(2 * most, _RUN // each + 1)

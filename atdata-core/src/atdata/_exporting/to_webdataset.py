@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from atdata._reading.epoch import Epoch, Step
+from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Filter, Plan
-from atdata._reading.run_step import Outcome, process
+from atdata._reading.run_step import Outcome, run_step
 from atdata._samples import rebuild
 from atdata._samples.sample import PackableSample
 from atdata._shards.grouping import open_record
@@ -39,22 +39,22 @@ class _Samples:
         from webdataset.utils import pytorch_worker_info
 
         _, _, worker, workers = pytorch_worker_info()
-        epoch = Epoch(self._plan, Options(), None)
-        for step in epoch.steps():
-            epoch.position = step.start
+        for step in steps_in_order(self._plan):
             # By position, since workers need not see the same steps.
             mine = np.arange((worker - step.start) % workers, len(step.records), workers)
             if len(mine):
-                yield from self._of_step(replace(step, records=step.records.take(mine)), epoch.options)
+                yield from self._of_step(replace(step, records=step.records.take(mine)))
 
-    def _of_step(self, step: Step, options: Options) -> Iterator[dict[str, Any]]:
+    def _of_step(self, step: Step) -> Iterator[dict[str, Any]]:
         plan, records = self._plan, step.records
         operations = [operation for branch in plan.branches for operation in branch.operations]
-        outcome = process(plan, step, options) if operations else Outcome(records.data, step.start, step.stop)
+        outcome = (
+            run_step(plan, step, Options()) if operations else Outcome(records.each(), step.start, step.stop)
+        )
         changed = not all(isinstance(operation, Filter) for operation in operations)
         places = range(len(records)) if outcome.places is None else outcome.places
         for place, sample in zip(places, outcome.items, strict=True):
-            record = records.data[place]
+            record = records.record(place)
             if isinstance(record, Lost):
                 raise ShardError(record.problem)
             key, members = open_record(record)

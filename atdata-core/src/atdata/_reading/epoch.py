@@ -11,10 +11,14 @@ from typing import Any
 
 from atdata._orders import checkpoint as checkpoints
 from atdata._orders.checkpoint import Checkpoint, Method
+from atdata._orders.order import Order
+from atdata._orders.permutation import key_of
 from atdata._orders.schedule import Schedule, Stage, share
+from atdata._reading import prefetch, streams
 from atdata._reading.options import Options, Shuffle
 from atdata._reading.plan import Plan
-from atdata._reading.prefetch import Feed, Mark
+from atdata._reading.streams import Mark
+from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
 from atdata.errors import CheckpointError, _warn
 
@@ -68,7 +72,7 @@ class Epoch:
                     )
             shuffle = replace(shuffle, seed=saved.seed, epoch=saved.epoch, window=saved.window)
         epoch = Epoch(self.plan, self.options, shuffle, saved)
-        epoch._feed().check()
+        epoch._check()
         return epoch
 
     @cached_property
@@ -132,11 +136,46 @@ class Epoch:
         self._marks.append(mark)
         self._forget_marks()
 
-    def _feed(self) -> Feed:
-        schedule = self.schedule if self.options.world_size > 1 else None
-        mark = self._saved.mark if self._saved and self.start else None
+    @cached_property
+    def _order(self) -> Order:
+        shuffle, schedule = self.shuffle, self.schedule if self.options.world_size > 1 else None
+        key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
+        return Order(
+            self.method, key, shuffle.window if shuffle else None, self._stages_at(self.start), schedule
+        )
+
+    @property
+    def _mark(self) -> Mark | None:
+        return self._saved.mark if self._saved and self.start else None
+
+    @property
+    def _streams(self) -> bool:
+        """Whether to read the shards as they come. Counting first would read foreign ones twice."""
+        if self.method != "ordered":
+            return self.method == "lanes"
+        alone = all(ranks == 1 for ranks, _ in self._order.stages)
+        return (
+            alone and self.plan.whole and not self.plan.listed and (self._mark is not None or not self.start)
+        )
+
+    def _check(self) -> None:
+        """Refuse a checkpoint whose numbers can't be of this dataset."""
+        if not self._streams:
+            if self.start > self.plan.rows.count():
+                raise checkpoints.malformed("it has read more samples than there are")
+        elif not self.plan.whole:
+            raise checkpoints.malformed("its order doesn't suit the dataset")
+        elif self._mark:
+            count = 1 if self.method == "ordered" else streams.count_for(len(self.plan.shards))
+            if len(self._mark[1]) != count:
+                raise checkpoints.malformed("its mark doesn't suit the dataset")
+
+    def _records(self) -> Iterator[Records]:
+        keep_freed_memory()
         strict = self.options.on_error == "raise"
-        return Feed(self.plan, self.method, self.shuffle, self._stages_at(self.start), schedule, mark, strict)
+        if self._streams:
+            return streams.records(self.plan.shards, self._order, self._mark, strict, self._note)
+        return prefetch.records(self.plan, self._order, strict, self.options.batch_size or 1)
 
     def steps(self, *, read: bool = True) -> Iterator[Step]:
         """Yield this rank's steps. Without `read`, their records name the rows but hold no data."""
@@ -150,8 +189,7 @@ class Epoch:
                 f"The last {left} of this epoch's samples are left out, since {ranks} ranks must take the "
                 "same number of steps. Pass equal_steps=False to keep them."
             )
-        feed = self._feed()
-        chunks = feed.records(self._note) if read else feed.rows()
+        chunks = self._records() if read else prefetch.unread(self.plan, self._order)
         if size is None:
             return self._runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)
         return self._batches(chunks, self.schedule.totals() if ranks > 1 else repeat(size))
@@ -181,14 +219,18 @@ class Epoch:
         for chunk in chunks:
             used = 0
             while used < len(chunk):
-                first = chunk.data[used]
-                fitting = (
-                    _MOST_BYTES_AT_ONCE // (len(first) + 1) + 1
-                    if isinstance(first, bytes | memoryview)
-                    else 16
-                )
+                first = int(chunk[used : used + 1].lengths[0])
+                fitting = _MOST_BYTES_AT_ONCE // (first + 1) + 1 if first else 16
                 records = chunk[used : used + min(most, fitting)]
                 stop = position + len(records) * self.options.world_size
                 yield Step(records, position, stop if end is None else min(stop, end))
                 position, used, most = stop, used + len(records), min(2 * most, _MOST_AT_ONCE)
             del chunk
+
+
+def steps_in_order(plan: Plan) -> Iterator[Step]:
+    """Yield the steps of one plain pass, for a caller that keeps no checkpoint."""
+    epoch = Epoch(plan, Options(), None)
+    for step in epoch.steps():
+        epoch.position = step.start
+        yield step

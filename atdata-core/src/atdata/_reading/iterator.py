@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from atdata._reading.epoch import Epoch
-from atdata._reading.run_step import Outcome, process
+from atdata._reading.run_step import Outcome, run_step
 from atdata._samples.batch import from_samples
 from atdata.errors import _warn
 
@@ -123,4 +123,4 @@ def _items(epoch: Epoch, skipped: Skipped) -> Generator[Any]:
 
 def _outcomes(epoch: Epoch) -> Iterator[Outcome]:
     for step in epoch.steps():
-        yield process(epoch.plan, step, epoch.options)
+        yield run_step(epoch.plan, step, epoch.options)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from atdata._ints import grouped
 from atdata._reading.epoch import Step
 from atdata._reading.options import Options
@@ -15,6 +17,7 @@ from atdata._samples.kinds import Mismatch, describe
 from atdata._samples.layout import TOO_DEEP
 from atdata._samples.members import Unreadable
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
+from atdata._samples.stacking import Allocate
 from atdata._shards import tar
 from atdata._shards.grouping import key_of, open_record
 from atdata._shards.records import Lost, Records
@@ -41,12 +44,12 @@ class _Failed:
     error: AtdataError
 
 
-def process(plan: Plan, step: Step, options: Options) -> Outcome:
+def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.empty) -> Outcome:
     records, batched = step.records, options.batch_size is not None
     first = plan.branches[0]
     simple = len(plan.branches) == 1 and not first.operations
     if simple and batched and (fast := _fast(first.decoder, records)):
-        batch = first.decoder.batch(*fast)
+        batch = first.decoder.batch(*fast, allocate)
         if batch is not None:
             return Outcome(batch, step.start, step.stop)
     if len(plan.branches) == 1:
@@ -60,7 +63,7 @@ def process(plan: Plan, step: Step, options: Options) -> Outcome:
     # A single rank fills up what was dropped. Several can't, or their steps would drift apart.
     if batched and outcome.error is None and (outcome.places is None or options.world_size > 1):
         try:
-            outcome.items = from_samples(list(outcome.items), first.decoder.layout)
+            outcome.items = from_samples(list(outcome.items), first.decoder.layout, allocate)
         except SchemaError as error:
             outcome.items, outcome.error = (
                 [],
@@ -72,18 +75,18 @@ def process(plan: Plan, step: Step, options: Options) -> Outcome:
 def place(plan: Plan, records: Records, number: int) -> str:
     shard = plan.shards[records.shards[number]]
     try:
-        return f"{shard}, sample {key_of(records.data[number], records.solo)!r}"
+        return f"{shard}, sample {key_of(records.view(number), records.solo)!r}"
     except (EOFError, TypeError, tar.BadHeader):
         return f"{shard}, sample number {records.rows[number]:,}"
 
 
-def _fast(decoder: Decoder, records: Records) -> tuple[list[Any], list[str], int] | None:
+def _fast(decoder: Decoder, records: Records) -> tuple[Records, list[str], int] | None:
     """Return the decoder's arguments, if each record is one msgpack member."""
     solo = records.solo
     if solo is None or solo.extension != "msgpack" or decoder.layout is None:
         return None
-    keys = [key_of(record, solo) for record in records.data] if decoder.needs_keys else []
-    return records.data, keys, solo.skip
+    keys = [key_of(record, solo) for record in records.views()] if decoder.needs_keys else []
+    return records, keys, solo.skip
 
 
 def _decode(plan: Plan, decoder: Decoder, records: Records, options: Options) -> tuple[list[Any], bool]:
@@ -107,15 +110,15 @@ def _decode_by_branch(plan: Plan, records: Records, options: Options) -> tuple[l
 
 
 def _decode_one(plan: Plan, decoder: Decoder, records: Records, number: int, options: Options) -> Any:
-    record, solo = records.data[number], records.solo
-    if type(record) is Lost:
+    record, solo = records.record(number), records.solo
+    if isinstance(record, Lost):
         return _Failed(ShardError(record.problem))
     error: AtdataError
     try:
         if solo is None:
             return decoder.members.sample(*open_record(record))
         key = key_of(record, solo) if decoder.needs_keys or solo.extension != decoder.codec else ""
-        return decoder.members.sample(key, {solo.extension: memoryview(record)[solo.skip :]})
+        return decoder.members.sample(key, {solo.extension: record[solo.skip :]})
     except Mismatch as mismatch:
         error = SchemaError(
             f"{place(plan, records, number)}: {mismatch.explain(decoder.sample_type.__name__)}"

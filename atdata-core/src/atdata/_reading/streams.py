@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from atdata._orders.order import Order
 from atdata._orders.permutation import key_of, permute
+from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
@@ -15,6 +17,8 @@ from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
 
 Cursor = tuple[int, int, int]
 """How many of a lane's shards are done, and the next row and byte of the one after."""
+Mark = tuple[int, list[Cursor]]
+"""A position, and the cursors from which it can be read again."""
 
 _MOST_LANES = 32
 _OPENED_AHEAD = 8
@@ -34,11 +38,10 @@ class Lane:
     ) -> None:
         self.cursor, self._budget = cursor, BUDGET // share
         first, row, byte = cursor
-        opening = min(RANGE, self._budget // 2)
+        reader, opening = ShardReader(shards, strict=strict), min(RANGE, self._budget // 2)
 
         def start(place: int) -> ShardStream:
-            at = {"row": row, "start": byte} if place == first else {}
-            return ShardStream(shards[numbers[place]], numbers[place], strict=strict, budget=opening, **at)
+            return reader.stream(numbers[place], *((row, byte) if place == first else (0, 0)), opening)
 
         places = range(first, len(numbers))
         remote = any(not shards[number].file.local for number in numbers)
@@ -77,7 +80,32 @@ def _pieces(streams: Iterator[tuple[int, ShardStream]], budget: int) -> Iterator
             yield place, piece
 
 
-def in_order(
+def records(
+    shards: Sequence[Shard], order: Order, mark: Mark | None, strict: bool, note: Callable[[Mark], None]
+) -> Iterator[Records]:
+    """Yield a rank's records. The order depends on the bytes read, so `note` is told where each lies."""
+    position, cursors = mark or (0, None)
+    if order.window:
+        source = _in_windows(shards, cursors, strict, order.window, order.key)
+    else:
+        source = _in_order(shards, cursors, strict)
+    start, given = order.start, 0
+    for before, some in source:
+        note((position, before))
+        first, position = position, position + len(some)
+        if (
+            order.schedule is not None
+        ):  # One rank began this epoch; now each reads it all, and keeps its part.
+            own = order.schedule.positions(given, given + len(some)) + start
+            some, given = some.take(own[own < position] - first), given + int((own < position).sum())
+        elif first < start:
+            some = some[start - first :]
+        if len(some):
+            yield some
+        del some
+
+
+def _in_order(
     shards: Sequence[Shard], cursors: list[Cursor] | None, strict: bool
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """Yield records, each time with the cursors from which they can be read again."""
@@ -89,7 +117,7 @@ def in_order(
         yield before, taken[0]
 
 
-def in_windows(
+def _in_windows(
     shards: Sequence[Shard], cursors: list[Cursor] | None, strict: bool, window: int, key: int
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """The same, with the shards shuffled and dealt to lanes, and each window shuffled."""

@@ -12,14 +12,14 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._orders.rows import Kept, Pick, shallow
-from atdata._reading.epoch import Epoch, Step
+from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Branch, Plan
-from atdata._reading.run_step import process
+from atdata._reading.run_step import run_step
 from atdata._samples.layout import is_sample_type
 from atdata._samples.sample import DictSample
 from atdata._shards.counts import ShardCounts
-from atdata._shards.reader import Fetcher
+from atdata._shards.reader import ShardReader
 from atdata.errors import ArgumentError, RowError
 
 
@@ -39,12 +39,11 @@ def settled(plan: Plan) -> Plan:
 
 
 def _kept(plan: Plan, start: int, wanted: int) -> Ints:
-    epoch, found, count = Epoch(plan, Options(), None), [np.empty(0, np.int64)], 0
-    for step in epoch.steps():
-        epoch.position = step.start
+    found, count = [np.empty(0, np.int64)], 0
+    for step in steps_in_order(plan):
         if step.stop <= start:
             continue
-        outcome = process(plan, step, epoch.options)
+        outcome = run_step(plan, step, Options())
         places = np.array(range(len(outcome.items)) if outcome.places is None else outcome.places, np.int64)
         found.append((places + step.start)[places + step.start >= start])
         count += len(found[-1])
@@ -85,7 +84,7 @@ def samples_at(plan: Plan, rows: Ints) -> list[Any]:
     chunk = Pick(plan.rows, "select", rows=rows).resolve(np.arange(len(rows)))
     if not all(plan.shards[number].seekable for number in set(chunk[0].tolist())):
         raise plan.not_seekable("Indexing needs ranged reads")
-    outcome = process(plan, Step(Fetcher(plan.shards, strict=True).one(chunk), 0, len(rows)), Options())
+    outcome = run_step(plan, Step(ShardReader(plan.shards, strict=True).read(chunk), 0, len(rows)), Options())
     if outcome.error is not None:
         raise outcome.error
     return list(outcome.items)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from atdata._samples.layout import Layout, is_sample_type, layout_of
-from atdata._samples.markers import Pad
 from atdata._samples.sample import DictSample
-from atdata.errors import SchemaError, _suggest
+from atdata._samples.stacking import Allocate, Shape, stack
+from atdata.errors import _suggest
 
 T = TypeVar("T")
-
-_LARGEST_PADDED = 1 << 36
 
 
 class SampleBatch(Generic[T]):
@@ -32,13 +28,13 @@ class SampleBatch(Generic[T]):
     _layout: Layout | None
     _samples: list[Any] | None
     """The samples themselves, where the columns would not give them back."""
-    _shapes: dict[str, list[tuple[int, ...]]]
-    """Of padded arrays, before they were padded."""
+    _shapes: dict[str, list[Shape] | None]
+    """Of stacked arrays that were padded, before that."""
 
     def __init__(self, samples: Sequence[T]) -> None:
-        self._fill(samples, None)
+        self._fill(samples, None, np.empty)
 
-    def _fill(self, samples: Sequence[Any], layout: Layout | None) -> None:
+    def _fill(self, samples: Sequence[Any], layout: Layout | None, allocate: Allocate) -> None:
         self._length, self._shapes, self._columns = len(samples), {}, {}
         classes = set(map(type, samples))
         cls = classes.pop() if len(classes) == 1 else object
@@ -47,17 +43,17 @@ class SampleBatch(Generic[T]):
             self._samples = None if self._layout.inert else list(samples)
             for field in self._layout.fields:
                 column: Any = [getattr(sample, field.attribute) for sample in samples]
-                if isinstance(field.batching, Pad):
-                    self._shapes[field.attribute] = [np.shape(array) for array in column]
-                stacked = _stack(field.attribute, column, field.batching) if field.stacks else column
-                self._columns[field.attribute] = stacked
+                name = field.attribute
+                if field.stacks:
+                    column, self._shapes[name] = stack(name, column, field.batching, allocate)
+                self._columns[name] = column
             return
         self._layout, self._samples = None, list(samples)
         if all(isinstance(sample, dict) for sample in samples):
             for name in dict.fromkeys(name for sample in samples for name in sample):
                 column = [sample.get(name) for sample in samples]
                 arrays = all(isinstance(value, np.ndarray) for value in column)
-                self._columns[name] = _stack(name, column, None) if arrays else column
+                self._columns[name] = stack(name, column, None, allocate)[0] if arrays else column
 
     def __len__(self) -> int:
         return self._length
@@ -109,60 +105,24 @@ class SampleBatch(Generic[T]):
         return f"SampleBatch[{name}]({self._length} samples: {', '.join(map(str, self._columns))})"
 
 
-def from_samples(samples: Sequence[Any], layout: Layout | None) -> SampleBatch[Any]:
+def from_samples(
+    samples: Sequence[Any], layout: Layout | None, allocate: Allocate = np.empty
+) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
-    batch._fill(samples, layout)
+    batch._fill(samples, layout, allocate)
     return batch
 
 
-def from_columns(layout: Layout | None, columns: dict[str, Any], length: int) -> SampleBatch[Any]:
+def from_columns(
+    layout: Layout | None, columns: dict[str, Any], length: int, shapes: dict[str, list[Shape] | None]
+) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
     batch._layout, batch._columns, batch._length = layout, columns, length
-    batch._samples, batch._shapes = None, {}
+    batch._samples, batch._shapes = None, shapes
     return batch
 
 
 def _restore(cls: type | None, columns: Any, length: int, samples: Any, shapes: Any) -> SampleBatch[Any]:
-    batch = from_columns(layout_of(cls) if cls else None, columns, length)
-    batch._samples, batch._shapes = samples, shapes
+    batch = from_columns(layout_of(cls) if cls else None, columns, length, shapes)
+    batch._samples = samples
     return batch
-
-
-def _stack(name: str, arrays: list[Any], batching: object) -> NDArray[Any]:
-    arrays = [np.asarray(array) for array in arrays]
-    first, pad = arrays[0], batching if isinstance(batching, Pad) else None
-    dtype = first.dtype
-    for array in arrays:
-        if array.dtype != first.dtype:
-            raise SchemaError(
-                f"field '{name}' holds arrays of {first.dtype} and of {array.dtype}, which one batch can't. "
-                "Store one dtype, or annotate the field with atdata.Ragged to get a list."
-            )
-        if array.ndim != first.ndim or (array.shape != first.shape and not pad):
-            raise SchemaError(
-                f"field '{name}' holds arrays of shapes {first.shape} and {array.shape}, which can't be "
-                "stacked. Declare it as Annotated[NDArray, atdata.Ragged] to get a list, or, for arrays of "
-                "one rank, as Annotated[NDArray, atdata.Pad(0)] to pad."
-            )
-    if not pad:
-        return np.stack(arrays, dtype=dtype)
-    shape = (len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True)))
-    if math.prod(shape) * dtype.itemsize > _LARGEST_PADDED:
-        raise SchemaError(f"field '{name}' would be padded to {shape}, over 64 GiB. Use atdata.Ragged.")
-    stacked = np.full(shape, _padding(name, pad, dtype), dtype)
-    for row, array in enumerate(arrays):
-        corner: Any = (row, *map(slice, array.shape))
-        stacked[corner] = array
-    return stacked
-
-
-def _padding(name: str, pad: Pad, dtype: np.dtype[Any]) -> NDArray[Any]:
-    try:
-        value = np.array(pad.value, dtype)
-        if not value.ndim and (dtype.kind not in "iub" or value.item() == pad.value):
-            return value
-    except (OverflowError, TypeError, ValueError):
-        pass
-    raise SchemaError(
-        f"field '{name}' is of {dtype}, which can't hold {pad.value!r}. Pad with another value."
-    )

@@ -6,7 +6,6 @@ import ast
 import math
 import re
 import struct
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from atdata._samples.kinds import Mismatch, describe
 Bytes = bytes | memoryview
 
 _MAGIC = b"\x93NUMPY"
-_SHORT = 5000
 _LONGEST_HEADER = 10_000  # NumPy's own limit.
 _DTYPE = rb"[<>|][biufcSUVmM][0-9]{1,9}(?:\[\w{1,12}\])?"
 _COMPACT = re.compile(rb"[\x03-\x18][<>|][biufcSUVmM][0-9]")
@@ -117,8 +115,12 @@ def _checked(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool, length
 
 def load(data: Bytes) -> NDArray[Any]:
     """Return a writable array that owns its memory."""
+    return view(data).copy()
+
+
+def view(data: Bytes) -> NDArray[Any]:
     dtype, shape, fortran, length = header(data)
-    return np.ndarray(shape, dtype, data, length, order="F" if fortran else "C").copy()
+    return np.ndarray(shape, dtype, data, length, order="F" if fortran else "C")
 
 
 def is_array(data: bytes) -> bool:
@@ -130,18 +132,3 @@ def is_array(data: bytes) -> bool:
     except Mismatch:
         return False
     return True
-
-
-def load_stacked(column: Sequence[Bytes]) -> NDArray[Any] | None:
-    """Copy arrays with identical headers straight into their stack. Return None if they differ."""
-    first = column[0]
-    dtype, shape, fortran, length = header(first)
-    if fortran or set(map(len, column)) != {len(first)}:
-        return None
-    headers, shape = bytes(first[:length]) * len(column), (len(column), *shape)
-    if len(first) <= _SHORT:  # Copying these twice is quicker than cutting each one apart.
-        rows = np.frombuffer(b"".join(column), np.uint8).reshape(len(column), -1)
-        same = rows[:, :length].tobytes() == headers
-        return np.ndarray(shape, dtype, rows[:, length:].copy()) if same else None
-    same = b"".join([data[:length] for data in column]) == headers
-    return np.ndarray(shape, dtype, bytearray().join([data[length:] for data in column])) if same else None

@@ -52,7 +52,14 @@ def split_name(name: bytes) -> tuple[bytes, bytes] | None:
 
 
 def group(walk: Walk) -> Groups:
+    if walk.suffix:
+        return _alone(walk.names, walk.suffix[1:], walk.spans)
     return _one_member_each(walk) or _any_members(walk)
+
+
+def _alone(keys: list[bytes], extension: bytes, spans: Ints) -> Groups:
+    extension = extension.lower()
+    return Groups(keys, [(extension,)] * len(keys), spans[:, 0], spans[:, 2], _solo(extension, spans))
 
 
 def _one_member_each(walk: Walk) -> Groups | None:
@@ -67,9 +74,7 @@ def _one_member_each(walk: Walk) -> Groups | None:
         return None
     if not extension or b"/" in extension or b"/." in joined or b"" in keys:
         return None
-    extension = extension.lower()
-    starts, stops = walk.spans[:, 0], walk.spans[:, 2]
-    return Groups(keys, [(extension,)] * len(keys), starts, stops, _solo(extension, walk.spans))
+    return _alone(keys, extension, walk.spans)
 
 
 def _any_members(walk: Walk) -> Groups:

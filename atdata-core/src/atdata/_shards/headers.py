@@ -1,4 +1,4 @@
-"""Finding the members in megabytes of a tar at once, with NumPy."""
+"""Finding the members in megabytes of a tar at once: with the kernel, or with NumPy as its twin."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from atdata import _kernel
 from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.tar import BLOCK, BadHeader, Bytes, Read
@@ -29,6 +30,8 @@ class Walk:
     stop: int = 0
     """Where the next header would be. The last member's data may reach past the bytes at hand."""
     why: Literal["short", "zero", "enough"] | BadHeader = "short"
+    suffix: bytes = b""
+    """If each member is a sample by itself, the dot and extension that were taken off all the names."""
 
 
 def walk(data: Bytes) -> Walk:
@@ -38,7 +41,15 @@ def walk(data: Bytes) -> Walk:
     def read(at: int, length: int) -> Bytes:
         return view[at : at + length]
 
-    return walk_on(read, _walk_at_once(view, read))
+    found = _kernel.native and _kernel.native.headers(view)
+    if found is None:
+        return walk_on(read, _walk_at_once(view, read))
+    names, suffix, table = found
+    spans = np.frombuffer(table, np.int64).reshape(-1, 3)
+    # No whole member follows, so this only finds out why.
+    return walk_on(
+        read, Walk(names, spans, stop=tar.padded(int(spans[-1, 2])) if names else 0, suffix=suffix)
+    )
 
 
 def walk_on(read: Read, result: Walk, most: int = -1) -> Walk:

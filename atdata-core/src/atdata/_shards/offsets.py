@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
@@ -54,6 +54,11 @@ class Offsets:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def take(self, rows: Ints) -> tuple[Ints, Ints, NDArray[np.uint64] | None]:
+        """Return these rows' starts, lengths and checksums."""
+        checksums = None if self.checksums is None else self.checksums[rows]
+        return self.starts[rows], self.lengths[rows].astype(np.int64), checksums
+
     @cached_property
     def data_size(self) -> int:
         """Bytes that the samples take in the tar."""
@@ -86,10 +91,6 @@ class Offsets:
 
 def _stored(column: NDArray[Any], dtype: str) -> memoryview:
     return np.ascontiguousarray(column, dtype).reshape(-1).view(np.uint8).data
-
-
-def checksums_of(records: Iterable[Bytes]) -> NDArray[np.uint64]:
-    return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, records)), ">u8").astype(np.uint64)
 
 
 def segment_checksum(segment: Bytes) -> int:

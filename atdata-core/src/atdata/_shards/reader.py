@@ -1,19 +1,26 @@
-"""From rows to records: grouping by shard, reading ahead, and putting the order back."""
+"""From rows to records. Every read of a shard's samples comes through here, and takes one of four routes.
+
+`gather` reads plain shards on this disk, `ranges` any that allow ranged reads, `forward` counted rows of the
+others, and `scan` shards that have not been counted. `damage` judges what the middle two have read.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
 from atdata._ints import Ints, distinct, grouped
-from atdata._shards import ranges
+from atdata._shards import damage, forward, ranges
+from atdata._shards.gather import Gather
 from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
+from atdata._shards.stream import ShardStream
 from atdata._shards.tape import Tape
 from atdata._storage.readahead import BUDGET, ReadAhead, each
 
@@ -32,30 +39,64 @@ def keep_freed_memory() -> None:
     bytes(24 << 20)
 
 
-class Fetcher:
+@dataclass
+class _Sorted:
+    """A chunk's rows in stored order."""
+
+    numbers: Ints
+    rows: Ints
+    order: Ints | None
+    groups: list[tuple[Shard, slice]]
+    gather: Gather | None = None
+
+    def restored(self, records: Records) -> Records:
+        if self.order is None:
+            return records
+        back = np.empty_like(self.order)
+        back[self.order] = np.arange(len(back))
+        return records.take(back)
+
+
+class ShardReader:
     def __init__(
         self, shards: Sequence[Shard], *, strict: bool, gap: int = GAP, budget: int = BUDGET
     ) -> None:
         self._shards, self._strict, self._gap, self._budget = shards, strict, gap, budget
         self._tapes: dict[Shard, Tape] = {}
 
-    def one(self, chunk: Chunk) -> Records:
+    def read(self, chunk: Chunk) -> Records:
         """Read a chunk on this thread."""
-        requests, order = self._plan(chunk)
-        return self._finish(chunk, requests, order, [request.read() for request in requests])
+        return self._read(self._planned(chunk))
 
-    def many(self, chunks: Iterable[Chunk]) -> Iterator[Records]:
+    def read_from_disk(self, chunks: Iterable[Chunk]) -> Iterator[Records]:
+        """Read chunks, each while the one before is decoded. A glance at the first reads no other."""
+        planned = map(self._planned, chunks)
+        yield from map(self._read, islice(planned, 1))
+        current = next(planned, None)
+        while current:
+            try:
+                following = next(planned, None)
+            except Exception:  # It belongs after the rows that precede it.
+                yield self._read(current)
+                raise
+            records, current = self._read(current), following
+            if current and current.gather:
+                current.gather.start()
+            yield records
+            del records
+
+    def read_remote(self, chunks: Iterable[Chunk]) -> Iterator[Records]:
         """Read chunks, with the requests for later ones already under way."""
-        planned: deque[tuple[Chunk, list[Request], Ints | None]] = deque()
+        planned: deque[tuple[_Sorted, list[Request]]] = deque()
 
         def tasks() -> Iterator[tuple[int, Callable[[], bytes]]]:
-            for chunk in chunks:
-                requests, order = self._plan(chunk)
+            for chunk in map(self._sorted, chunks):
+                requests = self._requests(chunk)
                 far = [not request.shard.file.on_disk for request in requests]
-                planned.append((chunk, requests, order))
+                planned.append((chunk, requests))
                 sizes = [sum(r.lengths) if not away else 0 for r, away in zip(requests, far, strict=True)]
                 # Marks the chunk's start, and says which of its requests are being fetched.
-                yield max(sum(sizes), 64 * len(chunk[0])), partial(bytes, far)
+                yield max(sum(sizes), 64 * len(chunk.rows)), partial(bytes, far)
                 for request, away in zip(requests, far, strict=True):
                     for start, length in zip(request.starts, request.lengths, strict=True) if away else ():
                         yield length, partial(request.shard.file.read, start, start + length)
@@ -63,15 +104,26 @@ class Fetcher:
         results = ReadAhead(tasks(), self._budget)
         try:
             for far in results:
-                chunk, requests, order = planned.popleft()
+                chunk, requests = planned.popleft()
                 pieces = [
                     [next(results) for _ in request.starts] if away else request.read()
                     for request, away in zip(requests, far, strict=True)
                 ]
-                yield self._finish(chunk, requests, order, pieces)
+                yield self._judged(chunk, requests, pieces)
                 del pieces
         finally:
             results.close()
+
+    def stream(self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET) -> ShardStream:
+        """Read a shard in order from `row`, which lies at byte `start`, without having to count it first."""
+        shard = self._shards[number]
+
+        def counted(rows: Ints, tape: Tape) -> Records:
+            if shard.offsets().all_lost or (shard.file.on_disk and shard.seekable):
+                return self.read((np.full(len(rows), number), rows))
+            return damage.verified(shard, forward.read(shard, number, rows, tape), self._strict)
+
+        return ShardStream(shard, number, counted, self._strict, row, start, budget)
 
     def opened(self, chunks: Iterable[Chunk], ahead: int = 16) -> Iterator[Chunk]:
         """Pass chunks on, while the offsets of the shards that come next are being fetched."""
@@ -94,36 +146,50 @@ class Fetcher:
                 continue
             sizes = np.zeros(len(rows), np.int64)
             for number, here in grouped(numbers).items():
-                sizes[here] = self._shards[number].offsets().lengths[rows[here]]
+                sizes[here] = self._shards[number].offsets().take(rows[here])[1]
             cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
             yield from zip(np.split(numbers, cuts), np.split(rows, cuts), strict=True)
 
-    def _plan(self, chunk: Chunk) -> tuple[list[Request], Ints | None]:
+    def _sorted(self, chunk: Chunk) -> _Sorted:
         numbers, rows = chunk
         places = numbers * (int(rows.max()) + 1) + rows
         order = None if (places[1:] >= places[:-1]).all() else np.argsort(places)
         if order is not None:
             numbers, rows = numbers[order], rows[order]
         bounds = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
-        requests = [
-            ranges.request(self._shards[numbers[a]], rows[a:b], self._tape, self._gap)
-            for a, b in pairwise(bounds)
-        ]
-        return requests, order
+        return _Sorted(
+            numbers, rows, order, [(self._shards[numbers[a]], slice(a, b)) for a, b in pairwise(bounds)]
+        )
 
-    def _finish(
-        self, chunk: Chunk, requests: list[Request], order: Ints | None, pieces: list[list[bytes]]
-    ) -> Records:
-        data, solos = [], set()
-        for request, read in zip(requests, pieces, strict=True):
-            records, solo = request.finish(read, self._strict)
-            data += records
-            solos.add(solo)
-        if order is not None:
-            back = np.empty_like(order)
-            back[order] = np.arange(len(order))
-            data = list(map(data.__getitem__, back.tolist()))
-        return Records(data, *chunk, solos.pop() if len(solos) == 1 else None)
+    def _planned(self, chunk: Chunk) -> _Sorted:
+        planned = self._sorted(chunk)
+        planned.gather = Gather.of(planned.groups, planned.rows)
+        return planned
+
+    def _read(self, chunk: _Sorted) -> Records:
+        if chunk.gather and (records := chunk.gather.records(chunk.numbers, chunk.rows)):
+            return chunk.restored(records)
+        chunk.gather = None
+        requests = self._requests(chunk)
+        return self._judged(chunk, requests, [request.read() for request in requests])
+
+    def _requests(self, chunk: _Sorted) -> list[Request]:
+        return [
+            self._request(shard, chunk.numbers[part.start], chunk.rows[part]) for shard, part in chunk.groups
+        ]
+
+    def _request(self, shard: Shard, number: int, rows: Ints) -> Request:
+        if shard.offsets().all_lost:
+            return Request(shard, [], [], lambda _: Records.at(number, rows, [b""]))
+        if not shard.seekable:
+            return Request(shard, [], [], lambda _: forward.read(shard, number, rows, self._tape(shard)))
+        return ranges.request(shard, number, rows, self._gap)
+
+    def _judged(self, chunk: _Sorted, requests: list[Request], pieces: list[list[bytes]]) -> Records:
+        read = zip(requests, pieces, strict=True)
+        return chunk.restored(
+            Records.join([damage.verified(r.shard, r.records(p), self._strict) for r, p in read])
+        )
 
     def _tape(self, shard: Shard) -> Tape:
         tape = self._tapes.pop(shard, None) or Tape(shard.file, shard.compression, 0, BUDGET // 8)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
+from atdata import _kernel
 from atdata._ints import Ints
+from atdata._samples.spans import BUFFER, START, STOP, Spans
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
+
+_SHARD, _ROW = 3, 4
 
 
 @dataclass(frozen=True)
@@ -22,46 +26,111 @@ class Lost:
     problem: str
 
 
-@dataclass
-class Records:
-    data: list[Any]
-    """Bytes, or `Lost`."""
-    shards: Ints
-    rows: Ints
-    solo: Solo | None
-    """None unless all are sound, and alike."""
+class Records(Spans):
+    """Spans, each with its shard and row. Taking and joining them copies no data.
 
-    def __len__(self) -> int:
-        return len(self.data)
+    A damaged one has a `Lost` for its buffer. `solo` is None unless all are sound, and alike.
+    """
+
+    __slots__ = ("solo",)
+
+    def __init__(self, buffers: list[Any], table: Ints, solo: Solo | None) -> None:
+        self.buffers, self.table, self.solo = buffers, table, solo
+
+    @staticmethod
+    def at(
+        shards: Ints | int,
+        rows: Ints,
+        buffers: list[Any],
+        buffer: Ints | int = 0,
+        starts: Ints | int = 0,
+        stops: Ints | int = 0,
+        solo: Solo | None = None,
+    ) -> Records:
+        """With no `buffers`, they only name the rows, for another process to read."""
+        table = np.empty((len(rows), 5), np.int64)
+        for column, values in enumerate((buffer, starts, stops, shards, rows)):
+            table[:, column] = values
+        return Records(buffers, table, solo)
+
+    @staticmethod
+    def cut(shard: int, rows: Ints, data: Bytes, starts: Ints, stops: Ints, solo: Solo | None) -> Records:
+        """Return records of one piece of a tar, which may end too early."""
+        size = len(data)
+        return Records.at(shard, rows, [data], 0, starts.clip(0, size), stops.clip(0, size), solo)
+
+    @property
+    def shards(self) -> Ints:
+        return self.table[:, _SHARD]
+
+    @property
+    def rows(self) -> Ints:
+        return self.table[:, _ROW]
 
     def __getitem__(self, part: slice) -> Records:
-        return Records(self.data[part], self.shards[part], self.rows[part], self.solo)
+        return Records(self.buffers, self.table[part], self.solo)
 
     def take(self, places: Ints) -> Records:
-        data = (
-            list(itemgetter(*places.tolist())(self.data))
-            if len(places) > 1
-            else [self.data[p] for p in places]
-        )
-        return Records(data, self.shards[places], self.rows[places], self.solo)
+        return Records(self.buffers, self.table.take(places, axis=0), self.solo)
+
+    def record(self, place: int) -> memoryview | Lost:
+        number, start, stop, _, _ = self.table[place].tolist()
+        buffer = self.buffers[number]
+        return buffer if type(buffer) is Lost else memoryview(buffer)[start:stop]
+
+    def each(self) -> list[memoryview | Lost]:
+        return list(self.views() if self.solo else map(self.record, range(len(self))))
+
+    def problems(self) -> dict[int, str]:
+        """Return what is wrong at each place that is lost."""
+        lost = [number for number, buffer in enumerate(self.buffers) if type(buffer) is Lost]
+        places = np.flatnonzero(np.isin(self.table[:, BUFFER], lost)).tolist() if lost else []
+        return {place: self.buffers[self.table[place, BUFFER]].problem for place in places}
+
+    def losing(self, problems: Mapping[int, str]) -> Records:
+        if not problems:
+            return self
+        table, places = self.table.copy(), list(problems)
+        numbers = {text: n for n, text in enumerate(dict.fromkeys(problems.values()), len(self.buffers))}
+        table[places, BUFFER], table[places, START : STOP + 1] = [numbers[p] for p in problems.values()], 0
+        return Records([*self.buffers, *map(Lost, numbers)], table, None)
+
+    def checksums(self) -> NDArray[np.uint64]:
+        """A lost record has that of no bytes."""
+        spans = Spans([b"" if type(buffer) is Lost else buffer for buffer in self.buffers], self.table)
+        sums = _kernel.native and _kernel.native.checksums(spans.buffers, spans.table)
+        if sums is not None:
+            return np.frombuffer(sums, np.uint64)
+        return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, spans.views())), ">u8").astype(np.uint64)
+
+    def packed(self) -> Records:
+        """Return a copy that keeps only the bytes in use alive."""
+        data = b"".join([record for record in self.each() if not isinstance(record, Lost)])
+        stops = np.cumsum(self.lengths)
+        sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.solo)
+        return sound.losing(self.problems()) if self.solo is None else sound
+
+    def lean(self) -> Records:
+        """Pack records that use under half of their buffers."""
+        held = sum(len(buffer) for buffer in self.buffers if type(buffer) is not Lost)
+        return self.packed() if 2 * int(self.lengths.sum()) < held else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = [bytes(record) if isinstance(record, memoryview) else record for record in self.data]
-        return Records, (data, self.shards, self.rows, self.solo)
+        records = self.packed() if self.buffers else self
+        return Records, (records.buffers, records.table, records.solo)
 
     @staticmethod
     def join(parts: Sequence[Records]) -> Records:
         if len(parts) == 1:
             return parts[0]
+        buffers: list[Any] = []
+        firsts: dict[int, int] = {}  # Slices of the same records share one list.
+        table, at = np.concatenate([part.table for part in parts]), 0
+        for part in parts:
+            if id(part.buffers) not in firsts:
+                firsts[id(part.buffers)] = len(buffers)
+                buffers += part.buffers
+            table[at : at + len(part), BUFFER] += firsts[id(part.buffers)]
+            at += len(part)
         solos = {part.solo for part in parts}
-        return Records(
-            list(chain.from_iterable(part.data for part in parts)),
-            np.concatenate([part.shards for part in parts]),
-            np.concatenate([part.rows for part in parts]),
-            solos.pop() if len(solos) == 1 else None,
-        )
-
-
-def cut(data: Bytes, starts: Ints, stops: Ints) -> list[Any]:
-    view = memoryview(data)
-    return [view[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return Records(buffers, table, solos.pop() if len(solos) == 1 else None)

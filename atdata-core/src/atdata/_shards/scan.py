@@ -12,6 +12,7 @@ from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.grouping import Groups, SeenKeys, Solo, group, text
 from atdata._shards.headers import Walk, candidates, walk, walk_on
+from atdata._shards.records import Records
 from atdata._shards.tape import Tape
 from atdata._shards.tar import BLOCK, BadHeader, Bytes
 from atdata.errors import _warn
@@ -36,6 +37,10 @@ class Found:
     keys: list[bytes] = field(default_factory=list)
     spoils_all: bool = False
     """Whether the rows found before are, it turns out, only parts of samples."""
+
+    def records(self, shard: int, first_row: int) -> Records:
+        rows = np.arange(first_row, first_row + len(self.starts))
+        return Records.cut(shard, rows, self.data, self.starts - self.at, self.stops - self.at, self.solo)
 
 
 class Scan:

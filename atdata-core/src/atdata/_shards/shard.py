@@ -12,8 +12,7 @@ import xxhash
 from atdata._shards import offsets as offsets_file
 from atdata._shards.compression import Compression
 from atdata._shards.manifest import ShardEntry
-from atdata._shards.offsets import Offsets, checksums_of
-from atdata._shards.records import cut
+from atdata._shards.offsets import Offsets
 from atdata._shards.scan import Scan
 from atdata._shards.tape import Tape
 from atdata._storage import urls
@@ -170,8 +169,7 @@ class Shard:
             columns[0].append(found.starts)
             columns[1].append((found.stops - found.starts).astype(np.uint32))
             if checksums:
-                records = cut(found.data, found.starts - found.at, found.stops - found.at)
-                columns[2].append(checksums_of(records))
+                columns[2].append(found.records(0, count).checksums())
             lost |= {count + number: problem for number, problem in found.lost.items()}
             spoiled = spoiled or (found.lost[0] if found.spoils_all else None)
             solos.add(found.solo)

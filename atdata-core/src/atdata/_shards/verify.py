@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from atdata._shards.offsets import Offsets, checksums_of
-from atdata._shards.records import Records, cut
+from atdata._shards.offsets import Offsets
+from atdata._shards.records import Records
 from atdata._shards.scan import Found, Scan
 from atdata._shards.shard import Shard
 from atdata._shards.tape import Tape
@@ -71,11 +71,10 @@ def _check(shard: Shard, stored: Offsets | None, decode: Decode | None, report: 
     digest, broken, data_size = xxhash.xxh3_128(), False, 0
     report.checksums = stored is not None or shard.entry is not None
     for found in Scan(Tape(file, shard.compression)):
-        rows = np.arange(report.samples, report.samples + len(found.starts))
-        data = cut(found.data, found.starts - found.at, found.stops - found.at)
-        sums = checksums_of(data)
+        records = found.records(0, report.samples)
+        sums = records.checksums()
         digest.update(sums.astype("<u8").tobytes())
-        report.samples += len(data)
+        report.samples += len(records)
         data_size += int((found.stops + -found.stops % BLOCK - found.starts).sum())
         wrong = dict(found.lost)
         if stored is not None:
@@ -84,9 +83,8 @@ def _check(shard: Shard, stored: Offsets | None, decode: Decode | None, report: 
         report.note(wrong[place] for place in sorted(wrong))
         if report.checksums and not wrong:
             report.note(_in_padding(shard, found))
-        if decode is not None and len(wrong) < len(data):
-            records = Records(data, np.zeros_like(rows), rows, found.solo)
-            report.note(decode(records.take(np.setdiff1d(rows - rows[0], list(wrong))) if wrong else records))
+        if decode is not None and len(wrong) < len(records):
+            report.note(decode(records.take(np.setdiff1d(np.arange(len(records)), list(wrong)))))
     if not broken:  # Otherwise these would only say the same again.
         report.note(_against_offsets(shard, stored, file, report.samples))
         report.note(_against_manifest(shard, report.samples, data_size, digest.hexdigest()))
@@ -107,8 +105,8 @@ def _unlike(shard: Shard, stored: Offsets, found: Found, sums: np.ndarray) -> di
 
 
 def _in_padding(shard: Shard, found: Found) -> Iterator[str]:
-    stops = found.stops - found.at
-    paddings = cut(found.data, stops, stops + -stops % BLOCK)
+    data = memoryview(found.data)
+    paddings = [data[stop : stop + -stop % BLOCK] for stop in (found.stops - found.at).tolist()]
     if np.frombuffer(b"".join(paddings), np.uint8).any():
         at = next(stop for stop, padding in zip(found.stops, paddings, strict=True) if any(padding))
         yield f"{shard}: the padding at byte {at:,} was changed. {_RESTORE}"

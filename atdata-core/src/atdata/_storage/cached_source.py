@@ -19,6 +19,7 @@ from typing import NoReturn
 from atdata._storage import cache_pages, urls
 from atdata._storage.cache_folder import PART, WHOLE, CacheFolder, Record, read_record, temporary, touch
 from atdata._storage.cache_pages import Pages
+from atdata._storage.local import DiskCopy
 from atdata._storage.source import FileInfo, Source, Writable
 from atdata.errors import AccessError, MissingFileError, StorageError, UnsupportedError, _warn
 
@@ -90,15 +91,11 @@ class CachedSource(Source):
     def holds(self, file: FileInfo) -> bool:
         return os.path.exists(_ours(file).whole)
 
-    def path_of(self, file: FileInfo) -> str:
-        return _ours(file).whole
-
-    def vouch(self, file: FileInfo) -> bool:
-        path = Path(_ours(file).whole)
-        touch(path)
-        with suppress(OSError):
-            return path.stat().st_size == cache_pages.footprint(file.size or 0)
-        return False
+    def disk_copy(self, file: FileInfo) -> DiskCopy | None:
+        if not self.holds(file):
+            return None
+        touch(Path(_ours(file).whole))
+        return DiskCopy(_ours(file).whole, cache_pages.footprint(file.size or 0), -1)
 
     def read(self, file: FileInfo, start: int, stop: int) -> bytes:
         return self.read_many(file, [start], [stop - start])[0]

@@ -9,7 +9,7 @@ import xxhash
 
 from atdata._storage import urls
 from atdata._storage.cached_source import CachedSource
-from atdata._storage.local import LocalSource
+from atdata._storage.local import DiskCopy, LocalSource
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead
 from atdata._storage.source import FileInfo, Source
 from atdata.errors import FormatError, ShardError
@@ -73,15 +73,11 @@ class File:
             return self.source.read_many(self.info, starts, lengths)
         return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
 
-    def path(self) -> str:
-        """Return where the bytes of a file that is `on_disk` lie. Call `vouch` after reading them there."""
-        assert isinstance(self.source, LocalSource | CachedSource)
-        return self.source.path_of(self.info)
-
-    def vouch(self) -> bool:
-        """Tell whether `path` is still this version. A change to a local file is an error."""
-        assert isinstance(self.source, LocalSource | CachedSource)
-        return self.source.vouch(self.info)
+    def disk_copy(self) -> DiskCopy | None:
+        """Return where this version lies whole on this disk, for a reader that is about to open it."""
+        if isinstance(self.source, LocalSource | CachedSource) and self.ranged:
+            return self.source.disk_copy(self.info)
+        return None
 
     def probe(self) -> str:
         """Hash up to nine pieces spread over the file. Checkpoints and indexes keep this for good."""

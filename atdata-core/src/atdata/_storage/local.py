@@ -6,8 +6,10 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
+from typing import NamedTuple
 
 from atdata._storage.source import FileInfo, Source, Writable
 from atdata.errors import (
@@ -21,6 +23,15 @@ from atdata.errors import (
 
 TEMPORARY = re.compile(r"\.atdata-\w+\.tmp")
 """The name of a file that is being written, which a killed writer leaves behind."""
+
+
+class DiskCopy(NamedTuple):
+    """A path, and what shows after reading it that it was still the same file."""
+
+    path: str
+    size: int
+    modified: int
+    """In nanoseconds, or -1 where that tells nothing."""
 
 
 class LocalSource(Source):
@@ -37,15 +48,22 @@ class LocalSource(Source):
         return self.read_many(file, [start], [stop - start])[0]
 
     def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        return read_across({0: file}, [0] * len(starts), starts, lengths)
-
-    def path_of(self, file: FileInfo) -> str:
-        return file.url
-
-    def vouch(self, file: FileInfo) -> bool:
+        # pread, not mmap: a mapped file that is truncated kills the process.
         with explained(file.url):
-            _check_unchanged(file, os.stat(file.url))
-        return True
+            descriptor = os.open(file.url, os.O_RDONLY)
+            try:
+                pieces = [*map(os.pread, repeat(descriptor), lengths, starts)]
+                status = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
+            raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
+        return pieces
+
+    def disk_copy(self, file: FileInfo) -> DiskCopy | None:
+        # A subclass may read in its own way.
+        plain = type(self) is LocalSource and (file.version or "").isdigit()
+        return DiskCopy(file.url, file.size or 0, int(file.version or 0)) if plain else None
 
     def list(self, folder: str, *, depth: int | None = None) -> Iterator[str]:
         if os.path.isdir(folder):
@@ -81,34 +99,6 @@ class LocalSource(Source):
     def delete(self, url: str) -> None:
         with explained(url), suppress(FileNotFoundError):
             os.remove(url)
-
-
-def read_across(
-    files: Mapping[int, FileInfo], numbers: Sequence[int], starts: Sequence[int], lengths: Sequence[int]
-) -> list[bytes]:
-    """Read ranges, each from the file of its number."""
-    # pread, not mmap: a mapped file that is truncated kills the process.
-    descriptors: dict[int, int] = {}
-    number = 0
-    try:
-        for number in set(numbers):
-            descriptors[number] = os.open(files[number].url, os.O_RDONLY)
-        pieces = list(map(os.pread, map(descriptors.__getitem__, numbers), lengths, starts))
-        statuses = [(files[number], os.fstat(descriptor)) for number, descriptor in descriptors.items()]
-    except OSError as error:
-        suspects = descriptors if number in descriptors else [number]
-        raise _explain(" or ".join(files[suspect].url for suspect in suspects), error) from error
-    finally:
-        for descriptor in descriptors.values():
-            os.close(descriptor)
-    for file, status in statuses:
-        _check_unchanged(file, status)
-    return pieces
-
-
-def _check_unchanged(file: FileInfo, status: os.stat_result) -> None:
-    if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
-        raise ShardError(f"{file.url} changed after it was opened. Load the dataset again.")
 
 
 class _Output:

@@ -101,10 +101,8 @@ def _groups(epoch: Epoch, steps: Iterator[Step], workers: int, most: int) -> Ite
 
 
 def _size(epoch: Epoch, records: Records) -> int:
-    if isinstance(first := records.data[0], bytes | memoryview):
-        return len(first) * len(records)
-    if first is not None:
-        return 0
+    if records.buffers:
+        return int(records.lengths.sum())
     shard = epoch.plan.shards[records.shards[0]]
     return shard.data_size() // shard.count() * len(records)
 

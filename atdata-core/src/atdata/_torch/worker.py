@@ -20,10 +20,10 @@ from atdata._orders.permutation import key_of
 from atdata._reading.epoch import Step
 from atdata._reading.options import Options
 from atdata._reading.plan import Filter, Map, Plan
-from atdata._reading.run_step import Outcome, place, process
+from atdata._reading.run_step import Outcome, place, run_step
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch, from_samples
-from atdata._shards.reader import Fetcher, keep_freed_memory
+from atdata._shards.reader import ShardReader, keep_freed_memory
 from atdata._shards.records import Records
 from atdata._torch.parcel import Parcel
 from atdata._torch.tensors import as_tensors
@@ -116,8 +116,8 @@ class Worker:
         records, at = task.records, 0
         try:
             if not task.fetched:
-                fetcher = Fetcher(self.plan.shards, strict=self.options.on_error == "raise")
-                records = fetcher.one((records.shards, records.rows))
+                reader = ShardReader(self.plan.shards, strict=self.options.on_error == "raise")
+                records = reader.read((records.shards, records.rows))
             for count, start, stop in task.steps:
                 if self.calls_functions:
                     _seed(key_of(task.key, start))
@@ -133,7 +133,7 @@ class Worker:
     def _outcome(self, step: Step) -> Outcome:
         # A collate_fn takes samples, which need not be fit for stacking.
         options = replace(self.options, batch_size=None) if self.collate_fn else self.options
-        outcome: Any = process(self.plan, step, options)
+        outcome: Any = run_step(self.plan, step, options)
         try:
             if self.options.batch_size is None and self.collate_fn:
                 outcome.items = list(map(self.collate_fn, outcome.items))

@@ -17,9 +17,9 @@ from atdata._samples.members import Unreadable
 from atdata._shards import tar
 from atdata._shards.grouping import key_of, open_record
 from atdata._shards.manifest import Split
+from atdata._shards.reader import ShardReader
 from atdata._shards.records import Lost
 from atdata._shards.shard import Shard
-from atdata._shards.stream import ShardStream
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import SchemaError, ShardError
 
@@ -63,10 +63,10 @@ def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, 
     for part in parts:
         decoder = sample_type and Decoder.of(sample_type, part.stored.codec if part.stored else None)
         done = 0
-        for piece in ShardStream(part.shard, 0, strict=True):
+        for piece in ShardReader([part.shard], strict=True).stream(0):
             solo = piece.records.solo
-            for record in piece.records.data:
-                if type(record) is Lost:
+            for record in piece.records.each():
+                if isinstance(record, Lost):
                     raise ShardError(record.problem)
                 if decoder:
                     _check(decoder, record, part)

@@ -1,0 +1,259 @@
+/* Reading records of many files into one buffer, and verifying them. The twin is `_shards/ranges.py`.
+ *
+ * The work is cut into pieces. A thread may begin on them, and whoever waits for the result takes the rest,
+ * so that a second core helps and a single one loses little. Files are read, never mapped: a file that is cut
+ * short gives a short read, where a mapping would kill the process.
+ */
+#include "kernel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+/* A piece stays in the processor's cache from its reading until its checksums. */
+enum { PIECE_BYTES = 256 << 10, PIECE_READS = 64, HINT_BYTES = 128 << 10 };
+#define LARGEST ((int64_t)1 << 46)
+
+typedef struct {
+    const char *path;
+    int64_t size, modified;
+    int checked;
+} File;
+
+typedef struct {
+    int64_t start, length, at;
+    uint64_t checksum;
+} Record;
+
+typedef struct {
+    const File *file;
+    const Record *first, *end;
+} Piece;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *given, *buffer;
+    uint8_t *out;
+    File *files;
+    Record *records;
+    Piece *pieces;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool failed, hinted;
+    pthread_t thread;
+    pid_t process;
+    bool running, finished;
+} Gather;
+
+/* Each thread has one file open at a time, so that any number of shards is safe. */
+typedef struct {
+    const File *file;
+    int descriptor;
+} Open;
+
+/* Close the open file, and open another unless that is NULL. Fail if the first changed while it was read. */
+static bool switch_to(Open *open_file, const File *file) {
+    const File *old = open_file->file;
+    bool same = true;
+    if (old == file) return true;
+    if (old) {
+        struct stat now;
+        same = fstat(open_file->descriptor, &now) == 0 && now.st_size == old->size &&
+               (old->modified < 0 || (now.st_mtim.tv_sec == old->modified / 1000000000 &&
+                                      now.st_mtim.tv_nsec == old->modified % 1000000000));
+        close(open_file->descriptor);
+    }
+    open_file->descriptor = file ? open(file->path, O_RDONLY | O_CLOEXEC) : -1;
+    open_file->file = open_file->descriptor < 0 ? NULL : file;
+    return same && open_file->file == file;
+}
+
+/* Neighbours are read in one call, with the padding between them. */
+static bool follows(const Record *record) {
+    int64_t gap = record->start - record[-1].start - record[-1].length;
+    return gap >= 0 && gap < BLOCK;
+}
+
+/* Return the bytes of the read that begins at `*record`, and move that past it. */
+static int64_t next_read(const Record **record, const Record *end) {
+    const Record *first = *record, *last = first;
+    while (last + 1 < end && follows(last + 1)) last++;
+    *record = last + 1;
+    return last->start + last->length - first->start;
+}
+
+/* If a piece is not in memory, ask for all that is left at once: a disk serves many reads as soon as one. */
+static void hint_if_cold(Gather *self, const Piece *piece, int descriptor) {
+#ifdef RWF_NOWAIT
+    uint8_t byte;
+    struct iovec probe = {&byte, 1};
+    const Record *last = piece->end - 1;
+    if (self->hinted || preadv2(descriptor, &probe, 1, last->start + last->length - 1, RWF_NOWAIT) >= 0) return;
+    if (errno != EAGAIN || atomic_exchange(&self->hinted, true)) return;
+    Open other = {NULL, -1};
+    for (; piece < self->pieces + self->count && switch_to(&other, piece->file); piece++)
+        for (const Record *record = piece->first; record < piece->end;) {
+            int64_t at = record->start, stop = at + next_read(&record, piece->end);
+            for (; at < stop; at += HINT_BYTES) /* Linux cuts a longer hint to the disk's read-ahead. */
+                posix_fadvise(other.descriptor, at, Py_MIN(stop - at, HINT_BYTES), POSIX_FADV_WILLNEED);
+        }
+    switch_to(&other, NULL);
+#else
+    (void)self, (void)piece, (void)descriptor;
+#endif
+}
+
+static bool read_exactly(int descriptor, uint8_t *out, int64_t length, int64_t start) {
+    while (length) {
+        ssize_t got = pread(descriptor, out, (size_t)length, start);
+        if (got < 0 && errno == EINTR) continue;
+        if (got <= 0) return false;
+        out += got, start += got, length -= got;
+    }
+    return true;
+}
+
+static bool read_piece(Gather *self, const Piece *piece, int descriptor) {
+    if (self->count > 1) hint_if_cold(self, piece, descriptor);
+    for (const Record *record = piece->first; record < piece->end;) {
+        const Record *first = record;
+        if (!read_exactly(descriptor, self->out + first->at, next_read(&record, piece->end), first->start))
+            return false;
+        for (; piece->file->checked && first < record; first++)
+            if (xxh3(self->out + first->at, (size_t)first->length, true) != first->checksum) return false;
+    }
+    return true;
+}
+
+static void *work(void *gather) {
+    Gather *self = gather;
+    Open current = {NULL, -1};
+    for (size_t n; !self->failed && (n = self->next++) < self->count;) {
+        const Piece *piece = &self->pieces[n];
+        if (!switch_to(&current, piece->file) || !read_piece(self, piece, current.descriptor)) self->failed = true;
+    }
+    if (!switch_to(&current, NULL)) self->failed = true;
+    return NULL;
+}
+
+/* Give a file's records their places in the buffer, from `size` on, and cut them into pieces. */
+static int64_t place(Gather *self, const File *file, Record *record, const Record *end, int64_t size) {
+    Piece *piece = NULL;
+    for (int reads = 0; record < end; piece->end = ++record) {
+        if (record->start < 0 || record->start > LARGEST || size > LARGEST) return -1;
+        if (record->length < SHORTEST_HASHED || record->length > LARGEST) return -1;
+        bool joined = piece && follows(record);
+        record->at = joined ? record[-1].at + record->start - record[-1].start : size;
+        size = record->at + record->length;
+        reads += !joined;
+        if (!piece || reads > PIECE_READS || size - piece->first->at > PIECE_BYTES) {
+            piece = &self->pieces[self->count++];
+            piece->file = file, piece->first = record, reads = 1;
+        }
+    }
+    return size;
+}
+
+static bool plan(Gather *self, const Py_buffer *table) {
+    Py_ssize_t count = table->shape[0], files = PyTuple_Size(self->given), done = 0;
+    if (files < 0) return false;
+    self->files = PyMem_New(File, (size_t)files);
+    self->records = PyMem_New(Record, (size_t)count);
+    self->pieces = PyMem_New(Piece, (size_t)count);
+    if (!self->files || !self->records || !self->pieces) return PyErr_NoMemory() != NULL;
+    int64_t size = table->shape[1] == 4 ? 0 : -1;
+    if (size == 0) memcpy(self->records, table->buf, (size_t)table->len);
+    for (Py_ssize_t n = 0, rows; n < files && size >= 0; n++, done += rows) {
+        File *file = &self->files[n];
+        long long length, modified;
+        if (!PyArg_Parse(PyTuple_GetItem(self->given, n), "(yLLpn)", &file->path, &length, &modified,
+                         &file->checked, &rows))
+            return false;
+        file->size = length, file->modified = modified;
+        if (rows < 0 || rows > count - done) size = -1, rows = 0;
+        else size = place(self, file, self->records + done, self->records + done + rows, size);
+    }
+    if (size < 0 || done != count) {
+        PyErr_SetString(PyExc_ValueError, "the records don't suit the files");
+        return false;
+    }
+    memcpy(table->buf, self->records, (size_t)table->len);
+    self->buffer = PyBytes_FromStringAndSize(NULL, size);
+    self->out = self->buffer ? (uint8_t *)PyBytes_AsString(self->buffer) : NULL;
+    return self->out;
+}
+
+static PyObject *gather_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    PyObject *files, *array;
+    Py_buffer table;
+    if (!PyArg_ParseTuple(arguments, "OO", &files, &array) || !table_open(array, 4, PyBUF_WRITABLE, &table))
+        return NULL;
+    Gather *self = (Gather *)PyType_GenericAlloc(type, 0);
+    if (self) {
+        self->given = Py_NewRef(files); /* It owns the paths. */
+        self->process = getpid();
+        if (!plan(self, &table)) Py_CLEAR(self);
+    }
+    PyBuffer_Release(&table);
+    return (PyObject *)self;
+}
+
+static PyObject *gather_start(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    Gather *self = (Gather *)object;
+    if (!self->running && !self->finished && self->count > 1) {
+        sigset_t all, before; /* Signals are for Python's threads. */
+        sigfillset(&all);
+        pthread_sigmask(SIG_BLOCK, &all, &before);
+        self->running = pthread_create(&self->thread, NULL, work, self) == 0;
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+    }
+    Py_RETURN_NONE;
+}
+
+/* Return whether the result is whole. After a fork the thread is gone, with the piece that it had. */
+static bool finish(Gather *self) {
+    if (self->finished || self->process != getpid()) return false;
+    self->finished = true;
+    Py_BEGIN_ALLOW_THREADS
+    work(self);
+    if (self->running) pthread_join(self->thread, NULL);
+    Py_END_ALLOW_THREADS
+    return !self->failed;
+}
+
+static PyObject *gather_wait(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    Gather *self = (Gather *)object;
+    return Py_NewRef(finish(self) ? self->buffer : Py_None);
+}
+
+static void gather_free(PyObject *object) {
+    Gather *self = (Gather *)object;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    self->failed = true;
+    if (self->running) finish(self);
+    Py_XDECREF(self->given);
+    Py_XDECREF(self->buffer);
+    PyMem_Free(self->files);
+    PyMem_Free(self->records);
+    PyMem_Free(self->pieces);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+PyObject *gather_type(void) {
+    static PyMethodDef methods[] = {
+        {"start", gather_start, METH_NOARGS, NULL}, {"wait", gather_wait, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL},
+    };
+    PyType_Slot slots[] = {{Py_tp_new, gather_new}, {Py_tp_dealloc, gather_free}, {Py_tp_methods, methods}, {0, NULL}};
+    PyType_Spec specification = {"atdata._native.Gather", sizeof(Gather), 0, Py_TPFLAGS_DEFAULT, slots};
+    return PyType_FromSpec(&specification);
+}

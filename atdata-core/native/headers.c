@@ -1,0 +1,120 @@
+/* Finding the members of a tar: plain files, each after at most a pax header of times.
+ * The twin is `_shards/headers.py`, and the reference `_shards/tar.py`.
+ */
+#include "kernel.h"
+
+enum { NAME = 100, SIZE = 124, CHECKSUM = 148, KIND = 156, PREFIX = 345, LARGEST_SAMPLE = 2000000000 };
+
+typedef struct {
+    int64_t begin, data, end;
+} Member;
+
+typedef enum { TAKEN, ENDED, UNUSUAL } Verdict;
+
+/* Octal digits, then a NUL or a space. Return -1 for any other spelling. */
+static int64_t octal(const uint8_t *at, int digits) {
+    int64_t value = 0;
+    for (int i = 0; i < digits; i++) {
+        if (at[i] < '0' || at[i] > '7') return -1;
+        value = value * 8 + at[i] - '0';
+    }
+    return at[digits] == 0 || at[digits] == ' ' ? value : -1;
+}
+
+static uint32_t sum_of(const uint8_t *block) {
+    uint32_t sum = 0;
+    for (int half = 0; half < BLOCK; half += BLOCK / 2) {
+        uint16_t part = 0; /* It holds 256 bytes' sum, and compilers add narrow numbers many at a time. */
+        for (int i = 0; i < BLOCK / 2; i++) part = (uint16_t)(part + block[half + i]);
+        sum += part;
+    }
+    return sum;
+}
+
+/* Return the size that a header states, or -1 unless it is sound. */
+static int64_t size_in(const uint8_t *header, uint32_t sum) {
+    for (int i = CHECKSUM; i < KIND; i++) sum = sum - header[i] + ' ';
+    bool ended = header[KIND - 2] == 0 || header[KIND - 1] == 0 || header[KIND - 1] == ' ';
+    return ended && octal(header + CHECKSUM, 6) == sum ? octal(header + SIZE, 11) : -1;
+}
+
+/* Whether pax records are all like "20 mtime=1700000000\n", as those of `webdataset` and GNU tar are. */
+static bool only_times(const uint8_t *at, int64_t left) {
+    while (left >= 10 && at[0] >= '1' && at[0] <= '9' && at[1] >= '0' && at[1] <= '9') {
+        int64_t length = (at[0] - '0') * 10 + at[1] - '0';
+        if (length > left || at[2] != ' ' || !memchr("acm", at[3], 3) || memcmp(at + 4, "time=", 5)) return false;
+        if (at[length - 1] != '\n') return false;
+        at += length, left -= length;
+    }
+    return left == 0;
+}
+
+static Verdict read_member(const uint8_t *tar, int64_t length, int64_t at, Member *member) {
+    member->begin = at;
+    if (length - at < BLOCK) return ENDED;
+    uint32_t sum = sum_of(tar + at);
+    if (!sum) return ENDED;
+    int64_t size = size_in(tar + at, sum);
+    if (tar[at + KIND] == 'x') {
+        if (size <= 0 || size > BLOCK) return UNUSUAL;
+        if (length - at < 3 * BLOCK) return ENDED;
+        if (!only_times(tar + at + BLOCK, size)) return UNUSUAL;
+        at += 2 * BLOCK;
+        size = size_in(tar + at, sum_of(tar + at));
+    }
+    size_t name = strnlen((const char *)tar + at, NAME);
+    if (size < 0 || size > LARGEST_SAMPLE || tar[at + KIND] != '0' || tar[at + PREFIX]) return UNUSUAL;
+    if (!name || tar[at + (int64_t)name - 1] == '/') return UNUSUAL;
+    member->data = at + BLOCK, member->end = at + BLOCK + size;
+    return TAKEN;
+}
+
+static const char *name_of(const uint8_t *tar, const Member *member) {
+    return (const char *)tar + member->data - BLOCK;
+}
+
+/* Return the dot and extension that all names have, if each member is a sample by itself. Else NULL. */
+static const char *shared_suffix(const uint8_t *tar, const Member *members, Py_ssize_t count, size_t *length) {
+    const char *suffix = NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const char *name = name_of(tar, &members[i]), *end = name + strnlen(name, NAME);
+        const char *dot = memchr(name, '.', (size_t)(end - name));
+        if (!dot || dot == name || dot[-1] == '/' || end == name + NAME) return NULL;
+        if (!suffix) suffix = dot, *length = (size_t)(end - dot);
+        if (strcmp(dot, suffix) || (i && !strcmp(name, name_of(tar, &members[i - 1])))) return NULL;
+    }
+    return suffix && *length > 1 && !strchr(suffix, '/') ? suffix : NULL;
+}
+
+static PyObject *walked(const uint8_t *tar, const Member *members, Py_ssize_t count, const char *suffix, size_t cut) {
+    PyObject *names = PyList_New(count);
+    for (Py_ssize_t i = 0; names && i < count; i++) {
+        const char *name = name_of(tar, &members[i]);
+        PyObject *item = PyBytes_FromStringAndSize(name, (Py_ssize_t)(strnlen(name, NAME) - cut));
+        if (!item || PyList_SetItem(names, i, item) < 0) Py_CLEAR(names);
+    }
+    return Py_BuildValue("Ny#y#", names, suffix, (Py_ssize_t)cut, members, count * (Py_ssize_t)sizeof(Member));
+}
+
+PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
+    Py_buffer tar;
+    if (PyObject_GetBuffer(data, &tar, PyBUF_SIMPLE) < 0) return NULL;
+    Member *members = PyMem_New(Member, (size_t)tar.len / BLOCK + 1);
+    PyObject *result = members ? NULL : PyErr_NoMemory();
+    if (members) {
+        Py_ssize_t count = 0;
+        Verdict verdict;
+        const char *suffix;
+        size_t cut = 0;
+        Py_BEGIN_ALLOW_THREADS
+        for (int64_t at = 0; (verdict = read_member(tar.buf, tar.len, at, &members[count])) == TAKEN; count++)
+            at = (members[count].end + BLOCK - 1) / BLOCK * BLOCK;
+        suffix = shared_suffix(tar.buf, members, count, &cut);
+        Py_END_ALLOW_THREADS
+        if (verdict == UNUSUAL) result = Py_NewRef(Py_None);
+        else result = walked(tar.buf, members, count, suffix ? suffix : "", suffix ? cut : 0);
+    }
+    PyMem_Free(members);
+    PyBuffer_Release(&tar);
+    return result;
+}

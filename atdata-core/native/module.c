@@ -1,0 +1,91 @@
+/* The module `atdata._native`, and how its functions take spans. `_native.pyi` documents them. */
+#include "kernel.h"
+
+bool table_open(PyObject *array, Py_ssize_t columns, int flags, Py_buffer *table) {
+    if (PyObject_GetBuffer(array, table, PyBUF_C_CONTIGUOUS | flags) < 0) return false;
+    if (table->ndim == 2 && table->itemsize == 8 && table->shape[1] >= columns && (uintptr_t)table->buf % 8 == 0)
+        return true;
+    PyBuffer_Release(table);
+    PyErr_Format(PyExc_ValueError, "a table needs %zd columns of 64-bit integers", columns);
+    return false;
+}
+
+static bool spans_fill(PyObject *buffers, const Py_buffer *table, Spans *spans) {
+    const int64_t *row = table->buf;
+    const Py_buffer *buffer = NULL;
+    int64_t number = -1;
+    for (Py_ssize_t i = 0; i < spans->count; i++, row += table->shape[1]) {
+        if (!buffer || row[0] != number) {
+            PyObject *item = PyList_GetItem(buffers, number = row[0]);
+            if (!item || PyObject_GetBuffer(item, &spans->buffers[spans->held], PyBUF_SIMPLE) < 0) return false;
+            buffer = &spans->buffers[spans->held++];
+        }
+        int64_t start = row[1], stop = row[2];
+        if (start < 0 || start > stop || stop > buffer->len) {
+            PyErr_SetString(PyExc_ValueError, "a span lies outside its buffer");
+            return false;
+        }
+        spans->ranges[i] = (Range){(uint8_t *)buffer->buf + start, (uint8_t *)buffer->buf + stop};
+    }
+    return true;
+}
+
+bool spans_open(PyObject *buffers, PyObject *array, Spans *spans) {
+    Py_buffer table;
+    if (!table_open(array, 3, 0, &table)) return false;
+    size_t count = (size_t)table.shape[0];
+    *spans = (Spans){table.shape[0], 0, PyMem_New(Range, count), PyMem_New(Py_buffer, count)};
+    bool filled = spans->ranges && spans->buffers ? spans_fill(buffers, &table, spans) : PyErr_NoMemory() != NULL;
+    PyBuffer_Release(&table);
+    if (!filled) spans_close(spans);
+    return filled;
+}
+
+void spans_close(Spans *spans) {
+    while (spans->held) PyBuffer_Release(&spans->buffers[--spans->held]);
+    PyMem_Free(spans->ranges);
+    PyMem_Free(spans->buffers);
+}
+
+PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *buffers, *table;
+    int vectors = 1;
+    Spans spans;
+    if (!PyArg_ParseTuple(arguments, "OO|p", &buffers, &table, &vectors) || !spans_open(buffers, table, &spans))
+        return NULL;
+    PyObject *sums = PyBytes_FromStringAndSize(NULL, 8 * spans.count);
+    Py_ssize_t done = 0;
+    if (sums) {
+        char *out = PyBytes_AsString(sums);
+        Py_BEGIN_ALLOW_THREADS
+        for (; done < spans.count && spans.ranges[done].end - spans.ranges[done].at >= SHORTEST_HASHED; done++) {
+            Range range = spans.ranges[done];
+            uint64_t sum = xxh3(range.at, (size_t)(range.end - range.at), vectors);
+            memcpy(out + 8 * done, &sum, 8);
+        }
+        Py_END_ALLOW_THREADS
+    }
+    spans_close(&spans);
+    if (!sums || done == spans.count) return sums;
+    Py_DECREF(sums);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"checksums", kernel_checksums, METH_VARARGS, NULL},
+    {"columns", kernel_columns, METH_VARARGS, NULL},
+    {"headers", kernel_headers, METH_O, NULL},
+    {"stack", kernel_stack, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "atdata._native", .m_size = -1, .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition), *gather = module ? gather_type() : NULL;
+    if (!gather || PyModule_AddObjectRef(module, "Gather", gather) < 0) Py_CLEAR(module);
+    Py_XDECREF(gather);
+    return module;
+}

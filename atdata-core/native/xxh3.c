@@ -1,0 +1,107 @@
+/* XXH3-64 of long inputs, written from the xxHash specification. The constants are those that it fixes. */
+#include "kernel.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+enum { STRIPE = 64, SECRET = 192, STRIPES_IN_A_ROUND = (SECRET - STRIPE) / 8, LANES = 8 };
+
+static const uint8_t secret[SECRET] = {
+    0xb8, 0xfe, 0x6c, 0x39, 0x23, 0xa4, 0x4b, 0xbe, 0x7c, 0x01, 0x81, 0x2c, 0xf7, 0x21, 0xad, 0x1c,
+    0xde, 0xd4, 0x6d, 0xe9, 0x83, 0x90, 0x97, 0xdb, 0x72, 0x40, 0xa4, 0xa4, 0xb7, 0xb3, 0x67, 0x1f,
+    0xcb, 0x79, 0xe6, 0x4e, 0xcc, 0xc0, 0xe5, 0x78, 0x82, 0x5a, 0xd0, 0x7d, 0xcc, 0xff, 0x72, 0x21,
+    0xb8, 0x08, 0x46, 0x74, 0xf7, 0x43, 0x24, 0x8e, 0xe0, 0x35, 0x90, 0xe6, 0x81, 0x3a, 0x26, 0x4c,
+    0x3c, 0x28, 0x52, 0xbb, 0x91, 0xc3, 0x00, 0xcb, 0x88, 0xd0, 0x65, 0x8b, 0x1b, 0x53, 0x2e, 0xa3,
+    0x71, 0x64, 0x48, 0x97, 0xa2, 0x0d, 0xf9, 0x4e, 0x38, 0x19, 0xef, 0x46, 0xa9, 0xde, 0xac, 0xd8,
+    0xa8, 0xfa, 0x76, 0x3f, 0xe3, 0x9c, 0x34, 0x3f, 0xf9, 0xdc, 0xbb, 0xc7, 0xc7, 0x0b, 0x4f, 0x1d,
+    0x8a, 0x51, 0xe0, 0x4b, 0xcd, 0xb4, 0x59, 0x31, 0xc8, 0x9f, 0x7e, 0xc9, 0xd9, 0x78, 0x73, 0x64,
+    0xea, 0xc5, 0xac, 0x83, 0x34, 0xd3, 0xeb, 0xc3, 0xc5, 0x81, 0xa0, 0xff, 0xfa, 0x13, 0x63, 0xeb,
+    0x17, 0x0d, 0xdd, 0x51, 0xb7, 0xf0, 0xda, 0x49, 0xd3, 0x16, 0x55, 0x26, 0x29, 0xd4, 0x68, 0x9e,
+    0x2b, 0x16, 0xbe, 0x58, 0x7d, 0x47, 0xa1, 0xfc, 0x8f, 0xf8, 0xb8, 0xd1, 0x7a, 0xd0, 0x31, 0xce,
+    0x45, 0xcb, 0x3a, 0x8f, 0x95, 0x16, 0x04, 0x28, 0xaf, 0xd7, 0xfb, 0xca, 0xbb, 0x4b, 0x40, 0x7e,
+};
+static const uint8_t *const scramble_key = secret + SECRET - STRIPE, *const last_key = secret + SECRET - STRIPE - 7;
+
+#define PRIME32 0x9E3779B1u
+#define PRIME64 0x9E3779B185EBCA87u
+
+static uint64_t word(const uint8_t *at) {
+    uint64_t value;
+    memcpy(&value, at, 8);
+    return value;
+}
+
+static void plain_stripe(uint64_t *lanes, const uint8_t *data, const uint8_t *key) {
+    for (int i = 0; i < LANES; i++) {
+        uint64_t value = word(data + 8 * i), keyed = value ^ word(key + 8 * i);
+        lanes[i ^ 1] += value;
+        lanes[i] += (keyed & 0xFFFFFFFF) * (keyed >> 32);
+    }
+}
+
+/* Take in every stripe before the last, with a scramble after each round, and then the last 64 bytes. */
+static void plain_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
+    for (size_t n = 0; n < (length - 1) / STRIPE; n++) {
+        plain_stripe(lanes, data + n * STRIPE, secret + n % STRIPES_IN_A_ROUND * 8);
+        if ((n + 1) % STRIPES_IN_A_ROUND == 0)
+            for (int i = 0; i < LANES; i++)
+                lanes[i] = (lanes[i] ^ lanes[i] >> 47 ^ word(scramble_key + 8 * i)) * PRIME32;
+    }
+    plain_stripe(lanes, data + length - STRIPE, last_key);
+}
+
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 static __m256i load(const void *at) { return _mm256_loadu_si256(at); }
+
+AVX2 static __m256i half_stripe(__m256i lanes, const uint8_t *data, const uint8_t *key) {
+    __m256i value = load(data), keyed = value ^ load(key);
+    __m256i product = _mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32));
+    return _mm256_add_epi64(lanes, _mm256_add_epi64(product, _mm256_shuffle_epi32(value, 0x4E)));
+}
+
+AVX2 static __m256i half_scramble(__m256i lanes, const uint8_t *key) {
+    __m256i mixed = lanes ^ _mm256_srli_epi64(lanes, 47) ^ load(key), prime = _mm256_set1_epi64x(PRIME32);
+    __m256i upper = _mm256_mul_epu32(_mm256_srli_epi64(mixed, 32), prime);
+    return _mm256_add_epi64(_mm256_mul_epu32(mixed, prime), _mm256_slli_epi64(upper, 32));
+}
+
+AVX2 static void vector_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
+    __m256i low = load(lanes), high = load(lanes + 4);
+    for (size_t n = 0; n < (length - 1) / STRIPE; n++) {
+        const uint8_t *key = secret + n % STRIPES_IN_A_ROUND * 8;
+        low = half_stripe(low, data + n * STRIPE, key);
+        high = half_stripe(high, data + n * STRIPE + 32, key + 32);
+        if ((n + 1) % STRIPES_IN_A_ROUND == 0) {
+            low = half_scramble(low, scramble_key);
+            high = half_scramble(high, scramble_key + 32);
+        }
+    }
+    _mm256_storeu_si256((void *)lanes, half_stripe(low, data + length - STRIPE, last_key));
+    _mm256_storeu_si256((void *)(lanes + 4), half_stripe(high, data + length - 32, last_key + 32));
+}
+#endif
+
+uint64_t xxh3(const uint8_t *data, size_t length, bool vectors) {
+    uint64_t lanes[LANES] = {
+        0xC2B2AE3Du,         PRIME64,     0xC2B2AE3D27D4EB4Fu, 0x165667B19E3779F9u,
+        0x85EBCA77C2B2AE63u, 0x85EBCA77u, 0x27D4EB2F165667C5u, PRIME32,
+    };
+    void (*stripes)(uint64_t *, const uint8_t *, size_t) = plain_stripes;
+#ifdef __x86_64__
+    if (vectors && __builtin_cpu_supports("avx2")) stripes = vector_stripes;
+#else
+    (void)vectors;
+#endif
+    stripes(lanes, data, length);
+    uint64_t hash = length * PRIME64;
+    for (int i = 0; i < LANES; i += 2) {
+        const uint8_t *key = secret + 11 + 8 * i;
+        __uint128_t product = (__uint128_t)(lanes[i] ^ word(key)) * (lanes[i + 1] ^ word(key + 8));
+        hash += (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    hash = (hash ^ hash >> 37) * 0x165667919E3779F9u;
+    return hash ^ hash >> 32;
+}
