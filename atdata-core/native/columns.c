@@ -1,25 +1,11 @@
 /* From records that each hold a msgpack map to a column for each field. The twin is `_samples/decoder.py`. */
 #include "kernel.h"
 
-/* A field's code is one of these, in upper case if the value may also be nil. */
-enum { STR = 's', BYTES = 'y', INT = 'i', FLOAT = 'f', BOOL = 'b', ARRAY = 'a', PACKED = 'p' };
 enum { NIL = 'n', LIST = 'l', MAP = 'm', DEEPEST = 32 };
 /* Handing the GIL over and back can cost more than parsing a few records. */
 enum { RECORDS_WORTH_THE_GIL = 64, BYTES_WORTH_THE_GIL = 64 << 10 };
-
-typedef struct {
-    char type;
-    bool negative;
-    uint64_t number; /* The value of a scalar, or a length. */
-    Range range;     /* The content of a str or bytes; all of a PACKED value. */
-} Value;
-
-typedef struct {
-    const char *name;
-    Py_ssize_t length;
-    char code;
-    bool nullable;
-} Field;
+/* Another core may have read the records, so they are asked for this many ahead. */
+enum { AHEAD = 8 };
 
 static bool take_number(Range *input, int bytes, uint64_t *number) {
     if (input->end - input->at < bytes) return false;
@@ -28,7 +14,7 @@ static bool take_number(Range *input, int bytes, uint64_t *number) {
 }
 
 /* Read a scalar, or the head of a list or a map. Extension types are left to the twin. */
-static bool take_head(Range *input, Value *value) {
+static inline bool take_head(Range *input, Value *value) {
     if (input->at == input->end) return false;
     int tag = *input->at++, bytes = 0;
     value->negative = false;
@@ -60,11 +46,13 @@ static bool take_head(Range *input, Value *value) {
     return true;
 }
 
-static bool take_value(Range *input, Value *value, int room) {
-    if (!room || !take_head(input, value)) return false;
-    uint64_t items = value->type == MAP ? 2 * value->number : value->type == LIST ? value->number : 0;
-    for (Value item; items; items--)
-        if (!take_value(input, &item, room - 1)) return false;
+/* Pass over what a list or a map holds, if that is at most `room` levels deep. */
+static bool skip_items(Range *input, const Value *head, int room) {
+    Value item;
+    for (uint64_t items = head->type == MAP ? 2 * head->number : head->number; items; items--) {
+        if (!room || !take_head(input, &item)) return false;
+        if ((item.type == LIST || item.type == MAP) && !skip_items(input, &item, room - 1)) return false;
+    }
     return true;
 }
 
@@ -77,9 +65,8 @@ static Py_ssize_t field_named(const Value *key, const Field *fields, Py_ssize_t 
     return count;
 }
 
-/* Fill a zeroed value for each field. Fail unless each is there once, and of its type. */
-static bool take_record(Range input, const Field *fields, Py_ssize_t count, Value *values) {
-    Value map, key, unwanted;
+bool take_record(Range input, const Field *fields, Py_ssize_t count, Value *values) {
+    Value map, key = {0}, unwanted;
     Py_ssize_t found = 0;
     if (!take_head(&input, &map) || map.type != MAP) return false;
     for (; map.number; map.number--) {
@@ -87,7 +74,8 @@ static bool take_record(Range input, const Field *fields, Py_ssize_t count, Valu
         Py_ssize_t n = field_named(&key, fields, count, found);
         Value *value = n < count ? &values[n] : &unwanted;
         const uint8_t *begin = input.at;
-        if ((n < count && value->type) || !take_value(&input, value, DEEPEST)) return false;
+        if ((n < count && value->type) || !take_head(&input, value)) return false;
+        if ((value->type == LIST || value->type == MAP) && !skip_items(&input, value, DEEPEST)) return false;
         if (n == count) continue;
         char code = fields[n].code;
         if (code == PACKED) value->range = (Range){begin, input.at};
@@ -112,10 +100,17 @@ static PyObject *scalar(const Value *value) {
     }
 }
 
-/* A column's values lie `step` apart. */
+INLINED void fetch_ends(Range record, Py_ssize_t skip) {
+    if (record.end - record.at <= skip) return;
+    for (Py_ssize_t at = skip; at < Py_MIN(record.end - record.at, skip + 256); at += LINE)
+        __builtin_prefetch(record.at + at);
+    __builtin_prefetch(record.end - 1);
+}
+
 static PyObject *as_list(const Value *values, Py_ssize_t step, Py_ssize_t count) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; list && i < count; i++) {
+        if (i + AHEAD < count && values[(i + AHEAD) * step].type == STR) fetch_ends(values[(i + AHEAD) * step].range, 0);
         PyObject *item = scalar(&values[i * step]);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
@@ -151,11 +146,22 @@ static PyObject *as_packed(const Value *values, Py_ssize_t step, Py_ssize_t coun
     return packed;
 }
 
+PyObject *column_of(const Field *field, const Value *values, Py_ssize_t step, Py_ssize_t count) {
+    return field->code == PACKED ? as_packed(values, step, count) : as_list(values, step, count);
+}
+
+PyObject *unless_bad_text(PyObject *result) {
+    if (result || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return result;
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
 static PyObject *decode(const Spans *records, Py_ssize_t skip, const Field *fields, Py_ssize_t count, Value *values) {
     bool sure = skip >= 0 && records->count <= UINT32_MAX;
     PyThreadState *thread = records->count >= RECORDS_WORTH_THE_GIL ? PyEval_SaveThread() : NULL;
     for (Py_ssize_t i = 0; sure && i < records->count; i++) {
         Range record = records->ranges[i];
+        if (i + AHEAD < records->count) fetch_ends(records->ranges[i + AHEAD], skip);
         sure = record.end - record.at >= skip &&
                take_record((Range){record.at + skip, record.end}, fields, count, values + i * count);
     }
@@ -163,17 +169,14 @@ static PyObject *decode(const Spans *records, Py_ssize_t skip, const Field *fiel
     if (!sure) Py_RETURN_NONE;
     PyObject *columns = PyList_New(count);
     for (Py_ssize_t n = 0; columns && n < count; n++) {
-        PyObject *column = fields[n].code == ARRAY    ? as_places(values + n, count, records)
-                           : fields[n].code == PACKED ? as_packed(values + n, count, records->count)
-                                                      : as_list(values + n, count, records->count);
+        PyObject *column = fields[n].code == ARRAY ? as_places(values + n, count, records)
+                                                   : column_of(&fields[n], values + n, count, records->count);
         if (!column || PyList_SetItem(columns, n, column) < 0) Py_CLEAR(columns);
     }
-    if (columns || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return columns;
-    PyErr_Clear();
-    Py_RETURN_NONE;
+    return unless_bad_text(columns);
 }
 
-static bool read_fields(PyObject *names, const char *codes, Py_ssize_t count, Field *fields) {
+bool read_fields(PyObject *names, const char *codes, Py_ssize_t count, Field *fields) {
     for (Py_ssize_t n = 0; n < count; n++) {
         PyObject *name = PyTuple_GetItem(names, n);
         if (!name || !(fields[n].name = PyUnicode_AsUTF8AndSize(name, &fields[n].length))) return false;

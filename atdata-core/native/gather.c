@@ -1,4 +1,5 @@
-/* Reading records of many files into one buffer, and verifying them. The twin is `_shards/ranges.py`.
+/* Reading and verifying records of many files: into one buffer, or on into batches.
+ * The twin is `_shards/ranges.py`.
  *
  * The work is cut into pieces. A thread may begin on them, and whoever waits for the result takes the rest,
  * so that a second core helps and a single one loses little. Files are read, never mapped: a file that is cut
@@ -11,6 +12,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -21,6 +23,7 @@
 
 /* A piece stays in the processor's cache from its reading until its checksums. */
 enum { PIECE_BYTES = 256 << 10, PIECE_READS = 64, HINT_BYTES = 128 << 10 };
+enum { COLUMNS = 5 };
 #define LARGEST ((int64_t)1 << 46)
 
 typedef struct {
@@ -32,6 +35,7 @@ typedef struct {
 typedef struct {
     int64_t start, length, at;
     uint64_t checksum;
+    int64_t row; /* Among the batches. */
 } Record;
 
 typedef struct {
@@ -42,7 +46,9 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     PyObject *given, *buffer;
-    uint8_t *out;
+    uint8_t *out, *scratch;
+    int64_t largest_piece;
+    Batches *batches;
     File *files;
     Record *records;
     Piece *pieces;
@@ -51,7 +57,7 @@ typedef struct {
     atomic_bool failed, hinted;
     pthread_t thread;
     pid_t process;
-    bool running, finished;
+    bool running, finished, whole;
 } Gather;
 
 /* Each thread has one file open at a time, so that any number of shards is safe. */
@@ -122,43 +128,56 @@ static bool read_exactly(int descriptor, uint8_t *out, int64_t length, int64_t s
     return true;
 }
 
-static bool read_piece(Gather *self, const Piece *piece, int descriptor) {
+/* On the way to batches, each read goes to the same `scratch`, and `out` keeps only what they still need. */
+static bool read_piece(Gather *self, const Piece *piece, int descriptor, uint8_t *scratch) {
     if (self->count > 1) hint_if_cold(self, piece, descriptor);
     for (const Record *record = piece->first; record < piece->end;) {
         const Record *first = record;
-        if (!read_exactly(descriptor, self->out + first->at, next_read(&record, piece->end), first->start))
-            return false;
-        for (; piece->file->checked && first < record; first++)
-            if (xxh3(self->out + first->at, (size_t)first->length, true) != first->checksum) return false;
+        uint8_t *read = scratch ? scratch : self->out + first->at;
+        if (!read_exactly(descriptor, read, next_read(&record, piece->end), first->start)) return false;
+        for (const Record *one = first; one < record; one++) {
+            const uint8_t *at = read + (one->start - first->start);
+            if (piece->file->checked && xxh3(at, (size_t)one->length, WIDEST_VECTOR) != one->checksum) return false;
+            if (scratch && !batches_take(self->batches, one->row, (Range){at, at + one->length}, self->out + one->at))
+                return false;
+        }
     }
     return true;
 }
 
-static void *work(void *gather) {
-    Gather *self = gather;
+static void work(Gather *self, uint8_t *scratch) {
     Open current = {NULL, -1};
     for (size_t n; !self->failed && (n = self->next++) < self->count;) {
         const Piece *piece = &self->pieces[n];
-        if (!switch_to(&current, piece->file) || !read_piece(self, piece, current.descriptor)) self->failed = true;
+        if (!switch_to(&current, piece->file) || !read_piece(self, piece, current.descriptor, scratch))
+            self->failed = true;
     }
     if (!switch_to(&current, NULL)) self->failed = true;
+}
+
+static void *help(void *gather) {
+    Gather *self = gather;
+    work(self, self->scratch ? self->scratch + self->largest_piece : NULL);
     return NULL;
 }
 
 /* Give a file's records their places in the buffer, from `size` on, and cut them into pieces. */
 static int64_t place(Gather *self, const File *file, Record *record, const Record *end, int64_t size) {
     Piece *piece = NULL;
-    for (int reads = 0; record < end; piece->end = ++record) {
+    for (int64_t reads = 0, bytes = 0; record < end; piece->end = ++record) {
         if (record->start < 0 || record->start > LARGEST || size > LARGEST) return -1;
         if (record->length < SHORTEST_HASHED || record->length > LARGEST) return -1;
+        if (self->batches && !batches_claim(self->batches, record->row)) return -1;
         bool joined = piece && follows(record);
-        record->at = joined ? record[-1].at + record->start - record[-1].start : size;
-        size = record->at + record->length;
-        reads += !joined;
-        if (!piece || reads > PIECE_READS || size - piece->first->at > PIECE_BYTES) {
+        int64_t padding = joined ? record->start - record[-1].start - record[-1].length : 0;
+        record->at = self->batches ? size : size + padding;
+        size = record->at + (self->batches ? batches_room(self->batches, record->length) : record->length);
+        reads += !joined, bytes += padding + record->length;
+        if (!piece || reads > PIECE_READS || bytes > PIECE_BYTES) {
             piece = &self->pieces[self->count++];
-            piece->file = file, piece->first = record, reads = 1;
+            piece->file = file, piece->first = record, reads = 1, bytes = record->length;
         }
+        self->largest_piece = Py_MAX(self->largest_piece, bytes);
     }
     return size;
 }
@@ -170,7 +189,7 @@ static bool plan(Gather *self, const Py_buffer *table) {
     self->records = PyMem_New(Record, (size_t)count);
     self->pieces = PyMem_New(Piece, (size_t)count);
     if (!self->files || !self->records || !self->pieces) return PyErr_NoMemory() != NULL;
-    int64_t size = table->shape[1] == 4 ? 0 : -1;
+    int64_t size = table->shape[1] == COLUMNS ? 0 : -1;
     if (size == 0) memcpy(self->records, table->buf, (size_t)table->len);
     for (Py_ssize_t n = 0, rows; n < files && size >= 0; n++, done += rows) {
         File *file = &self->files[n];
@@ -186,22 +205,26 @@ static bool plan(Gather *self, const Py_buffer *table) {
         PyErr_SetString(PyExc_ValueError, "the records don't suit the files");
         return false;
     }
-    memcpy(table->buf, self->records, (size_t)table->len);
+    if (!self->batches) memcpy(table->buf, self->records, (size_t)table->len);
     self->buffer = PyBytes_FromStringAndSize(NULL, size);
     self->out = self->buffer ? (uint8_t *)PyBytes_AsString(self->buffer) : NULL;
-    return self->out;
+    if (!self->out || !self->batches) return self->out;
+    self->largest_piece += -self->largest_piece & (LINE - 1);
+    self->scratch = aligned_alloc(LINE, 2 * (size_t)self->largest_piece + LINE);
+    return self->scratch || PyErr_NoMemory();
 }
 
 static PyObject *gather_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *files, *array;
+    PyObject *files, *array, *recipe = Py_None;
     Py_buffer table;
-    if (!PyArg_ParseTuple(arguments, "OO", &files, &array) || !table_open(array, 4, PyBUF_WRITABLE, &table))
-        return NULL;
+    if (!PyArg_ParseTuple(arguments, "OO|O", &files, &array, &recipe)) return NULL;
+    if (!table_open(array, COLUMNS, PyBUF_WRITABLE, &table)) return NULL;
     Gather *self = (Gather *)PyType_GenericAlloc(type, 0);
     if (self) {
         self->given = Py_NewRef(files); /* It owns the paths. */
         self->process = getpid();
-        if (!plan(self, &table)) Py_CLEAR(self);
+        self->batches = recipe == Py_None ? NULL : batches_new(recipe, table.shape[0]);
+        if (PyErr_Occurred() || !plan(self, &table)) Py_CLEAR(self);
     }
     PyBuffer_Release(&table);
     return (PyObject *)self;
@@ -213,7 +236,7 @@ static PyObject *gather_start(PyObject *object, PyObject *Py_UNUSED(nothing)) {
         sigset_t all, before; /* Signals are for Python's threads. */
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, &before);
-        self->running = pthread_create(&self->thread, NULL, work, self) == 0;
+        self->running = pthread_create(&self->thread, NULL, help, self) == 0;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
     Py_RETURN_NONE;
@@ -224,7 +247,7 @@ static bool finish(Gather *self) {
     if (self->finished || self->process != getpid()) return false;
     self->finished = true;
     Py_BEGIN_ALLOW_THREADS
-    work(self);
+    work(self, self->scratch);
     if (self->running) pthread_join(self->thread, NULL);
     Py_END_ALLOW_THREADS
     return !self->failed;
@@ -232,7 +255,16 @@ static bool finish(Gather *self) {
 
 static PyObject *gather_wait(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     Gather *self = (Gather *)object;
-    return Py_NewRef(finish(self) ? self->buffer : Py_None);
+    if (finish(self)) self->whole = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *gather_result(PyObject *object, PyObject *arguments) {
+    Gather *self = (Gather *)object;
+    Py_ssize_t batch = 0;
+    if (!PyArg_ParseTuple(arguments, "|n", &batch)) return NULL;
+    if (!self->whole) Py_RETURN_NONE;
+    return self->batches ? batches_columns(self->batches, batch) : Py_NewRef(self->buffer);
 }
 
 static void gather_free(PyObject *object) {
@@ -242,6 +274,8 @@ static void gather_free(PyObject *object) {
     if (self->running) finish(self);
     Py_XDECREF(self->given);
     Py_XDECREF(self->buffer);
+    batches_free(self->batches);
+    free(self->scratch);
     PyMem_Free(self->files);
     PyMem_Free(self->records);
     PyMem_Free(self->pieces);
@@ -251,7 +285,10 @@ static void gather_free(PyObject *object) {
 
 PyObject *gather_type(void) {
     static PyMethodDef methods[] = {
-        {"start", gather_start, METH_NOARGS, NULL}, {"wait", gather_wait, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL},
+        {"start", gather_start, METH_NOARGS, NULL},
+        {"wait", gather_wait, METH_NOARGS, NULL},
+        {"result", gather_result, METH_VARARGS, NULL},
+        {NULL, NULL, 0, NULL},
     };
     PyType_Slot slots[] = {{Py_tp_new, gather_new}, {Py_tp_dealloc, gather_free}, {Py_tp_methods, methods}, {0, NULL}};
     PyType_Spec specification = {"atdata._native.Gather", sizeof(Gather), 0, Py_TPFLAGS_DEFAULT, slots};

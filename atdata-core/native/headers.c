@@ -69,6 +69,15 @@ static Verdict read_member(const uint8_t *tar, int64_t length, int64_t at, Membe
     return TAKEN;
 }
 
+/* Another core may have read the tar. Guess that headers like this member's lie at `at`, and ask for them. */
+INLINED void fetch_like(const uint8_t *tar, int64_t length, const Member *member, int64_t at) {
+    if (at + member->data - member->begin > length) return;
+    for (int line = 0; line < BLOCK + LINE; line += LINE) {
+        __builtin_prefetch(tar + Py_MIN(at + line, length - 1));
+        __builtin_prefetch(tar + Py_MIN(at + member->data - member->begin - BLOCK + line, length - 1));
+    }
+}
+
 static const char *name_of(const uint8_t *tar, const Member *member) {
     return (const char *)tar + member->data - BLOCK;
 }
@@ -107,8 +116,10 @@ PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
         const char *suffix;
         size_t cut = 0;
         Py_BEGIN_ALLOW_THREADS
-        for (int64_t at = 0; (verdict = read_member(tar.buf, tar.len, at, &members[count])) == TAKEN; count++)
+        for (int64_t at = 0; (verdict = read_member(tar.buf, tar.len, at, &members[count])) == TAKEN; count++) {
             at = (members[count].end + BLOCK - 1) / BLOCK * BLOCK;
+            fetch_like(tar.buf, tar.len, &members[count], at + 2 * (at - members[count].begin));
+        }
         suffix = shared_suffix(tar.buf, members, count, &cut);
         Py_END_ALLOW_THREADS
         if (verdict == UNUSUAL) result = Py_NewRef(Py_None);

@@ -14,7 +14,10 @@
 #error "The kernel is for 64-bit little-endian machines. Others use its twins."
 #endif
 
-enum { BLOCK = 512 };
+enum { BLOCK = 512, LINE = 64 };
+
+/* For a function that only prefetches. GCC would find that it has no effect, and drop its calls. */
+#define INLINED static inline __attribute__((always_inline))
 
 typedef struct {
     const uint8_t *at, *end;
@@ -33,8 +36,44 @@ bool spans_open(PyObject *buffers, PyObject *table, Spans *spans);
 void spans_close(Spans *spans);
 
 /* XXH3-64 with seed 0, of over 240 bytes. A record has at least a tar header, so nothing is shorter. */
-enum { SHORTEST_HASHED = 241 };
-uint64_t xxh3(const uint8_t *data, size_t length, bool vectors);
+enum { SHORTEST_HASHED = 241, WIDEST_VECTOR = 512 };
+uint64_t xxh3(const uint8_t *data, size_t length, int widest);
+
+/* A field's code is one of these, in upper case if the value may also be nil. */
+enum { STR = 's', BYTES = 'y', INT = 'i', FLOAT = 'f', BOOL = 'b', ARRAY = 'a', PACKED = 'p' };
+
+typedef struct {
+    char type;
+    bool negative;
+    uint64_t number; /* The value of a scalar, or a length. */
+    Range range;     /* The content of a str or bytes; all of a PACKED value. */
+} Value;
+
+typedef struct {
+    const char *name;
+    Py_ssize_t length;
+    char code;
+    bool nullable;
+} Field;
+
+/* Fill a zeroed value for each field from a msgpack map. Fail unless each is there once, and of its type. */
+bool take_record(Range input, const Field *fields, Py_ssize_t count, Value *values);
+bool read_fields(PyObject *names, const char *codes, Py_ssize_t count, Field *fields);
+/* Return the column of any field but an ARRAY, from values that lie `step` apart. */
+PyObject *column_of(const Field *field, const Value *values, Py_ssize_t step, Py_ssize_t count);
+/* Pass a result on, but turn a failure over text that is no UTF-8 into None. */
+PyObject *unless_bad_text(PyObject *result);
+
+/* Batches that are filled record by record, by several threads. */
+typedef struct Batches Batches;
+Batches *batches_new(PyObject *recipe, Py_ssize_t rows);
+/* The bytes that `batches_take` needs to keep a record of this length. */
+int64_t batches_room(const Batches *batches, int64_t length);
+/* Each row must be claimed once, and taken, before there are columns. */
+bool batches_claim(Batches *batches, int64_t row);
+bool batches_take(Batches *batches, int64_t row, Range record, uint8_t *room);
+PyObject *batches_columns(const Batches *batches, Py_ssize_t number);
+void batches_free(Batches *batches);
 
 PyObject *gather_type(void);
 PyObject *kernel_checksums(PyObject *module, PyObject *arguments);

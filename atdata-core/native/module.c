@@ -49,9 +49,9 @@ void spans_close(Spans *spans) {
 
 PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *buffers, *table;
-    int vectors = 1;
+    int widest = WIDEST_VECTOR;
     Spans spans;
-    if (!PyArg_ParseTuple(arguments, "OO|p", &buffers, &table, &vectors) || !spans_open(buffers, table, &spans))
+    if (!PyArg_ParseTuple(arguments, "OO|i", &buffers, &table, &widest) || !spans_open(buffers, table, &spans))
         return NULL;
     PyObject *sums = PyBytes_FromStringAndSize(NULL, 8 * spans.count);
     Py_ssize_t done = 0;
@@ -60,7 +60,7 @@ PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
         Py_BEGIN_ALLOW_THREADS
         for (; done < spans.count && spans.ranges[done].end - spans.ranges[done].at >= SHORTEST_HASHED; done++) {
             Range range = spans.ranges[done];
-            uint64_t sum = xxh3(range.at, (size_t)(range.end - range.at), vectors);
+            uint64_t sum = xxh3(range.at, (size_t)(range.end - range.at), widest);
             memcpy(out + 8 * done, &sum, 8);
         }
         Py_END_ALLOW_THREADS

@@ -26,6 +26,11 @@ static const uint8_t *const scramble_key = secret + SECRET - STRIPE, *const last
 #define PRIME32 0x9E3779B1u
 #define PRIME64 0x9E3779B185EBCA87u
 
+static const uint64_t first_lanes[LANES] = {
+    0xC2B2AE3Du,         PRIME64,     0xC2B2AE3D27D4EB4Fu, 0x165667B19E3779F9u,
+    0x85EBCA77C2B2AE63u, 0x85EBCA77u, 0x27D4EB2F165667C5u, PRIME32,
+};
+
 static uint64_t word(const uint8_t *at) {
     uint64_t value;
     memcpy(&value, at, 8);
@@ -42,6 +47,7 @@ static void plain_stripe(uint64_t *lanes, const uint8_t *data, const uint8_t *ke
 
 /* Take in every stripe before the last, with a scramble after each round, and then the last 64 bytes. */
 static void plain_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
+    memcpy(lanes, first_lanes, STRIPE);
     for (size_t n = 0; n < (length - 1) / STRIPE; n++) {
         plain_stripe(lanes, data + n * STRIPE, secret + n % STRIPES_IN_A_ROUND * 8);
         if ((n + 1) % STRIPES_IN_A_ROUND == 0)
@@ -53,6 +59,7 @@ static void plain_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
 
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f")))
 
 AVX2 static __m256i load(const void *at) { return _mm256_loadu_si256(at); }
 
@@ -68,32 +75,51 @@ AVX2 static __m256i half_scramble(__m256i lanes, const uint8_t *key) {
     return _mm256_add_epi64(_mm256_mul_epu32(mixed, prime), _mm256_slli_epi64(upper, 32));
 }
 
-AVX2 static void vector_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
-    __m256i low = load(lanes), high = load(lanes + 4);
-    for (size_t n = 0; n < (length - 1) / STRIPE; n++) {
-        const uint8_t *key = secret + n % STRIPES_IN_A_ROUND * 8;
-        low = half_stripe(low, data + n * STRIPE, key);
-        high = half_stripe(high, data + n * STRIPE + 32, key + 32);
-        if ((n + 1) % STRIPES_IN_A_ROUND == 0) {
-            low = half_scramble(low, scramble_key);
-            high = half_scramble(high, scramble_key + 32);
+AVX2 static void avx2_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
+    __m256i low = load(first_lanes), high = load(first_lanes + 4);
+    const uint8_t *last = data + length - STRIPE;
+    for (size_t left = (length - 1) / STRIPE;; left -= STRIPES_IN_A_ROUND) {
+        for (size_t n = 0; n < Py_MIN(left, STRIPES_IN_A_ROUND); n++, data += STRIPE) {
+            low = half_stripe(low, data, secret + 8 * n);
+            high = half_stripe(high, data + 32, secret + 8 * n + 32);
         }
+        if (left < STRIPES_IN_A_ROUND) break;
+        low = half_scramble(low, scramble_key), high = half_scramble(high, scramble_key + 32);
     }
-    _mm256_storeu_si256((void *)lanes, half_stripe(low, data + length - STRIPE, last_key));
-    _mm256_storeu_si256((void *)(lanes + 4), half_stripe(high, data + length - 32, last_key + 32));
+    _mm256_storeu_si256((void *)lanes, half_stripe(low, last, last_key));
+    _mm256_storeu_si256((void *)(lanes + 4), half_stripe(high, last + 32, last_key + 32));
+}
+
+AVX512 static __m512i whole_stripe(__m512i lanes, const uint8_t *data, const uint8_t *key) {
+    __m512i value = _mm512_loadu_si512(data), keyed = value ^ _mm512_loadu_si512(key);
+    __m512i product = _mm512_mul_epu32(keyed, _mm512_srli_epi64(keyed, 32));
+    return _mm512_add_epi64(lanes, _mm512_add_epi64(product, _mm512_shuffle_epi32(value, (_MM_PERM_ENUM)0x4E)));
+}
+
+AVX512 static void avx512_stripes(uint64_t *lanes, const uint8_t *data, size_t length) {
+    __m512i all = _mm512_loadu_si512(first_lanes), prime = _mm512_set1_epi64(PRIME32);
+    const uint8_t *last = data + length - STRIPE;
+    for (size_t left = (length - 1) / STRIPE;; left -= STRIPES_IN_A_ROUND) {
+        for (size_t n = 0; n < Py_MIN(left, STRIPES_IN_A_ROUND); n++, data += STRIPE)
+            all = whole_stripe(all, data, secret + 8 * n);
+        if (left < STRIPES_IN_A_ROUND) break;
+        __m512i mixed = all ^ _mm512_srli_epi64(all, 47) ^ _mm512_loadu_si512(scramble_key);
+        __m512i upper = _mm512_mul_epu32(_mm512_srli_epi64(mixed, 32), prime);
+        all = _mm512_add_epi64(_mm512_mul_epu32(mixed, prime), _mm512_slli_epi64(upper, 32));
+    }
+    _mm512_storeu_si512(lanes, whole_stripe(all, last, last_key));
 }
 #endif
 
-uint64_t xxh3(const uint8_t *data, size_t length, bool vectors) {
-    uint64_t lanes[LANES] = {
-        0xC2B2AE3Du,         PRIME64,     0xC2B2AE3D27D4EB4Fu, 0x165667B19E3779F9u,
-        0x85EBCA77C2B2AE63u, 0x85EBCA77u, 0x27D4EB2F165667C5u, PRIME32,
-    };
+uint64_t xxh3(const uint8_t *data, size_t length, int widest) {
+    uint64_t lanes[LANES];
     void (*stripes)(uint64_t *, const uint8_t *, size_t) = plain_stripes;
 #ifdef __x86_64__
-    if (vectors && __builtin_cpu_supports("avx2")) stripes = vector_stripes;
+    if (widest >= 256 && __builtin_cpu_supports("avx2")) stripes = avx2_stripes;
+    /* Processors older than VBMI2 slow their clock for wide vectors. */
+    if (widest >= 512 && __builtin_cpu_supports("avx512vbmi2")) stripes = avx512_stripes;
 #else
-    (void)vectors;
+    (void)widest;
 #endif
     stripes(lanes, data, length);
     uint64_t hash = length * PRIME64;

@@ -13,6 +13,8 @@ def distinct(numbers: Ints) -> list[int]:
     if not len(numbers):
         return []
     least = numbers.min()
+    if least == numbers.max():
+        return [int(least)]
     return (np.flatnonzero(np.bincount(numbers - least)) + least).tolist()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any
 
 from atdata._switches import is_on
@@ -18,3 +19,7 @@ def _load() -> tuple[Any, str]:
 
 
 native, description = _load()
+
+
+def has_spare_core() -> bool:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) > 1

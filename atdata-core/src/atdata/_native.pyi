@@ -10,21 +10,28 @@ from _typeshed import ReadableBuffer
 
 @final
 class Gather:
-    """Reads records into one buffer, and verifies them.
+    """Reads and verifies records: into one buffer or, with a `recipe`, on into batches.
 
     Each of `files` is a path, a size, a modification time or -1, whether it has checksums, and its number
     of records. A row of `table` is a record's start, its length, its place in the buffer, which this
-    fills in, and its checksum.
+    fills in, its checksum, and its row among the batches.
+
+    `recipe` is the batch size, then `skip`, `names` and `codes` as for `columns`, and then for each array
+    field the header that all must have, and a list of a buffer for each batch.
     """
 
-    def __new__(cls, files: tuple[tuple[bytes, int, int, bool, int], ...], table: Any, /) -> Gather: ...
+    def __new__(
+        cls, files: tuple[tuple[bytes, int, int, bool, int], ...], table: Any, recipe: Any = None, /
+    ) -> Gather: ...
     def start(self) -> None:
         """Begin on another thread."""
-    def wait(self) -> bytes | None:
-        """Read what is left, and return the buffer, once."""
+    def wait(self) -> None:
+        """Read what is left."""
+    def result(self, batch: int = 0, /) -> Any:
+        """Return the buffer, or a batch's columns, with None for those of arrays."""
 
-def checksums(buffers: list[Any], table: Any, vectors: bool = True, /) -> bytes | None:
-    """Return each span's XXH3, in 8 bytes."""
+def checksums(buffers: list[Any], table: Any, widest: int = 512, /) -> bytes | None:
+    """Return each span's XXH3, in 8 bytes. `widest` limits the bits of the vectors that compute it."""
 
 def headers(data: ReadableBuffer, /) -> tuple[list[bytes], bytes, bytes] | None:
     """Return the members' names, a suffix that was taken off all of them, and their spans."""

@@ -96,6 +96,10 @@ class Whole(Rows):
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         if len(self._bounds) <= self.width:
             self.count(int(positions.max(initial=0)) + 1)
+        if len(positions) > 1:
+            first, last = np.searchsorted(self._bounds, [positions.min(), positions.max()], "right") - 1
+            if first == last:
+                return np.full(len(positions), first), positions - self._bounds[first]
         shards = np.searchsorted(self._bounds, positions, "right") - 1
         return shards, positions - self._bounds[shards]
 

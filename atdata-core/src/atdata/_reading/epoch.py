@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from atdata._orders import checkpoint as checkpoints
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
@@ -18,7 +20,9 @@ from atdata._reading import prefetch, streams
 from atdata._reading.options import Options, Shuffle
 from atdata._reading.plan import Plan
 from atdata._reading.streams import Mark
-from atdata._shards.reader import keep_freed_memory
+from atdata._samples.batch import SampleBatch
+from atdata._samples.stacking import Allocate
+from atdata._shards.reader import Read, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
 from atdata.errors import CheckpointError, _warn
 
@@ -33,6 +37,15 @@ class Step:
     start: int
     stop: int
     """The positions before and after it, counting the samples of all ranks."""
+
+
+@dataclass
+class Ready:
+    """A step that needs no more work."""
+
+    batch: SampleBatch[Any]
+    start: int
+    stop: int
 
 
 class Epoch:
@@ -170,15 +183,27 @@ class Epoch:
             if len(self._mark[1]) != count:
                 raise checkpoints.malformed("its mark doesn't suit the dataset")
 
-    def _records(self) -> Iterator[Records]:
+    def _records(self, steps: WholeSteps | None) -> Iterator[Any]:
         keep_freed_memory()
         strict = self.options.on_error == "raise"
         if self._streams:
             return streams.records(self.plan.shards, self._order, self._mark, strict, self._note)
-        return prefetch.records(self.plan, self._order, strict, self.options.batch_size or 1)
+        return prefetch.records(self.plan, self._order, strict, steps)
 
     def steps(self, *, read: bool = True) -> Iterator[Step]:
         """Yield this rank's steps. Without `read`, their records name the rows but hold no data."""
+        return self._steps(self._records(None) if read else prefetch.unread(self.plan, self._order))
+
+    def steps_or_batches(self, allocate: Allocate = np.empty) -> Iterator[Step | Ready]:
+        """Like `steps`, but the reader decodes those that it can while it reads them."""
+        size, [first, *others] = self.options.batch_size, self.plan.branches
+        if size is None or others or first.operations or self._streams:
+            return self.steps()
+        # On several ranks, the last two steps may be short.
+        whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
+        return self._steps(self._records(WholeSteps(first.decoder, size, whole, allocate)))
+
+    def _steps(self, chunks: Iterator[Any]) -> Iterator[Any]:
         ranks, size = self.options.world_size, self.options.batch_size
         if (
             ranks > 1
@@ -189,23 +214,27 @@ class Epoch:
                 f"The last {left} of this epoch's samples are left out, since {ranks} ranks must take the "
                 "same number of steps. Pass equal_steps=False to keep them."
             )
-        chunks = self._records() if read else prefetch.unread(self.plan, self._order)
         if size is None:
             return self._runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)
         return self._batches(chunks, self.schedule.totals() if ranks > 1 else repeat(size))
 
-    def _batches(self, chunks: Iterator[Records], totals: Iterable[int]) -> Iterator[Step]:
+    def _batches(self, chunks: Iterator[Read], totals: Iterable[int]) -> Iterator[Step | Ready]:
         rank, ranks, position = self.options.rank, self.options.world_size, self.start
-        chunk: Records | None = None
+        chunk: Any = None
         used = 0
         for total in totals:
-            parts, wanted = [], share(total, ranks, rank)
+            parts: list[Records] = []
+            wanted = share(total, ranks, rank)
             while wanted:
                 if chunk is None or used == len(chunk):
                     chunk = None  # Lets a whole window go before the next one is read.
                     chunk, used = next(chunks, None), 0
                     if chunk is None:
                         break
+                if type(chunk) is SampleBatch:
+                    yield Ready(chunk, position, position + total)
+                    chunk, wanted = None, 0
+                    break
                 parts.append(chunk[used : used + wanted])
                 used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
             if parts:

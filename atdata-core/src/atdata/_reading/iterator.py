@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from atdata._reading.epoch import Epoch
+from atdata._reading.epoch import Epoch, Ready
 from atdata._reading.run_step import Outcome, run_step
 from atdata._samples.batch import from_samples
 from atdata.errors import _warn
@@ -122,5 +122,9 @@ def _items(epoch: Epoch, skipped: Skipped) -> Generator[Any]:
 
 
 def _outcomes(epoch: Epoch) -> Iterator[Outcome]:
-    for step in epoch.steps():
-        yield run_step(epoch.plan, step, epoch.options)
+    for step in epoch.steps_or_batches():
+        yield (
+            Outcome(step.batch, step.start, step.stop)
+            if isinstance(step, Ready)
+            else run_step(epoch.plan, step, epoch.options)
+        )

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
-from atdata._shards.gather import has_spare_core
-from atdata._shards.reader import Chunk, ShardReader
+from atdata._shards.reader import Chunk, Read, ShardReader, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
 
@@ -19,6 +19,7 @@ _CACHED_CHUNK = 1 << 20
 """Bytes that stay in the processor's cache until they are decoded."""
 _SHARED_CHUNK = 4 << 20
 """Bytes that are worth starting a thread for."""
+_DIRECT_CHUNK = 8 << 20
 _SCATTERED_CHUNK = 32 << 20
 _ONE_PASS = 256 << 20
 _MOST_PASSES = 16
@@ -29,8 +30,7 @@ def unread(plan: Plan, order: Order) -> Iterator[Records]:
     return (Records.at(*plan.rows.resolve(some), []) for some in order.positions(plan.rows.count()))
 
 
-def records(plan: Plan, order: Order, strict: bool, step: int) -> Iterator[Records]:
-    """`step` is the number of rows that are taken at a time. Chunks hold whole steps where they can."""
+def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
     if order.window is not None:
         yield from _in_windows(plan, order, strict)
         return
@@ -41,19 +41,24 @@ def records(plan: Plan, order: Order, strict: bool, step: int) -> Iterator[Recor
         yield from map(reader.read, _passes(plan, chunks))
         return
     near = plan.on_disk()
-    size = (_SHARED_CHUNK if has_spare_core() else _CACHED_CHUNK) if near else RANGE
+    size = (
+        (_DIRECT_CHUNK if steps else _SHARED_CHUNK if _kernel.has_spare_core() else _CACHED_CHUNK)
+        if near
+        else RANGE
+    )
     if scattered and (plan.compressed or not near):
         size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
     at_least = 32 * len(plan.shards) * scattered
     if near:
-        chunks = _sized(plan, chunks if plan.local else reader.opened(chunks, ahead=0), size, at_least, step)
-        yield from reader.read_from_disk(reader.bounded(chunks, 2 * _SCATTERED_CHUNK))
+        chunks = _sized(plan, chunks if plan.local else reader.opened(chunks, ahead=0), size, at_least)
+        chunks = _aligned(chunks, steps.size) if steps else chunks
+        yield from reader.read_from_disk(reader.bounded(chunks, 2 * _SCATTERED_CHUNK), steps)
     else:
         chunks = reader.opened(_sized(plan, chunks, size, at_least))
         yield from reader.read_remote(reader.bounded(chunks, _SCATTERED_CHUNK))
 
 
-def _sized(plan: Plan, chunks: Iterable[Chunk], size: int, at_least: int, step: int = 1) -> Iterator[Chunk]:
+def _sized(plan: Plan, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
     """Cut to about `size` bytes, but to `at_least` rows if those fit, since each shard costs a call."""
     most = MOST_AT_ONCE if plan.local and not plan.compressed else _FIRST_CHUNK
     for numbers, rows in chunks:
@@ -61,12 +66,24 @@ def _sized(plan: Plan, chunks: Iterable[Chunk], size: int, at_least: int, step: 
         while at < len(rows):
             shard = plan.shards[numbers[at]]
             mean = max(shard.data_size() // shard.count(), 1)
-            count = max(size // mean, min(at_least, _SCATTERED_CHUNK // mean), 1)
-            if step * mean <= _SCATTERED_CHUNK:
-                count = max(count - count % step, step)
-            count = min(count, most)
+            count = min(most, max(size // mean, min(at_least, _SCATTERED_CHUNK // mean), 1))
             yield numbers[at : at + count], rows[at : at + count]
             at, most = at + count, min(4 * most, MOST_AT_ONCE)
+
+
+def _aligned(chunks: Iterable[Chunk], step: int) -> Iterator[Chunk]:
+    """Move the cuts between chunks to multiples of `step` rows."""
+    held: list[Chunk] = []
+    count = 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += len(chunk[1])
+        if count >= step:
+            (numbers, rows), cut = _joined(held), count - count % step
+            count -= cut
+            held = [(numbers[cut:], rows[cut:])] if count else []
+            yield numbers[:cut], rows[:cut]
+    yield from held
 
 
 def _passes(plan: Plan, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -102,4 +119,6 @@ def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
     return np.concatenate([numbers for numbers, _ in chunks]), np.concatenate([rows for _, rows in chunks])

@@ -7,57 +7,68 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from atdata import _kernel
 from atdata._ints import Ints
+from atdata._samples.batch import SampleBatch
+from atdata._samples.direct import Direct
 from atdata._shards.grouping import Solo
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 
-_START, _LENGTH, _PLACE, _CHECKSUM = range(4)
+_START, _LENGTH, _PLACE, _CHECKSUM, _ROW = range(5)
 
 
-@dataclass
 class Gather:
-    _call: Any
-    _table: Ints
-    _solo: Solo | None
+    """A call of the kernel. It gives records or, if it was planned with a `Direct`, whole batches."""
+
+    def __init__(self, files: list[Any], table: Ints, solo: Solo | None, direct: Direct | None) -> None:
+        self._table, self._solo = table, solo
+        self.direct = direct if direct and solo == Solo("msgpack", direct.skip) else None
+        recipe, self._stacks = self.direct.begin(len(table)) if self.direct else (None, {})
+        self._call = _kernel.native.Gather(tuple(files), table, recipe)
 
     @staticmethod
-    def of(groups: Sequence[tuple[Shard, slice]], rows: Ints) -> Gather | None:
-        """Plan the reading of `rows`, of which each shard has a slice. Return None if this route can't."""
+    def of(
+        groups: Sequence[tuple[Shard, slice]], rows: Ints, order: Ints | None, direct: Direct | None
+    ) -> Gather | None:
+        """Plan the reading of `rows`, of which each shard has a slice. Return None if this route can't.
+
+        `order` gives each row's place among the batches, unless they are in order.
+        """
         if _kernel.native is None:
             return None
-        files, solos, table = [], set(), np.zeros((len(rows), 4), np.int64)
+        files, solos, table = [], set(), np.empty((len(rows), 5), np.int64)
         for shard, part in groups:
             offsets = shard.offsets()
             copy = None if shard.compression or offsets.problem else shard.file.disk_copy()
             if copy is None:
                 return None
             table[part, _START], table[part, _LENGTH], checksums = offsets.take(rows[part])
-            if checksums is not None:
-                table[part, _CHECKSUM] = checksums.view(np.int64)
+            table[part, _CHECKSUM] = 0 if checksums is None else checksums.view(np.int64)
             path, size, modified = copy
             files.append((os.fsencode(path), size, modified, checksums is not None, part.stop - part.start))
             solos.add(offsets.solo)
-        call = _kernel.native.Gather(tuple(files), table)
-        return Gather(call, table, solos.pop() if len(solos) == 1 else None)
+        table[:, _ROW] = np.arange(len(rows)) if order is None else order
+        return Gather(files, table, solos.pop() if len(solos) == 1 else None, direct)
 
     def start(self) -> None:
         """Begin on another core, if there is one."""
-        if has_spare_core():
+        if _kernel.has_spare_core():
             self._call.start()
 
+    def wait(self) -> None:
+        self._call.wait()
+
     def records(self, shards: Ints, rows: Ints) -> Records | None:
-        data, places = self._call.wait(), self._table[:, _PLACE]
+        data, places = self._call.result(), self._table[:, _PLACE]
         return data and Records.at(
             shards, rows, [data], 0, places, places + self._table[:, _LENGTH], self._solo
         )
 
-
-def has_spare_core() -> bool:
-    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) > 1
+    def batch(self, number: int) -> SampleBatch[Any] | None:
+        columns = self._call.result(number)
+        return self.direct.finish(self._stacks, number, columns) if columns and self.direct else None

@@ -7,14 +7,20 @@ others, and `scan` shards that have not been counted. `damage` judges what the m
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice, pairwise
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from atdata import _kernel
 from atdata._ints import Ints, distinct, grouped
+from atdata._samples.batch import SampleBatch
+from atdata._samples.decoder import Decoder
+from atdata._samples.direct import Direct
+from atdata._samples.stacking import Allocate
 from atdata._shards import damage, forward, ranges
 from atdata._shards.gather import Gather
 from atdata._shards.ranges import GAP, Request
@@ -26,6 +32,7 @@ from atdata._storage.readahead import BUDGET, ReadAhead, each
 
 Chunk = tuple[Ints, Ints]
 """Shard numbers and rows, in the order wanted."""
+Read = Records | SampleBatch[Any]
 
 _OPEN_TAPES = 16
 
@@ -39,10 +46,29 @@ def keep_freed_memory() -> None:
     bytes(24 << 20)
 
 
+@dataclass(frozen=True)
+class WholeSteps:
+    """Says that the first `rows` that are read will only be decoded, in batches of `size`."""
+
+    decoder: Decoder
+    size: int
+    rows: int
+    allocate: Allocate
+
+    def hold(self, start: int, stop: int) -> bool:
+        return start % self.size == stop % self.size == 0 and stop <= self.rows
+
+    def direct_like(self, records: Records) -> Direct | None:
+        if _kernel.native is None or records.solo is None or records.solo.extension != "msgpack":
+            return None
+        return Direct.like(records[:1], records.solo.skip, self.decoder, self.size, self.allocate)
+
+
 @dataclass
 class _Sorted:
     """A chunk's rows in stored order."""
 
+    given: Chunk
     numbers: Ints
     rows: Ints
     order: Ints | None
@@ -66,24 +92,54 @@ class ShardReader:
 
     def read(self, chunk: Chunk) -> Records:
         """Read a chunk on this thread."""
-        return self._read(self._planned(chunk))
+        return self._records(self._planned(chunk, None))
 
-    def read_from_disk(self, chunks: Iterable[Chunk]) -> Iterator[Records]:
-        """Read chunks, each while the one before is decoded. A glance at the first reads no other."""
-        planned = map(self._planned, chunks)
-        yield from map(self._read, islice(planned, 1))
+    def read_from_disk(self, chunks: Iterable[Chunk], steps: WholeSteps | None) -> Iterator[Read]:
+        """Read chunks, each while the one before is decoded. A glance at the first reads no other.
+
+        Chunks that are whole `steps` come as batches, as long as they are like the first record.
+        """
+        chunks = iter(chunks)
+        if (first := next(chunks, None)) is None:
+            return
+        records = self.read(first)
+        direct, done = steps and steps.direct_like(records), len(records)
+        yield records
+        del records
+
+        def plan(chunk: Chunk) -> _Sorted:
+            nonlocal done
+            start, done = done, done + len(chunk[1])
+            return self._planned(chunk, direct if steps and steps.hold(start, done) else None)
+
+        planned = map(plan, chunks)
         current = next(planned, None)
         while current:
             try:
                 following = next(planned, None)
             except Exception:  # It belongs after the rows that precede it.
-                yield self._read(current)
+                yield self._records(current)
                 raise
-            records, current = self._read(current), following
-            if current and current.gather:
-                current.gather.start()
-            yield records
-            del records
+            if current.gather:
+                current.gather.wait()
+            if following and following.gather:
+                following.gather.start()
+            if (yield from self._batches(current)):
+                direct = None
+            current = following
+
+    def _batches(self, chunk: _Sorted) -> Generator[Read, None, bool]:
+        """Yield batches as far as that goes, and the rest as records. Return whether it broke off."""
+        gather = chunk.gather
+        if gather is None or gather.direct is None:
+            yield self._records(chunk)
+            return False
+        for number, start in enumerate(range(0, len(chunk.rows), gather.direct.size)):
+            if (batch := gather.batch(number)) is None:
+                yield self.read((chunk.given[0][start:], chunk.given[1][start:]))
+                return True
+            yield batch
+        return False
 
     def read_remote(self, chunks: Iterable[Chunk]) -> Iterator[Records]:
         """Read chunks, with the requests for later ones already under way."""
@@ -152,23 +208,31 @@ class ShardReader:
 
     def _sorted(self, chunk: Chunk) -> _Sorted:
         numbers, rows = chunk
+        if (numbers == numbers[0]).all() and (rows[1:] >= rows[:-1]).all():
+            return _Sorted(chunk, numbers, rows, None, [(self._shards[numbers[0]], slice(0, len(rows)))])
         places = numbers * (int(rows.max()) + 1) + rows
         order = None if (places[1:] >= places[:-1]).all() else np.argsort(places)
         if order is not None:
             numbers, rows = numbers[order], rows[order]
         bounds = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
         return _Sorted(
-            numbers, rows, order, [(self._shards[numbers[a]], slice(a, b)) for a, b in pairwise(bounds)]
+            chunk,
+            numbers,
+            rows,
+            order,
+            [(self._shards[numbers[a]], slice(a, b)) for a, b in pairwise(bounds)],
         )
 
-    def _planned(self, chunk: Chunk) -> _Sorted:
+    def _planned(self, chunk: Chunk, direct: Direct | None) -> _Sorted:
         planned = self._sorted(chunk)
-        planned.gather = Gather.of(planned.groups, planned.rows)
+        planned.gather = Gather.of(planned.groups, planned.rows, planned.order, direct)
         return planned
 
-    def _read(self, chunk: _Sorted) -> Records:
-        if chunk.gather and (records := chunk.gather.records(chunk.numbers, chunk.rows)):
-            return chunk.restored(records)
+    def _records(self, chunk: _Sorted) -> Records:
+        if chunk.gather and not chunk.gather.direct:
+            chunk.gather.wait()
+            if records := chunk.gather.records(chunk.numbers, chunk.rows):
+                return chunk.restored(records)
         chunk.gather = None
         requests = self._requests(chunk)
         return self._judged(chunk, requests, [request.read() for request in requests])

@@ -56,8 +56,8 @@ class Records(Spans):
     @staticmethod
     def cut(shard: int, rows: Ints, data: Bytes, starts: Ints, stops: Ints, solo: Solo | None) -> Records:
         """Return records of one piece of a tar, which may end too early."""
-        size = len(data)
-        return Records.at(shard, rows, [data], 0, starts.clip(0, size), stops.clip(0, size), solo)
+        size, starts, stops = len(data), np.maximum(starts, 0), np.maximum(stops, 0)
+        return Records.at(shard, rows, [data], 0, np.minimum(starts, size), np.minimum(stops, size), solo)
 
     @property
     def shards(self) -> Ints:

@@ -8,6 +8,7 @@ from atdata._shards.compression import Compression
 from atdata._shards.tar import Bytes
 from atdata._storage.file import File
 from atdata._storage.readahead import BUDGET, ReadAhead
+from atdata._storage.sequential import Sequential
 from atdata.errors import AtdataError
 
 
@@ -20,6 +21,7 @@ class Tape:
         self.file, self.compression, self._budget = file, compression, budget
         self.can_jump = compression is None and file.ranged
         self._direct = self.can_jump and file.on_disk
+        self._sequential = Sequential(file)
         self._stored: Iterator[bytes] | None = None
         self.failure: Exception | None = None
         """Why inflating stopped early."""
@@ -45,7 +47,10 @@ class Tape:
     def fetch(self, start: int, length: int) -> Bytes:
         """Return the bytes from `start`: `length` or more, unless the tar ends first."""
         if self._direct:
-            return self.jump(start, length)
+            stop = min(start + length, self.file.info.size or 0)
+            # Shards that are read side by side share a budget, and have none for reading ahead.
+            ahead = start < stop and 8 * length <= self._budget == BUDGET
+            return self._sequential.read(start, stop) if ahead else self.jump(start, length)
         end = self._at + len(self._held)
         if start < self._at or (self.can_jump and start > end + self._budget):
             self._begin(start)

@@ -1,0 +1,46 @@
+"""Reading a file on this disk from front to back, with another core one block ahead."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from atdata import _kernel
+from atdata._storage.file import File
+
+_PIECE = 128 << 10
+
+
+class Sequential:
+    """Each read may start a little before the end of the last, as when a sample was cut in two there."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._end, self._overlap = file, 0, 0
+        self._ahead: tuple[int, int, Any] | None = None
+
+    def read(self, start: int, stop: int) -> bytes | memoryview:
+        """Return the bytes from `start` to `stop`, and maybe more."""
+        ahead, self._ahead = self._ahead, None
+        data = None
+        if ahead and ahead[0] <= start and stop <= ahead[1]:
+            ahead[2].wait()
+            data = (block := ahead[2].result()) and memoryview(block)[start - ahead[0] :]
+        data = data or self._file.read(start, stop)
+        overlap, self._end = self._end - start, start + len(data)
+        if start and 0 <= 4 * overlap <= stop - start:
+            self._overlap = max(2 * overlap, self._overlap - self._overlap // 8)
+            self._begin(max(self._end - self._overlap, 0), self._end + stop - start)
+        return data
+
+    def _begin(self, start: int, stop: int) -> None:
+        stop = min(stop, self._file.info.size or 0)
+        copy = self._file.disk_copy() if _kernel.native and _kernel.has_spare_core() else None
+        if copy and stop - start >= 2 * _PIECE:
+            bounds = np.array([*range(start, stop - _PIECE, _PIECE), stop])
+            table = np.zeros((len(bounds) - 1, 5), np.int64)
+            table[:, 0], table[:, 1] = bounds[:-1], bounds[1:] - bounds[:-1]
+            file = (os.fsencode(copy.path), copy.size, copy.modified, False, len(table))
+            self._ahead = start, stop, _kernel.native.Gather((file,), table)
+            self._ahead[2].start()
