@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 EXTRAS := s3,gcs,torch,ray,images,convert,codecs
 FUZZ_SECONDS ?= 120
+KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 
 .PHONY: demo test lint format bench fuzz
 
@@ -18,6 +19,7 @@ lint: $(VENV)/test.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	CFLAGS=-Werror $(BIN)/python atdata-core/hatch_build.py $(VENV)/kernel-check.so
 
 format: $(VENV)/test.stamp
 	$(BIN)/ruff check --fix-only .
@@ -34,10 +36,10 @@ $(VENV)/pip.stamp:
 	$(INSTALL) 'pip>=25.1'
 	touch $@
 
-$(VENV)/demo.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml
+$(VENV)/demo.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
 	$(INSTALL) --editable . --group $*
 	touch $@
 
-$(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml
+$(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
 	$(INSTALL) --editable '.[$(EXTRAS)]' --group test --group lint --group bench
 	touch $@

@@ -14,7 +14,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["atdata"]):
-    from fuzz.targets import TARGETS
+    from fuzz import kernel, targets
+
+TARGETS = targets.TARGETS | kernel.TARGETS
 
 
 def main() -> None:
@@ -31,7 +33,8 @@ def main() -> None:
     for name in arguments.names or TARGETS:  # libFuzzer ends the process that it runs in.
         with tempfile.TemporaryDirectory() as folder:
             options = ["--seconds", str(arguments.seconds), "--folder", folder]
-            if subprocess.call([sys.executable, "-m", "fuzz", name, *options]):
+            environment = kernel.sanitized() if name in kernel.TARGETS else None
+            if subprocess.call([sys.executable, "-m", "fuzz", name, *options], env=environment):
                 failed.append(name)
     sys.exit(f"See .fuzz/ for the inputs that broke: {', '.join(failed)}" if failed else 0)
 
@@ -39,6 +42,8 @@ def main() -> None:
 def fuzz(name: str, seconds: int, folder: Path) -> None:
     os.environ["ATDATA_HOME"] = str(folder / "home")
     warnings.simplefilter("ignore")
+    if name in kernel.TARGETS:
+        kernel.load()
     corpus = Path(".fuzz", name)
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(TARGETS[name].seeds(folder)):

@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 import atdata
+from atdata import _kernel
 from support.cloud import s3_bucket, s3_server  # noqa: F401
 from support.http_server import FileServer
 
@@ -34,7 +35,7 @@ def in_terminal(*arguments):
 def test_help_and_version(run):
     for command in ("convert", "inspect", "head", "verify", "ls", "log", "save", "rm", "cache", "plugins"):
         assert f"  {command} " in run().out and "Usage: atdata" in run(command, "--help").out
-    assert run("--version").out == f"atdata {atdata.__version__}\n"
+    assert run("--version").out == f"atdata {atdata.__version__}\nkernel: {_kernel.description}\n"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import atdata
 from atdata._samples.decoder import Decoder
+from atdata._samples.spans import Spans
 from support.sample_strategies import ANYTHING, FIELD_TYPES, INTS, KEYS, SAMPLE_TYPES
 from support.typed_data import assert_identical, npy, one_field
 
@@ -74,7 +75,8 @@ PLAIN = st.recursive(
 def assert_paths_agree(cls, payloads):
     """The fast path gives what msgpack gives, and declines wherever that refuses."""
     decoder = Decoder.of(cls)
-    samples, batch = decoder.samples(payloads, []), decoder.batch(payloads, [])
+    records = Spans.of(payloads)
+    samples, batch = decoder.samples(records, []), decoder.batch(records, [])
     try:
         expected = [cls.from_bytes(payload) for payload in payloads]
     except atdata.SchemaError:

@@ -103,7 +103,7 @@ class ShardReader:
         if (first := next(chunks, None)) is None:
             return
         records = self.read(first)
-        direct, done = steps and steps.direct_like(records), len(records)
+        direct, done = steps.direct_like(records) if steps else None, len(records)
         yield records
         del records
 

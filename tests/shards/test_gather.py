@@ -1,20 +1,18 @@
-"""Past its first 256 rows, local shards are read through io_uring where there is one."""
+"""Plain shards on this disk are read by the kernel, ahead of their turn, and else by its twin."""
 
 import ctypes
 import errno
-import fcntl
-import gc
 import multiprocessing
 import os
+import platform
 import resource
 import signal
 import struct
-import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +22,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import atdata
-from atdata._storage.ring import Reads, Ring
+from atdata import _kernel
 from support.http_server import FileServer
-from support.tars import Row, members_of, tar_bytes, unbatch
+from support.tars import Row, members_of, rows, tar_bytes, unbatch
 from support.training_data import (
     Item,
     damage,
@@ -41,18 +39,7 @@ from support.training_data import (
 )
 
 COUNT = 20_000
-FIRST = 256
 WAYS = {"ordered": lambda ds, size: ds.ordered(size), "shuffled": lambda ds, size: ds.shuffled(size, seed=0)}
-
-
-@pytest.fixture(autouse=True)
-def io_uring():
-    """Ask the kernel itself: a call with no arguments gets EFAULT only if io_uring is allowed."""
-    if os.environ.get("CI") != "true":
-        libc = ctypes.CDLL(None, use_errno=True)
-        if sys.platform != "linux" or (libc.syscall(425, 0, None), ctypes.get_errno())[1] != errno.EFAULT:
-            pytest.skip("needs io_uring")
-    gc.collect()  # Iterators that other tests left behind would count among the open rings.
 
 
 @pytest.fixture
@@ -70,12 +57,17 @@ def ds(tmp_path):
 
 def plainly(read):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ATDATA_NO_IO_URING", "1")
+        patch.setattr(_kernel, "native", None)
         return read()
 
 
 def order(ds, **options):
     return flat(steps(ds.shuffled(100, seed=0, **options)))
+
+
+def by_kernel(preads):
+    """Offsets and probes are read by Python, and where there is a kernel nothing else is."""
+    return len(preads) < 100 or _kernel.native is None
 
 
 def in_child(function):
@@ -85,14 +77,9 @@ def in_child(function):
     assert child.exitcode == 0
 
 
-def rings():
-    links = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
-    return sum("io_uring" in link for link in links)
-
-
 @pytest.mark.parametrize("kind", ["ours", "tar"])
 @pytest.mark.parametrize(("count", "width", "shards"), [(COUNT, 3, 1), (COUNT, 3, 200), (2000, 3000, 3)])
-def test_the_ring_gives_what_a_call_for_each_sample_gives(tmp_path, preads, kind, count, width, shards):
+def test_the_kernel_gives_what_a_call_for_each_sample_gives(tmp_path, preads, kind, count, width, shards):
     ds = make(tmp_path, count, shards, kind, width=width)
     expected = plainly(lambda: unbatch(ds.shuffled(100, seed=0)))
     assert sorted(expected, key=lambda item: item.number) == items(count, width=width)
@@ -100,27 +87,23 @@ def test_the_ring_gives_what_a_call_for_each_sample_gives(tmp_path, preads, kind
     for read in (lambda: unbatch(ds.shuffled(100, seed=0)), lambda: list(ds.shuffled(seed=0))):
         preads.clear()
         assert read() == expected
-        assert len(preads) <= FIRST
+        assert by_kernel(preads)
 
 
 @pytest.mark.parametrize(("count", "width", "shards"), [(COUNT, 3, 1), (COUNT, 3, 30), (1400, 6000, 3)])
-def test_runs_are_read_ahead_only_with_a_core_to_spare(tmp_path, preads, count, width, shards):
+def test_one_core_reads_what_several_do(tmp_path, count, width, shards):
     ds = make(tmp_path, count, shards, width=width)
-    assert unbatch(ds.ordered(100)) == items(count, width=width)
 
-    def read_on(cores, plain):
+    def read_on(cores):
         os.sched_setaffinity(0, cores)
-        preads.clear()
         assert unbatch(ds.ordered(100)) == items(count, width=width)
-        assert (len(preads) > 4) == plain
 
-    cores = os.sched_getaffinity(0)
-    in_child(lambda: read_on(cores, plain=len(cores) == 1))
-    in_child(lambda: read_on({min(cores)}, plain=True))
+    read_on(os.sched_getaffinity(0))
+    in_child(lambda: read_on({min(os.sched_getaffinity(0))}))
 
 
 @pytest.mark.parametrize("size", [10, 10_000])
-def test_ordinary_members_are_read_through_the_ring(tmp_path, preads, size):
+def test_ordinary_members_are_read_by_the_kernel(tmp_path, preads, size):
     members = [
         (f"{number:05d}.{name}", value)
         for number in range(1500)
@@ -131,7 +114,7 @@ def test_ordinary_members_are_read_through_the_ring(tmp_path, preads, size):
     expected = plainly(lambda: list(ds.shuffled(seed=0)))
     preads.clear()
     found = list(ds.shuffled(seed=0))
-    assert len(preads) <= FIRST
+    assert by_kernel(preads)
     assert found == expected
     assert {type(sample["bin"]) for sample in found} == {bytes}
 
@@ -154,7 +137,7 @@ def test_a_view_may_repeat_rows_and_mix_runs_with_scattered_ones(ds, preads):
     scattered = np.random.default_rng(0).integers(0, COUNT, 6000).tolist()
     wanted = [*scattered, *range(COUNT), *range(COUNT), *scattered * 7]
     assert flat(steps(ds.select(wanted).ordered(100))) == wanted
-    assert len(preads) < 6000
+    assert by_kernel(preads)
 
 
 def test_unlike_shards_are_read_together(ds, tmp_path):
@@ -216,35 +199,53 @@ def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, way, 
     assert found == expected[: len(found)]
 
 
-@pytest.mark.parametrize(("slot", "start"), [(0, 3500), (0, 5000), (1, 0)], ids=["short", "empty", "failed"])
-def test_a_ring_gives_nothing_unless_every_byte_was_read(tmp_path, slot, start):
-    (tmp_path / "file").write_bytes(b"abcd" * 1000)
-    ring = Ring(2)
-    ring.hold(0, str(tmp_path / "file"))
-
-    def read(slots, starts):
-        ring.run(reads := Reads(np.array(slots), np.array(starts), np.array([600, 600])))
-        return reads.pieces()
-
-    assert read([0, slot], [0, start]) is None
-    assert read([0, 0], [1, 3400]) == [b"bcda" * 150, b"abcd" * 150]
-
-
-def test_a_forked_child_goes_on_and_leaves_the_parents_ring_alone(ds, preads):
-    expected, batches = order(ds), ds.shuffled(100, seed=0)
-    steps(batches, 20)
-    preads.clear()
+@pytest.mark.parametrize("kind", ["ours", "tar"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_forked_child_and_its_parent_both_go_on(tmp_path, kind, way):
+    ds = make(tmp_path, COUNT, 2, kind)
+    batches = WAYS[way](ds, 100)
+    before = flat(steps(batches, 50))
+    expected = flat(steps(WAYS[way](ds, 100)))
 
     def go_on():
-        assert flat(steps(batches)) == expected[2000:]
-        assert len(preads) > 5000
-        preads.clear()
-        assert order(ds) == expected
-        assert len(preads) <= FIRST
+        assert before + flat(steps(batches)) == expected
 
     in_child(go_on)
-    assert flat(steps(batches)) == expected[2000:]
-    assert not preads
+    go_on()
+
+
+def test_batches_that_are_kept_never_change(ds):
+    batches = list(ds.shuffled(100, seed=0))
+    assert all((batch.values == np.array(batch.number)[:, None]).all() for batch in batches)
+    assert all(batch.values.flags.writeable for batch in batches)
+
+
+@pytest.mark.parametrize("odd", [np.zeros(4, np.float32), np.zeros((1, 3), np.float32)])
+def test_an_array_unlike_the_first_is_an_error_in_its_batch_and_alone_is_read(tmp_path, odd):
+    samples = items(3000)
+    samples[2050].values = odd
+    ds = atdata.write_dataset(samples, tmp_path)["train"]
+    assert unbatch(ds.ordered(1)) == samples
+    batches = ds.ordered(100)
+    assert flat(steps(batches, 20)) == list(range(2000))
+    with pytest.raises(atdata.SchemaError, match="holds arrays of shapes"):
+        next(batches)
+
+
+def test_text_that_is_no_utf_8_costs_only_its_sample(tmp_path):
+    (tmp_path / "s.tar").write_bytes(tar_bytes(members_of(rows(3000))).replace(b"text 2050", b"text\xff2050"))
+    with warnings_allowed():
+        batches = atdata.Dataset[Row](tmp_path / "s.tar")[:].ordered(100, on_error="warn")
+        assert unbatch(batches) == rows(2050) + rows(949, 2051)
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(6000, 3), (6001, 3), (6299, 3), (6050, 1)])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_each_rank_gets_the_batches_that_the_twins_give(tmp_path, count, ranks, drop_last):
+    ds = make(tmp_path, count, 3)
+    for rank in range(ranks):
+        read = partial(ds.shuffled, 100, seed=0, rank=rank, world_size=ranks, drop_last=drop_last)
+        assert steps(read()) == plainly(lambda read=read: steps(read()))
 
 
 def test_threads_read_at_once(ds):
@@ -254,11 +255,10 @@ def test_threads_read_at_once(ds):
 
 def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
     expected, done = order(ds), threading.Event()
-    [reader] = [thread for thread in threading.enumerate() if thread.name.startswith("atdata-serial")]
 
     def interrupt():
         while not done.wait(0.0002):
-            signal.pthread_kill(reader.ident, signal.SIGUSR1)
+            os.kill(os.getpid(), signal.SIGUSR1)
 
     for path in tmp_path.glob("local/*.tar"):
         with path.open("rb") as file:
@@ -268,47 +268,36 @@ def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
     try:
         preads.clear()
         assert order(ds) == expected
-        assert len(preads) <= FIRST
+        assert by_kernel(preads)
     finally:
         done.set()
         sender.join()
-        order(ds)  # The reader takes its last signal here.
         signal.signal(signal.SIGUSR1, before)
 
 
-def test_many_paused_iterators_hold_few_descriptors_and_free_them(ds):
+def test_paused_iterators_hold_no_descriptor_and_no_thread(ds):
     expected, process = order(ds), psutil.Process()
-    before = process.num_fds()
+    before = process.num_fds(), process.num_threads()
     paused = [ds.shuffled(100, seed=0) for _ in range(30)]
     assert [flat(steps(batches, 20)) for batches in paused] == [expected[:2000]] * 30
-    assert 0 < rings() <= 24
-    assert process.num_fds() <= before + 24
-    del paused
+
+    def hold_more():
+        return process.num_fds() > before[0] or process.num_threads() > before[1]
+
     deadline = time.monotonic() + 30
-    while rings() and time.monotonic() < deadline:
+    while hold_more() and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert rings() == 0
+    assert not hold_more()
 
 
-def test_a_glance_opens_no_ring(ds):
-    batches = ds.shuffled(100, seed=0)
-    assert len(list(islice(batches, 2))) == 2
-    assert rings() == 0
-
-
-def test_large_scattered_samples_are_read_plainly(tmp_path, preads):
-    assert len(order(make(tmp_path, 1500, width=6000))) == 1500
-    assert len(preads) >= 1500
-
-
-def test_a_file_system_in_memory_is_read_plainly(ds, preads):
+def test_a_file_system_in_memory_is_read_alike(ds, preads):
     expected = order(ds)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         in_memory = make(Path(folder), COUNT, 4)
         in_memory.select(range(0, COUNT, 5000)).head(4)  # Reads the offsets.
         preads.clear()
         assert order(in_memory) == expected
-    assert len(preads) == COUNT
+    assert by_kernel(preads)
 
 
 @pytest.fixture
@@ -321,7 +310,7 @@ def cached(tmp_path, atdata_home):
         yield ds, server, list(atdata_home.glob("cache/*/*.tar-*/*.whole"))
 
 
-def test_cached_shards_are_read_through_the_ring_and_count_as_used(cached, ds, preads):
+def test_cached_shards_are_read_by_the_kernel_and_count_as_used(cached, ds, preads):
     remote, server, files = cached
     sent, batches = server.sent(), remote.shuffled(100, seed=0, window=None)
     found = flat(steps(batches, 20))
@@ -329,7 +318,7 @@ def test_cached_shards_are_read_through_the_ring_and_count_as_used(cached, ds, p
         os.utime(path, (0, 0))
     preads.clear()
     found += flat(steps(batches))
-    assert (preads, server.sent()) == ([], sent)
+    assert (by_kernel(preads), server.sent()) == (True, sent)
     assert [path.stat().st_mtime > 0 for path in files] == [True, True]
     assert found == order(ds)
 
@@ -355,15 +344,15 @@ def forbid(call):
     assert prctl(seccomp, ctypes.c_long(2), struct.pack("HP", len(rules), ctypes.addressof(program))) == 0
 
 
-@pytest.mark.parametrize("call", [425, 426, 427], ids=["setup", "enter", "register"])
-def test_a_system_that_forbids_io_uring_gives_the_same_samples(ds, preads, call):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the numbers are those of x86-64")
+@pytest.mark.parametrize("calls", [[327], [221], [56, 435]], ids=["preadv2", "fadvise", "threads"])
+def test_a_system_that_forbids_a_call_gives_the_same_samples(ds, calls):
     expected = order(ds)
 
     def read():
-        forbid(call)
-        preads.clear()
+        for call in calls:
+            forbid(call)
         assert order(ds) == expected
-        assert len(preads) == COUNT
 
     in_child(read)
 
@@ -376,22 +365,3 @@ def test_more_shards_than_the_limit_of_open_files(tmp_path):
         assert sorted(order(ds)) == list(range(3000))
 
     in_child(read)
-
-
-def test_a_shard_is_marked_as_used_though_the_ring_leaves_its_access_time_alone(tmp_path):
-    path = tmp_path / "file"
-    path.write_bytes(b"abcd")
-    os.utime(path, (0, time.time()))
-    Ring(1).hold(0, str(path))
-    assert path.stat().st_atime > 0 or os.statvfs(path).f_flag & os.ST_NOATIME
-
-
-def test_shards_of_another_owner_are_read_through_the_ring(ds, preads, monkeypatch):
-    def refuse(*_):
-        raise PermissionError(errno.EPERM, "not the owner")
-
-    expected = order(ds)
-    monkeypatch.setattr(fcntl, "fcntl", refuse)
-    preads.clear()
-    assert order(ds) == expected
-    assert len(preads) <= FIRST

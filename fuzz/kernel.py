@@ -1,0 +1,109 @@
+"""Fuzz the kernel's parsers under AddressSanitizer and UBSan, holding each to its twin. It needs clang."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import atheris
+import numpy as np
+from numpy.typing import NDArray
+
+import atdata
+from atdata import _kernel
+from atdata._samples.decoder import Decoder
+from atdata._samples.direct import Direct
+from atdata._samples.sample import same
+from atdata._samples.spans import Spans
+from atdata._shards import headers
+from atdata._shards.grouping import group
+from fuzz.targets import Target, _tar, _with_checksums
+
+LIBRARY = Path(".fuzz", "_native.abi3.so").absolute()
+_FLAGS = "-g -O1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+
+
+def sanitized() -> dict[str, str]:
+    """Build the kernel with the sanitizers, and return the environment of a process that can load it."""
+    LIBRARY.parent.mkdir(exist_ok=True)
+    build = [sys.executable, "atdata-core/hatch_build.py", LIBRARY]
+    subprocess.run(build, env={**os.environ, "CC": "clang", "CFLAGS": _FLAGS}, check=True)
+    runtime = Path(atheris.path(), "asan_with_fuzzer.so")
+    # Python's own allocator would hide the ends of small buffers, and it frees little at exit.
+    options = {"PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64"}
+    return {**os.environ, **options, "LD_PRELOAD": str(runtime)}
+
+
+def load() -> None:
+    specification: Any = importlib.util.spec_from_file_location("atdata._native", LIBRARY)
+    _kernel.native = importlib.util.module_from_spec(specification)
+
+
+def _alike(function: Callable[[], Any]) -> Any:
+    with mock.patch.object(_kernel, "native", None):
+        twin = function()
+    if not same(ours := function(), twin):
+        raise AssertionError(f"the kernel gives {ours}, and its twin {twin}")
+    return ours
+
+
+def _exact(data: bytes) -> Any:
+    """A `bytes` has a NUL after its end, which would hide a read of one byte too many."""
+    return np.frombuffer(data, np.uint8).copy().data
+
+
+def _header_seeds(folder: Path) -> Iterable[bytes]:
+    members = [("a.x", b"1"), ("b/c.x", b""), ("d.x", bytes(513))]
+    return [_tar(some, form) for form in range(3) for some in (members, [("a.y", b""), *members])]
+
+
+def _headers(folder: Path, data: bytes) -> None:
+    def found() -> Any:
+        walk = headers.walk(tar)
+        return walk.spans, walk.stop, repr(walk.why), vars(group(walk))
+
+    tar = _exact(_with_checksums(data))
+    _alike(found)
+
+
+@atdata.packable
+class Every:
+    text: str
+    array: NDArray
+    number: int | None
+    real: float
+    flag: bool
+    raw: bytes
+    more: Any
+
+
+_SOUND = Every("é", np.arange(3), -200, 0.5, True, b"x", {"a": [1, None]}).packed  # type: ignore[attr-defined]
+
+
+def _columns(folder: Path, data: bytes) -> None:
+    decoder, records = Decoder.of(Every), Spans.of([_SOUND, _exact(data)])
+    _alike(lambda: decoder.samples(records, []))
+    batch = _alike(lambda: list(decoder.batch(records, []) or ()))
+    # The same two, from a file straight into a batch.
+    path = folder / "records"
+    path.write_bytes(bytes(512) + _SOUND + bytes(512) + data)
+    table = np.array([[0, 512 + len(_SOUND), 0, 0, 0], [512 + len(_SOUND), 512 + len(data), 0, 0, 1]])
+    direct: Any = Direct.like(Spans.of([bytes(512) + _SOUND]), 512, decoder, 2, np.empty)
+    recipe, stacks = direct.begin(2)
+    call = _kernel.native.Gather(((os.fsencode(path), path.stat().st_size, -1, False, 2),), table, recipe)
+    call.wait()
+    found = (columns := call.result(0)) and direct.finish(stacks, 0, columns)
+    if found and not same(list(found), batch):
+        raise AssertionError("decoding while reading gives another batch")
+
+
+TARGETS = {
+    "kernel-headers": Target(_header_seeds, _headers),
+    "kernel-columns": Target(lambda folder: [_SOUND], _columns),
+}

@@ -1,0 +1,130 @@
+"""Each function of the kernel gives what its twin gives, on sound and on damaged bytes."""
+
+import dataclasses
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.typing import NDArray
+
+import atdata
+from atdata import _kernel
+from atdata._samples.decoder import Decoder
+from atdata._samples.spans import Spans
+from atdata._shards import headers, tar
+from atdata._shards.grouping import group
+from support.sample_strategies import SAMPLE_TYPES
+from support.tars import special, tar_bytes
+from support.training_data import warnings_allowed
+from support.typed_data import assert_identical
+
+CHANGES = st.lists(st.tuples(st.integers(0, 1 << 20), st.integers(0, 255)), max_size=2)
+
+
+def changed(data, changes):
+    data = bytearray(data)
+    for at, value in changes if data else ():
+        data[at % len(data)] = value
+    return bytes(data)
+
+
+def both(function):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_kernel, "native", None)
+        twin = function()
+    return function(), twin
+
+
+@pytest.mark.parametrize("widest", [0, 256, 512])
+@given(
+    length=st.integers(241, 5000) | st.sampled_from([1023, 1024, 1025, 2048, 100_000]), seed=st.integers(0)
+)
+def test_checksums_are_those_of_xxhash(widest, length, seed):
+    spans = Spans.of([memoryview(np.random.default_rng(seed).bytes(length + 7))[7:]])
+    expected = xxhash.xxh3_64_intdigest(spans.view(0)).to_bytes(8, "little")
+    assert _kernel.native.checksums(spans.buffers, spans.table, widest) == expected
+
+
+NAMES = st.text("ab./_é", min_size=1, max_size=6) | st.sampled_from(["a.x", "b.x", "c.X", "k" * 98 + ".x"])
+MEMBERS = st.tuples(NAMES, st.sampled_from([b"", b"x", bytes(512), tar_bytes([("in.x", b"")])[:1100]]))
+FORMS = st.sampled_from([(tarfile.USTAR_FORMAT, 0), (tarfile.GNU_FORMAT, 0), (tarfile.PAX_FORMAT, 0.5)])
+
+
+@settings(max_examples=600)
+@given(st.lists(MEMBERS | st.just(special("d", tarfile.DIRTYPE)), max_size=4), FORMS, CHANGES, st.data())
+def test_headers_are_found_alike(members, form, changes, data):
+    whole = tar_bytes(members, *form).rstrip(b"\0") + bytes(2048)
+    piece = changed(whole, changes)[: data.draw(st.just(len(whole)) | st.integers(0, len(whole)))]
+
+    def found():
+        walk = headers.walk(piece)
+        groups = dataclasses.asdict(group(walk))
+        why = vars(walk.why) if isinstance(walk.why, tar.BadHeader) else walk.why
+        return walk.spans.tolist(), walk.stop, why, str(groups)
+
+    ours, twin = both(found)
+    assert ours == twin
+
+
+@settings(max_examples=300)
+@given(SAMPLE_TYPES, CHANGES, st.data())
+def test_columns_are_decoded_alike(typed, changes, data):
+    cls, values = typed
+    *others, last = [sample.packed for sample in data.draw(st.lists(values, min_size=1, max_size=3))]
+    records = Spans.of([*others, changed(last, changes)])
+    assert_identical(*both(lambda: Decoder.of(cls).samples(records, [])))
+    batches = both(lambda: Decoder.of(cls).batch(records, []))
+    assert_identical(*[batch and list(batch) for batch in batches])
+
+
+@atdata.packable
+class Mixed:
+    text: str
+    array: NDArray[np.int16]
+    number: int | None
+    real: float
+    flag: bool
+    raw: bytes
+    more: list[int]
+
+
+def outcome(path, cls, on_error):
+    """Return the samples, and what was said of the damage. A view is read by offsets, past its first rows."""
+    samples, said = [], []
+    with warnings_allowed() as caught:
+        try:
+            for batch in (
+                atdata.Dataset[cls](path).select([0] * 256 + [1, 2, 3, 0] * 2).ordered(4, on_error=on_error)
+            ):
+                samples += batch
+        except atdata.AtdataError as error:
+            said.append(repr(error))
+    return samples[256:], said + [str(warning.message) for warning in caught]
+
+
+MIXED = st.builds(
+    Mixed,
+    st.text(max_size=40),
+    st.just(np.arange(6, dtype=np.int16).reshape(2, 3)),
+    st.none() | st.integers(-(1 << 63), (1 << 64) - 1),
+    st.floats(),
+    st.booleans(),
+    st.binary(max_size=9),
+    st.lists(st.integers(-200, 200), max_size=3),
+)
+
+
+@settings(max_examples=150)
+@given(st.just((Mixed, MIXED)) | SAMPLE_TYPES, CHANGES, st.sampled_from(["raise", "warn"]), st.data())
+def test_a_shard_gives_the_same_batches_and_errors(typed, changes, on_error, data):
+    cls, values = typed
+    *others, last = [sample.packed for sample in data.draw(st.lists(values, min_size=4, max_size=4))]
+    members = [(f"{n}.msgpack", payload) for n, payload in enumerate([*others, changed(last, changes)])]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "s.tar").write_bytes(tar_bytes(members))
+        assert_identical(*both(lambda: outcome(f"{folder}/s.tar", cls, on_error)))
