@@ -54,7 +54,7 @@ def test_the_docstrings_examples_run(tmp_path, monkeypatch):
     results = []
     for module in pkgutil.walk_packages([str(source)], "atdata."):
         path = Path(module.module_finder.find_spec(module.name).origin)
-        if ">>> " in path.read_text():
+        if path.suffix == ".py" and ">>> " in path.read_text():
             results.append(doctest.testmod(importlib.import_module(module.name), extraglobs=names))
     assert sum(result.attempted for result in results) > 5
     assert not any(result.failed for result in results)

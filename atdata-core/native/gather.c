@@ -52,7 +52,7 @@ typedef struct {
     File *files;
     Record *records;
     Piece *pieces;
-    size_t count;
+    size_t count, jumps;
     atomic_size_t next;
     atomic_bool failed, hinted;
     pthread_t thread;
@@ -130,7 +130,8 @@ static bool read_exactly(int descriptor, uint8_t *out, int64_t length, int64_t s
 
 /* On the way to batches, each read goes to the same `scratch`, and `out` keeps only what they still need. */
 static bool read_piece(Gather *self, const Piece *piece, int descriptor, uint8_t *scratch) {
-    if (self->count > 1) hint_if_cold(self, piece, descriptor);
+    /* Linux reads ahead of long runs by itself, and in larger pages. */
+    if (self->count > 1 && 2 * self->jumps > self->count) hint_if_cold(self, piece, descriptor);
     for (const Record *record = piece->first; record < piece->end;) {
         const Record *first = record;
         uint8_t *read = scratch ? scratch : self->out + first->at;
@@ -172,6 +173,7 @@ static int64_t place(Gather *self, const File *file, Record *record, const Recor
         int64_t padding = joined ? record->start - record[-1].start - record[-1].length : 0;
         record->at = self->batches ? size : size + padding;
         size = record->at + (self->batches ? batches_room(self->batches, record->length) : record->length);
+        self->jumps += !joined;
         reads += !joined, bytes += padding + record->length;
         if (!piece || reads > PIECE_READS || bytes > PIECE_BYTES) {
             piece = &self->pieces[self->count++];

@@ -24,6 +24,7 @@ from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
 from atdata._storage.source import Source
+from atdata._workers.outcomes import outcomes
 from atdata.errors import ArgumentError, ShardError, UnsupportedError
 
 T = TypeVar("T")
@@ -99,7 +100,7 @@ class Dataset(Generic[T]):
 
     @property
     def shard_list(self) -> list[str]:
-        return [shard.file.url for shard in self._plan.shards]
+        return [shard.file.url for shard in self._plan.leaves]
 
     def __len__(self) -> int:
         count = self._plan.length("len()")
@@ -165,7 +166,7 @@ class Dataset(Generic[T]):
         so that no sample is ever left out. `on_error="warn"` skips what is damaged, and counts it.
         """
         options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
-        return DatasetIterator(Epoch(self._plan, options, None))
+        return DatasetIterator(Epoch(self._plan, options, None), outcomes)
 
     @overload
     def shuffled(
@@ -191,7 +192,7 @@ class Dataset(Generic[T]):
         """
         options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
         shuffle = Shuffle.of(self._plan, seed, epoch, window, options.world_size)
-        return DatasetIterator(Epoch(self._plan, options, shuffle))
+        return DatasetIterator(Epoch(self._plan, options, shuffle), outcomes)
     # fmt: on
 
     def select(self, rows: Iterable[int]) -> Dataset[T]:

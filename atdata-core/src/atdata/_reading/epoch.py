@@ -97,7 +97,7 @@ class Epoch:
             return "ordered"
         if self.shuffle.window is None:
             return "exact"
-        if plan.whole and self.options.world_size == 1 and not plan.ours:
+        if plan.whole and self.options.world_size == 1 and not plan.ours and not plan.has_tables:
             return "lanes"
         return "windows" if plan.forward_only else "blocks"
 
@@ -164,7 +164,7 @@ class Epoch:
     @property
     def _streams(self) -> bool:
         """Whether to read the shards as they come. Counting first would read foreign ones twice."""
-        if self.method != "ordered":
+        if self.method != "ordered" or self.plan.has_tables:
             return self.method == "lanes"
         alone = all(ranks == 1 for ranks, _ in self._order.stages)
         return (
@@ -176,7 +176,7 @@ class Epoch:
         if not self._streams:
             if self.start > self.plan.rows.count():
                 raise checkpoints.malformed("it has read more samples than there are")
-        elif not self.plan.whole:
+        elif not self.plan.whole or self.plan.has_tables:
             raise checkpoints.malformed("its order doesn't suit the dataset")
         elif self._mark:
             count = 1 if self.method == "ordered" else streams.count_for(len(self.plan.shards))

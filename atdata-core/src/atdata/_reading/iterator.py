@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from atdata._reading.epoch import Epoch, Ready
-from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.epoch import Epoch
+from atdata._reading.run_step import Outcome
 from atdata._samples.batch import from_samples
 from atdata.errors import _warn
 
 T_co = TypeVar("T_co", covariant=True)
+Outcomes = Callable[[Epoch], Iterator[Outcome]]
+"""Runs an epoch's steps, here or in workers."""
 
 
 def deliver(
@@ -77,12 +79,13 @@ class DatasetIterator(Generic[T_co]):
     True
     """
 
-    def __init__(self, epoch: Epoch) -> None:
+    def __init__(self, epoch: Epoch, outcomes: Outcomes) -> None:
+        self._outcomes = outcomes
         self._begin(epoch)
 
     def _begin(self, epoch: Epoch) -> None:
         self._epoch, self._skipped = epoch, Skipped()
-        self._items = _items(epoch, self._skipped)
+        self._items = _items(epoch, self._skipped, self._outcomes)
 
     def __iter__(self) -> DatasetIterator[T_co]:
         return self
@@ -95,7 +98,7 @@ class DatasetIterator(Generic[T_co]):
         except BaseException:
             # A generator that has raised acts as if it were finished, which would drop the rest silently.
             self._epoch = self._epoch.again()
-            self._items = _items(self._epoch, self._skipped)
+            self._items = _items(self._epoch, self._skipped, self._outcomes)
             raise
 
     @property
@@ -112,19 +115,10 @@ class DatasetIterator(Generic[T_co]):
         self._begin(self._epoch.resumed(state))
 
 
-def _items(epoch: Epoch, skipped: Skipped) -> Generator[Any]:
+def _items(epoch: Epoch, skipped: Skipped, outcomes: Outcomes) -> Generator[Any]:
     layout = epoch.plan.branches[0].decoder.layout
 
     def finish(items: Any) -> Any:
         return from_samples(items, layout) if isinstance(items, list) else items
 
-    return deliver(epoch, _outcomes(epoch), skipped, finish)
-
-
-def _outcomes(epoch: Epoch) -> Iterator[Outcome]:
-    for step in epoch.steps_or_batches():
-        yield (
-            Outcome(step.batch, step.start, step.stop)
-            if isinstance(step, Ready)
-            else run_step(epoch.plan, step, epoch.options)
-        )
+    return deliver(epoch, outcomes(epoch), skipped, finish)

@@ -15,7 +15,9 @@ from atdata._ints import Ints
 from atdata._orders.rows import Chain, Rows, Whole
 from atdata._samples.decoder import Decoder
 from atdata._shards.counts import ShardCounts, over
+from atdata._shards.reader import ShardReader
 from atdata._shards.shard import Shard
+from atdata._shards.table import Fields, Table
 from atdata._storage.readahead import each
 from atdata.errors import AtdataError, UnsupportedError
 
@@ -57,6 +59,15 @@ class Branch:
             if isinstance(operation, Retype):
                 return operation.decoder.sample_type
         return self.decoder.sample_type
+
+    @cached_property
+    def fields(self) -> Fields:
+        decoders = [self.decoder, *(step.decoder for step in self.operations if isinstance(step, Retype))]
+        layouts = [decoder.layout for decoder in decoders if decoder.layout]
+        names = (
+            name for layout in layouts for field in layout.fields for name in (field.name, *field.members)
+        )
+        return frozenset(names) if len(layouts) == len(decoders) else None
 
     def then(self, operation: Operation) -> Branch:
         if isinstance(operation, Retype) and not self.operations:
@@ -118,6 +129,21 @@ class Plan:
         """Whether it takes every row in stored order, so that it can be streamed without counting."""
         return isinstance(self.rows, Whole)
 
+    def reader(self, *, strict: bool, **settings: int) -> ShardReader:
+        def fields(number: int) -> Fields:
+            return self.branches[self.branch_numbers(np.array(number))].fields
+
+        return ShardReader(self.shards, strict=strict, fields=fields, **settings)
+
+    @cached_property
+    def has_tables(self) -> bool:
+        return any(isinstance(shard, Table) for shard in self.shards)
+
+    @cached_property
+    def leaves(self) -> tuple[Shard, ...]:
+        """The shards whose files it reads."""
+        return tuple(leaf for s in self.shards for leaf in (s.leaves if isinstance(s, Table) else [s]))
+
     def has(self, kind: type[Operation]) -> bool:
         return any(isinstance(operation, kind) for branch in self.branches for operation in branch.operations)
 
@@ -131,7 +157,7 @@ class Plan:
 
     def on_disk(self) -> bool:
         """Whether all shards are local, or whole in the cache. Too many to ask about at once count as not."""
-        if self.local or sum(not shard.opened for shard in self.shards) > 256:
+        if self.local or self.has_tables or sum(not shard.opened for shard in self.shards) > 256:
             return self.local
         try:
             return all(each(lambda shard: shard.file.on_disk and shard.file.ranged, self.shards))
@@ -140,7 +166,8 @@ class Plan:
 
     @cached_property
     def compressed(self) -> bool:
-        return any(shard.compression for shard in self.shards)
+        """Whether some rows can only be had with many of their neighbours."""
+        return any(s.by_blocks if isinstance(s, Table) else s.compression for s in self.shards)
 
     @cached_property
     def listed(self) -> bool:

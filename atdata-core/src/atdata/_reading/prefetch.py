@@ -10,7 +10,7 @@ from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
-from atdata._shards.reader import Chunk, Read, ShardReader, WholeSteps
+from atdata._shards.reader import Chunk, Read, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
 
@@ -34,7 +34,7 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
     if order.window is not None:
         yield from _in_windows(plan, order, strict)
         return
-    reader = ShardReader(plan.shards, strict=strict)
+    reader = plan.reader(strict=strict)
     scattered = order.method == "exact" or not plan.rows.ascending
     chunks: Iterable[Chunk] = map(plan.rows.resolve, order.positions(plan.rows.count()))
     if scattered and (plan.compressed or not plan.local) and plan.forward_only:
@@ -114,7 +114,7 @@ def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
     chunks = map(plan.rows.resolve, windows.positions(order.spans(count)))
     # A resumed window has holes. Reading across those within a block is quicker than going around.
     gap = windows.block * size // 2 if plan.whole else 0
-    reader = ShardReader(plan.shards, strict=strict, gap=gap, budget=min(windows.window, AUTO_WINDOW))
+    reader = plan.reader(strict=strict, gap=gap, budget=min(windows.window, AUTO_WINDOW))
     return map(reader.read, chunks) if plan.local else reader.read_remote(reader.opened(chunks, ahead=0))
 
 

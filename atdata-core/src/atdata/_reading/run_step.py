@@ -17,10 +17,11 @@ from atdata._samples.kinds import Mismatch, describe
 from atdata._samples.layout import TOO_DEEP
 from atdata._samples.members import Unreadable
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
+from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate
 from atdata._shards import tar
 from atdata._shards.grouping import key_of, open_record
-from atdata._shards.records import Lost, Records
+from atdata._shards.records import Block, Lost, Records
 from atdata.errors import AtdataError, SchemaError, ShardError
 
 _DROPPED: Any = object()
@@ -48,10 +49,8 @@ def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.e
     records, batched = step.records, options.batch_size is not None
     first = plan.branches[0]
     simple = len(plan.branches) == 1 and not first.operations
-    if simple and batched and (fast := _fast(first.decoder, records)):
-        batch = first.decoder.batch(*fast, allocate)
-        if batch is not None:
-            return Outcome(batch, step.start, step.stop)
+    if simple and batched and (batch := _batch(first.decoder, records, allocate)) is not None:
+        return Outcome(batch, step.start, step.stop)
     if len(plan.branches) == 1:
         branches = [first] * len(records)
         samples, sound = _decode(plan, first.decoder, records, options)
@@ -74,10 +73,26 @@ def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.e
 
 def place(plan: Plan, records: Records, number: int) -> str:
     shard = plan.shards[records.shards[number]]
+    key = key_at(records, number)
+    return f"{shard}, sample {f'number {records.rows[number]:,}' if key is None else repr(key)}"
+
+
+def key_at(records: Records, number: int) -> str | None:
+    buffer = records.buffers[records.table[number, BUFFER]]
+    if isinstance(buffer, Block):
+        return buffer.key(int(records.starts[number]))
     try:
-        return f"{shard}, sample {key_of(records.view(number), records.solo)!r}"
+        return key_of(records.view(number), records.solo)
     except (EOFError, TypeError, tar.BadHeader):
-        return f"{shard}, sample number {records.rows[number]:,}"
+        return None
+
+
+def _batch(decoder: Decoder, records: Records, allocate: Allocate) -> SampleBatch[Any] | None:
+    if fast := _fast(decoder, records):
+        return decoder.batch(*fast, allocate)
+    blocks = records.by_block()
+    block = blocks[0][0] if len(blocks) == 1 else None
+    return block.batch(records.starts, decoder, allocate) if block else None
 
 
 def _fast(decoder: Decoder, records: Records) -> tuple[Records, list[str], int] | None:
@@ -91,6 +106,13 @@ def _fast(decoder: Decoder, records: Records) -> tuple[Records, list[str], int] 
 
 def _decode(plan: Plan, decoder: Decoder, records: Records, options: Options) -> tuple[list[Any], bool]:
     """Return a sample or a `_Failed` for each record, and whether all are samples."""
+    if blocks := records.by_block():
+        mixed: list[Any] = [None] * len(records)
+        for block, places, some in blocks:
+            found = block.samples(some.starts, decoder) if block else _decode(plan, decoder, some, options)[0]
+            for at, sample in zip(places.tolist(), found, strict=True):
+                mixed[at] = _Failed(sample) if isinstance(sample, AtdataError) else sample
+        return mixed, not any(type(sample) is _Failed for sample in mixed)
     fast = _fast(decoder, records)
     samples = decoder.samples(*fast) if fast else None
     if samples is not None:
@@ -186,7 +208,7 @@ def _apply(plan: Plan, branch: Branch, sample: Any, records: Records, number: in
             )
             sample = DictSample(sample) if type(sample) is dict else sample
         else:  # The new type may read fields that the old one left out.
-            sample = _decode_one(plan, operation.decoder, records, number, options)
+            [sample], _ = _decode(plan, operation.decoder, records[number : number + 1], options)
             if type(sample) is _Failed:
                 break
     return sample

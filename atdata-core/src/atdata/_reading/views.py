@@ -19,7 +19,6 @@ from atdata._reading.run_step import run_step
 from atdata._samples.layout import is_sample_type
 from atdata._samples.sample import DictSample
 from atdata._shards.counts import ShardCounts
-from atdata._shards.reader import ShardReader
 from atdata.errors import ArgumentError, RowError
 
 
@@ -84,7 +83,7 @@ def samples_at(plan: Plan, rows: Ints) -> list[Any]:
     chunk = Pick(plan.rows, "select", rows=rows).resolve(np.arange(len(rows)))
     if not all(plan.shards[number].seekable for number in set(chunk[0].tolist())):
         raise plan.not_seekable("Indexing needs ranged reads")
-    outcome = run_step(plan, Step(ShardReader(plan.shards, strict=True).read(chunk), 0, len(rows)), Options())
+    outcome = run_step(plan, Step(plan.reader(strict=True).read(chunk), 0, len(rows)), Options())
     if outcome.error is not None:
         raise outcome.error
     return list(outcome.items)

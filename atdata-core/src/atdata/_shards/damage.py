@@ -8,10 +8,13 @@ from atdata._shards import tar
 from atdata._shards.grouping import key_of
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
+from atdata._shards.table import Table
 
 
 def verified(shard: Shard, records: Records, strict: bool) -> Records:
     """Mark damaged records as lost. If `strict`, any damage to the shard counts for all its rows."""
+    if isinstance(shard, Table):
+        return records
     offsets, rows = shard.offsets(), records.rows
     if offsets.problem and (strict or offsets.all_lost):
         return records.losing(dict.fromkeys(range(len(rows)), offsets.problem))

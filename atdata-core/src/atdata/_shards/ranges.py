@@ -27,6 +27,8 @@ class Request:
     starts: list[int]
     lengths: list[int]
     records: Callable[[list[bytes]], Records]
+    own: int = 0
+    """Bytes that `records` reads by itself."""
 
     def read(self) -> list[bytes]:
         return self.shard.file.read_many(self.starts, self.lengths) if self.starts else []

@@ -27,6 +27,7 @@ from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import ShardStream
+from atdata._shards.table import Fields, Table
 from atdata._shards.tape import Tape
 from atdata._storage.readahead import BUDGET, ReadAhead, each
 
@@ -85,9 +86,17 @@ class _Sorted:
 
 class ShardReader:
     def __init__(
-        self, shards: Sequence[Shard], *, strict: bool, gap: int = GAP, budget: int = BUDGET
+        self,
+        shards: Sequence[Shard],
+        *,
+        strict: bool,
+        gap: int = GAP,
+        budget: int = BUDGET,
+        fields: Callable[[int], Fields] = lambda number: None,
     ) -> None:
+        """`fields` tells which fields of a shard will be decoded. A `Table` reads no others."""
         self._shards, self._strict, self._gap, self._budget = shards, strict, gap, budget
+        self._fields, self._tables = fields, any(isinstance(shard, Table) for shard in shards)
         self._tapes: dict[Shard, Tape] = {}
 
     def read(self, chunk: Chunk) -> Records:
@@ -150,7 +159,10 @@ class ShardReader:
                 requests = self._requests(chunk)
                 far = [not request.shard.file.on_disk for request in requests]
                 planned.append((chunk, requests))
-                sizes = [sum(r.lengths) if not away else 0 for r, away in zip(requests, far, strict=True)]
+                sizes = [
+                    sum(r.lengths) + r.own if not away else r.own
+                    for r, away in zip(requests, far, strict=True)
+                ]
                 # Marks the chunk's start, and says which of its requests are being fetched.
                 yield max(sum(sizes), 64 * len(chunk.rows)), partial(bytes, far)
                 for request, away in zip(requests, far, strict=True):
@@ -197,7 +209,10 @@ class ShardReader:
     def bounded(self, chunks: Iterable[Chunk], most: int) -> Iterator[Chunk]:
         """Cut up chunks that hold over `most` bytes, as when a shard's samples are far above the mean."""
         for numbers, rows in chunks:
-            if len(rows) * max(self._shards[n].offsets().longest for n in distinct(numbers)) <= most:
+            if (
+                self._tables
+                or len(rows) * max(self._shards[n].offsets().longest for n in distinct(numbers)) <= most
+            ):
                 yield numbers, rows
                 continue
             sizes = np.zeros(len(rows), np.int64)
@@ -225,7 +240,11 @@ class ShardReader:
 
     def _planned(self, chunk: Chunk, direct: Direct | None) -> _Sorted:
         planned = self._sorted(chunk)
-        planned.gather = Gather.of(planned.groups, planned.rows, planned.order, direct)
+        planned.gather = (
+            None
+            if any(isinstance(shard, Table) for shard, _ in planned.groups)
+            else Gather.of(planned.groups, planned.rows, planned.order, direct)
+        )
         return planned
 
     def _records(self, chunk: _Sorted) -> Records:
@@ -243,6 +262,14 @@ class ShardReader:
         ]
 
     def _request(self, shard: Shard, number: int, rows: Ints) -> Request:
+        if isinstance(shard, Table):
+            read = partial(shard.read, rows, self._fields(number), self._strict)
+            if not shard.file.local:  # It makes its own requests, which start now.
+                read = ReadAhead([(1, read)], purpose=f"table-{shard.depth}").__next__  # type: ignore[assignment]
+            size = shard.data_size() // shard.count()
+            return Request(
+                shard, [], [], lambda _: Records.of_block(number, rows, read(), size), size * len(rows)
+            )
         if shard.offsets().all_lost:
             return Request(shard, [], [], lambda _: Records.at(number, rows, [b""]))
         if not shard.seekable:
@@ -264,7 +291,7 @@ class ShardReader:
 
 
 def _open(shard: Shard) -> object:
-    return shard.offsets(), shard.seekable
+    return shard.count() if isinstance(shard, Table) else (shard.offsets(), shard.seekable)
 
 
 def _when_ready(chunk: Chunk, opening: Iterator[object]) -> Chunk:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from atdata import _kernel
-from atdata._ints import Ints
+from atdata._ints import Ints, grouped
+from atdata._samples.batch import SampleBatch
+from atdata._samples.decoder import Decoder
 from atdata._samples.spans import BUFFER, START, STOP, Spans
+from atdata._samples.stacking import Allocate
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
 
@@ -26,10 +30,30 @@ class Lost:
     problem: str
 
 
+class Block(ABC):
+    """Rows of a `Table`, read and not yet decoded. It pickles."""
+
+    @abstractmethod
+    def take(self, places: Ints) -> Block:
+        """Return these rows alone."""
+
+    @abstractmethod
+    def samples(self, places: Ints, decoder: Decoder) -> list[Any]:
+        """Return each row as a sample, or the `AtdataError` that says why it is none."""
+
+    def batch(self, places: Ints, decoder: Decoder, allocate: Allocate) -> SampleBatch[Any] | None:
+        """Return the rows as columns, or None to leave them to `samples`."""
+        return None
+
+    def key(self, place: int) -> str | None:
+        return None
+
+
 class Records(Spans):
     """Spans, each with its shard and row. Taking and joining them copies no data.
 
-    A damaged one has a `Lost` for its buffer. `solo` is None unless all are sound, and alike.
+    A damaged one has a `Lost` for its buffer. `solo` is None unless all are sound, and alike. A row of a
+    `Table` has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
     """
 
     __slots__ = ("solo",)
@@ -58,6 +82,29 @@ class Records(Spans):
         """Return records of one piece of a tar, which may end too early."""
         size, starts, stops = len(data), np.maximum(starts, 0), np.maximum(stops, 0)
         return Records.at(shard, rows, [data], 0, np.minimum(starts, size), np.minimum(stops, size), solo)
+
+    @staticmethod
+    def of_block(shard: Ints | int, rows: Ints, block: Block, length: Ints | int) -> Records:
+        places = np.arange(len(rows))
+        return Records.at(shard, rows, [block], 0, places, places + length)
+
+    def by_block(self) -> list[tuple[Block | None, Ints, Records]]:
+        """Return each block, or None for the tar records, with the places that it has and those records."""
+        if self.solo or not any(isinstance(buffer, Block) for buffer in self.buffers):
+            return []
+        own = np.array([n + 1 if isinstance(buffer, Block) else 0 for n, buffer in enumerate(self.buffers)])
+        groups = grouped(own[self.table[:, BUFFER]])
+        found = [
+            (self.buffers[n - 1] if n else None, places, self.take(places)) for n, places in groups.items()
+        ]
+        for block, _, records in found:
+            if block is None:
+                records.buffers = [b"" if isinstance(buffer, Block) else buffer for buffer in self.buffers]
+        return found
+
+    @property
+    def starts(self) -> Ints:
+        return self.table[:, START]
 
     @property
     def shards(self) -> Ints:
@@ -105,6 +152,12 @@ class Records(Spans):
 
     def packed(self) -> Records:
         """Return a copy that keeps only the bytes in use alive."""
+        if blocks := self.by_block():
+            parts = [
+                Records.of_block(r.shards, r.rows, block.take(r.starts), r.lengths) if block else r.packed()
+                for block, _, r in blocks
+            ]
+            return Records.join(parts).take(np.argsort(np.concatenate([places for _, places, _ in blocks])))
         data = b"".join([record for record in self.each() if not isinstance(record, Lost)])
         stops = np.cumsum(self.lengths)
         sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.solo)
@@ -112,7 +165,7 @@ class Records(Spans):
 
     def lean(self) -> Records:
         """Pack records that use under half of their buffers."""
-        held = sum(len(buffer) for buffer in self.buffers if type(buffer) is not Lost)
+        held = sum(len(buffer) for buffer in self.buffers if not isinstance(buffer, Lost | Block))
         return self.packed() if 2 * int(self.lengths.sum()) < held else self
 
     def __reduce__(self) -> tuple[Any, ...]:

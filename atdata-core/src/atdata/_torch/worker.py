@@ -23,7 +23,7 @@ from atdata._reading.plan import Filter, Map, Plan
 from atdata._reading.run_step import Outcome, place, run_step
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch, from_samples
-from atdata._shards.reader import ShardReader, keep_freed_memory
+from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
 from atdata._torch.parcel import Parcel
 from atdata._torch.tensors import as_tensors
@@ -116,7 +116,7 @@ class Worker:
         records, at = task.records, 0
         try:
             if not task.fetched:
-                reader = ShardReader(self.plan.shards, strict=self.options.on_error == "raise")
+                reader = self.plan.reader(strict=self.options.on_error == "raise")
                 records = reader.read((records.shards, records.rows))
             for count, start, stop in task.steps:
                 if self.calls_functions:

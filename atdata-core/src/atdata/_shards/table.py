@@ -1,0 +1,61 @@
+"""Shards whose rows are no tar records: a file of another format, or a view made of other datasets."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from atdata._ints import Ints
+from atdata._shards.records import Block
+from atdata._shards.shard import Shard
+from atdata._storage.file import File
+
+Fields = frozenset[str] | None
+"""The stored names that will be decoded, or None for all."""
+
+
+class Table(Shard, ABC):
+    """It reads and judges its own rows. Views, orders and checkpoints take it for any other counted shard."""
+
+    __slots__ = ()
+
+    by_blocks = False
+    """Whether a row can only be had with many neighbours, so that a shuffle should have a window."""
+    depth = 0
+    """How many tables lie below it."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file, None)
+
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def data_size(self) -> int:
+        """Roughly the bytes of all rows. Windowed orders depend on it."""
+
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+    @abstractmethod
+    def read(self, rows: Ints, fields: Fields, strict: bool) -> Block:
+        """Read ascending rows, which may repeat. The block holds them in that order."""
+
+    @property
+    def leaves(self) -> tuple[Shard, ...]:
+        """The shards whose files it reads."""
+        return (self,)
+
+    @property
+    def ours(self) -> bool:
+        return True
+
+    @property
+    def seekable(self) -> bool:
+        return True
+
+    def stored_offsets(self) -> None:
+        return None
+
+    def offsets(self) -> Any:
+        raise TypeError(f"{self} is no tar, and has no offsets")

@@ -1,0 +1,1 @@
+"""atdata under Lightning, accelerate and transformers."""
