@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any, Protocol
@@ -289,19 +289,27 @@ _CHOOSERS: dict[str, Callable[..., range | Ints]] = {
 }
 
 
-def from_recipe(recipe: Recipe, counts: Counts) -> Rows:
-    """The inverse of `Rows.recipe`. The view takes its shards from the start of `counts`."""
+def from_recipe(
+    recipe: Recipe, counts: Counts, *, more: Mapping[str, Callable[..., Rows]] | None = None
+) -> Rows:
+    """The inverse of `Rows.recipe`. The view takes its shards from the start of `counts`.
+
+    `more` makes other operations, of the rebuilt `of` (a view, or a list of them) and the other arguments.
+    """
     arguments = dict(recipe)
     op, below = arguments.pop("op"), arguments.pop("of", None)
     if op == "shards":
         return Whole(counts.part(0, arguments["count"]))
-    if op == "concatenate":
+    makers: dict[str, Callable[..., Rows]] = {"concatenate": Chain, **(more or {})}
+    if op in makers and isinstance(below, list):
         parts: list[Rows] = []
         for part in below:
-            parts.append(from_recipe(part, counts))
+            parts.append(from_recipe(part, counts, more=more))
             counts = counts.part(parts[-1].width, None)
-        return Chain(parts)
+        return makers[op](parts, **arguments)
+    if op in makers:
+        return makers[op](from_recipe(below, counts, more=more), **arguments)
     if op not in _CHOOSERS:
         raise FormatError(f"A saved view uses {op!r}, which this release doesn't know. Upgrade atdata.")
     inspect.signature(_CHOOSERS[op]).bind(below, **arguments)
-    return Pick(from_recipe(below, counts), op, **arguments)
+    return Pick(from_recipe(below, counts, more=more), op, **arguments)

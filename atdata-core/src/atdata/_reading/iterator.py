@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from atdata._reading.epoch import Epoch
@@ -69,7 +71,7 @@ class Skipped:
 
 
 class DatasetIterator(Generic[T_co]):
-    """One pass over a dataset, which can be saved and resumed.
+    """One pass over a dataset, which can be saved and resumed. Threads may share it.
 
     >>> first = ds.shuffled(seed=0)
     >>> _ = next(first)
@@ -80,25 +82,60 @@ class DatasetIterator(Generic[T_co]):
     """
 
     def __init__(self, epoch: Epoch, outcomes: Outcomes) -> None:
-        self._outcomes = outcomes
+        self._outcomes, self._lock = outcomes, threading.RLock()
+        self._running: Iterator[Outcome] | None = None
+        self._items: Iterator[T_co] | None = None
+        """None after an exception. A generator that has raised acts as if it were finished."""
+        self._spare: list[T_co] = []
+        self._skipped = Skipped()
         self._begin(epoch)
 
-    def _begin(self, epoch: Epoch) -> None:
-        self._epoch, self._skipped = epoch, Skipped()
-        self._items = _items(epoch, self._skipped, self._outcomes)
+    def _begin(self, epoch: Epoch) -> Iterator[T_co]:
+        self._items, self._epoch = None, epoch
+        self._stop()
+        self._running = self._outcomes(epoch)
+        self._items = deliver(epoch, self._running, self._skipped, partial(_finished, epoch))
+        return self._items
+
+    def _stop(self) -> None:
+        """End what runs the steps, which may be processes."""
+        running, self._running = self._running, None
+        if isinstance(running, Generator):
+            running.close()
+
+    __del__ = _stop
 
     def __iter__(self) -> DatasetIterator[T_co]:
         return self
 
     def __next__(self) -> T_co:
+        # Ctrl-C may strike after any call, even the one that frees the lock. What has not been returned by
+        # then is taken back, without a call before that is done.
+        after = None
         try:
-            return next(self._items)
-        except StopIteration:
-            raise
+            with self._lock:
+                if self._spare:
+                    return self._spare.pop()
+                items = self._items or self._begin(self._epoch.again())
+                epoch = self._epoch
+                before, skipped = epoch.position, self._skipped.count
+                try:
+                    item = next(items)
+                except StopIteration:
+                    raise
+                except BaseException:
+                    self._items, epoch.position, self._skipped.count = None, before, skipped
+                    self._stop()
+                    raise
+                after = epoch.position
+            return item
         except BaseException:
-            # A generator that has raised acts as if it were finished, which would drop the rest silently.
-            self._epoch = self._epoch.again()
-            self._items = _items(self._epoch, self._skipped, self._outcomes)
+            if after is not None:
+                with self._lock:
+                    if epoch is self._epoch and epoch.position == after:
+                        self._items, epoch.position, self._skipped.count = None, before, skipped
+                    elif epoch is self._epoch:  # Another thread has gone on.
+                        self._spare.append(item)
             raise
 
     @property
@@ -108,17 +145,16 @@ class DatasetIterator(Generic[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small JSON state that counts what has been yielded. Any rank's state serves all."""
-        return self._epoch.state()
+        with self._lock:
+            return self._epoch.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state, in its epoch. The batch size and the number of ranks may differ."""
-        self._begin(self._epoch.resumed(state))
+        with self._lock:
+            epoch = self._epoch.resumed(state)
+            self._skipped, self._spare = Skipped(), []
+            self._begin(epoch)
 
 
-def _items(epoch: Epoch, skipped: Skipped, outcomes: Outcomes) -> Generator[Any]:
-    layout = epoch.plan.branches[0].decoder.layout
-
-    def finish(items: Any) -> Any:
-        return from_samples(items, layout) if isinstance(items, list) else items
-
-    return deliver(epoch, outcomes(epoch), skipped, finish)
+def _finished(epoch: Epoch, items: Any) -> Any:
+    return from_samples(items, epoch.plan.branches[0].decoder.layout) if isinstance(items, list) else items

@@ -12,14 +12,15 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._orders.rows import Kept, Pick, shallow
-from atdata._reading.epoch import Step, steps_in_order
-from atdata._reading.options import Options
+from atdata._reading.epoch import Epoch, Step
+from atdata._reading.iterator import Skipped
+from atdata._reading.options import OnError, Options
 from atdata._reading.plan import Branch, Plan
 from atdata._reading.run_step import run_step
 from atdata._samples.layout import is_sample_type
 from atdata._samples.sample import DictSample
 from atdata._shards.counts import ShardCounts
-from atdata.errors import ArgumentError, RowError
+from atdata.errors import ArgumentError, RowError, _warn
 
 
 def as_base(plan: Plan) -> Plan:
@@ -28,21 +29,29 @@ def as_base(plan: Plan) -> Plan:
     return plan if rows is plan.rows else replace(plan, rows=rows)
 
 
-def settled(plan: Plan) -> Plan:
-    """Turn lazy filters into row numbers, which are found when they are first needed."""
+def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
+    """Turn lazy filters into row numbers, which are found when they are first needed.
+
+    With `on_error="warn"`, damaged samples are left out, and a warning counts them.
+    """
+    options = Options(on_error=on_error)
     if not plan.filtered:
         return plan
     plan = as_base(plan)
-    kept = Kept(plan.rows, partial(_kept, plan.with_branches(Branch.through_last_filter)))
+    kept = Kept(plan.rows, partial(_kept, plan.with_branches(Branch.through_last_filter), options))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
 
-def _kept(plan: Plan, start: int, wanted: int) -> Ints:
+def _kept(plan: Plan, options: Options, start: int, wanted: int) -> Ints:
     found, count = [np.empty(0, np.int64)], 0
-    for step in steps_in_order(plan):
+    epoch, skip = Epoch(plan, options, None), Skipped()
+    for step in epoch.steps():
+        epoch.position = step.start
         if step.stop <= start:
             continue
-        outcome = run_step(plan, step, Options())
+        outcome = run_step(plan, step, options)
+        for problem in outcome.skipped:
+            skip(problem)
         places = np.array(range(len(outcome.items)) if outcome.places is None else outcome.places, np.int64)
         found.append((places + step.start)[places + step.start >= start])
         count += len(found[-1])
@@ -50,6 +59,8 @@ def _kept(plan: Plan, start: int, wanted: int) -> Ints:
             break
         if outcome.error is not None:
             raise outcome.error
+    if skip.count:
+        _warn(f"The filter left out {skip.count:,} damaged sample{'s' * (skip.count != 1)}.")
     return np.concatenate(found)
 
 
