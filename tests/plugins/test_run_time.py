@@ -309,3 +309,28 @@ def test_a_spawned_process_needs_no_registration(tmp_path):
                 print(pool.map_async(work, loaded).get(60))
     """
     assert script(code, cwd=tmp_path).stdout == f"{[['1/2', '1/3', '1/3']] * 2}\n"
+
+
+@pytest.mark.parametrize(
+    ("marks", "name", "winner"),
+    [
+        (({"tryfirst": True}, {}), "s.tar", "older"),
+        (({}, {"trylast": True}), "s.tar", "older"),
+        (({"tryfirst": True}, {"tryfirst": True}), "s.tar", "newer"),
+        (({"trylast": True}, {"trylast": True}), "test.tar", "test"),
+    ],
+)
+def test_tryfirst_and_trylast_overrule_the_order_of_registering(tmp_path, marks, name, winner):
+    class Older:
+        @atdata.hookimpl(**marks[0])
+        def atdata_detect_split(self):
+            return "older"
+
+    class Newer:
+        @atdata.hookimpl(**marks[1])
+        def atdata_detect_split(self):
+            return "newer"
+
+    (tmp_path / name).write_bytes(bytes(1024))
+    with atdata.plugins.using(Older()), atdata.plugins.using(Newer()):
+        assert list(atdata.load_dataset(tmp_path / name)) == [winner]

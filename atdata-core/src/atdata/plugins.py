@@ -1,7 +1,7 @@
 """Finding plugins, and calling their hooks.
 
-Precedence: run-time plugins (newest first), installed plugins (by name), built-ins. A plugin that is
-broken is named in one warning, and the others go on working.
+Precedence: run-time plugins (newest first), installed plugins (by name), built-ins; `tryfirst` and
+`trylast` overrule it. A plugin that is broken is named in one warning, and the others go on working.
 """
 
 from __future__ import annotations
@@ -179,9 +179,8 @@ def _failures() -> str:
 
 
 def _answers(hook: str, kind: type[T], many: bool, **arguments: Any) -> Iterator[tuple[_Plugin, T]]:
-    for plugin in _all():
-        if (implementation := plugin.hooks.get(hook)) is None:
-            continue
+    asked = [(plugin, plugin.hooks[hook]) for plugin in _all() if hook in plugin.hooks]
+    for plugin, implementation in sorted(asked, key=lambda pair: pair[1].trylast - pair[1].tryfirst):
         # pluggy leaves out parameters that have a default, which would silently never be passed.
         named = {name: arguments[name] for name in implementation.kwargnames if name in arguments}
         try:

@@ -19,7 +19,7 @@ from atdata._storage.file import File
 from atdata._storage.local import LocalSource
 from atdata._storage.readahead import each
 from atdata._storage.source import Source
-from atdata.errors import AccessError, ArgumentError, MissingFileError, ShardError, _warn
+from atdata.errors import AccessError, ArgumentError, MissingFileError, ShardError, UnsupportedError, _warn
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,19 @@ class Finder:
             return manifests.read(self._source, folder)
         except MissingFileError:
             return None
-        except (AccessError, manifests.NotAManifest):
+        except (AccessError, manifests.NotAManifest) as error:
             # Some servers refuse what they don't have, and some answer with a page.
             if self._local or (certain and urls.is_http(folder)):
                 raise
+            if isinstance(error, AccessError) and self._shows_manifest(folder):
+                raise
             return None
+
+    def _shows_manifest(self, folder: str) -> bool:
+        try:
+            return manifests.NAME in self._source.list(folder, depth=1)
+        except (AccessError, MissingFileError, UnsupportedError):
+            return False
 
     def from_manifest(self, folder: str, manifest: Manifest, files: list[str] | None) -> Contents:
         listed = {entry.path for split in manifest.splits.values() for entry in split.shards}
