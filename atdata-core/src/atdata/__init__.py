@@ -60,6 +60,8 @@ _EXPORTS = {
     "_samples.sample": ("DictSample", "PackableSample", "packable"),
     "_shards.compression": ("Compression",),
     "_storage.fsspec": ("FsspecSource",),
+    "_shards.format": ("Outline", "RangedFile", "ShardFormat"),
+    "_storage.http": ("HttpSource",),
     "_storage.source": ("FileInfo", "Source"),
     "hookspecs": ("hookimpl",),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ def interleave(
     rates, seed = [float(rate) for rate in rates], None if seed is None else seed_of(seed)
     chained = Plan.chain([views.as_base(views.settled(part._plan)) for part in parts], keep_parts=True)
     plan = views.picked(chained, "interleave", weights=rates, seed=seed)
+    plan = replace(plan, weighted=plan.weighted or len(set(rates)) > 1)
     return _combined(parts, plan, f"interleave(weights=[{', '.join(f'{r:g}' for r in rates)}], seed={seed})")
 
 

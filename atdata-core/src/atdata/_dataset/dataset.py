@@ -17,12 +17,12 @@ from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
 from atdata._reading import views
 from atdata._reading.epoch import Epoch
+from atdata._reading.functions import return_type
 from atdata._reading.iterator import DatasetIterator
 from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
-from atdata._reading.plan import Filter, Map, Plan, Retype
+from atdata._reading.plan import Filter, Map, Plan
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
-from atdata._samples.decoder import Decoder
 from atdata._storage.source import Source
 from atdata._workers.outcomes import outcomes
 from atdata.errors import ArgumentError, ShardError, UnsupportedError
@@ -206,6 +206,7 @@ class Dataset(Generic[T]):
     def shuffle(self, seed: int | None = None) -> Dataset[T]:
         """Return the samples in the order of `shuffled(seed=seed, window=None)`, as a dataset."""
         seed = seed_of(seed)
+        self._plan.warn_of_weights("Shuffling")
         return self._view(views.picked(self._plan, "shuffle", seed=seed), f"shuffle(seed={seed})")
 
     def shard(self, num_shards: int, index: int) -> Dataset[T]:
@@ -254,15 +255,37 @@ class Dataset(Generic[T]):
             plan.rows.count()
         return self._view(plan, words)
 
-    def map(self, function: Callable[[T], U]) -> Dataset[U]:
-        """Apply `function` to each sample as it is read. Its return annotation gives the new type."""
-        words, operation = f"map({_name_of(function)})", Map(function, views.return_type(function))
-        plan = self._plan.with_branches(lambda branch: branch.then(operation))
-        return self._view(plan, words)
+    @overload
+    def map(self, function: Callable[[T], U], batch_size: None = None) -> Dataset[U]: ...
+    @overload
+    def map(self, function: Callable[[SampleBatch[T]], Any], batch_size: int) -> Dataset[Any]: ...
+    def map(self, function: Callable[[Any], Any], batch_size: int | None = None) -> Dataset[Any]:
+        """Apply `function` to each sample as it is read. Its return annotation gives the new type.
+
+        With `batch_size` it takes a `SampleBatch` of up to that many, and returns as many rows: as a
+        mapping of columns, or as a list.
+
+        >>> ds.map(lambda batch: {"twice": [2 * n for n in batch.number]}, batch_size=4)[3]
+        DictSample({'twice': 6})
+        """
+        return self._mapped("map", function, batch_size)
+
+    def flat_map(self, function: Callable[[Any], Any], batch_size: int | None = None) -> Dataset[Any]:
+        """Like `map`, with a function that returns any number of samples, or of rows for a batch.
+
+        The result has no length. It can be iterated, written and saved, but not resumed or dealt to ranks.
+        """
+        return self._mapped("flat_map", function, batch_size)
+
+    def _mapped(self, name: str, function: Callable[[Any], Any], batch_size: int | None) -> Dataset[Any]:
+        words, flat = f"{name}({_name_of(function)})", name == "flat_map"
+        size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        operation = Map(function, return_type(function, several=flat or size is not None), size, flat)
+        return self._view(self._plan.with_branches(lambda branch: branch.then(operation)), words)
 
     def as_type(self, sample_type: type[U]) -> Dataset[U]:
         """Read the same samples as another type, such as one with fewer fields."""
-        plan = self._plan.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
+        plan = self._plan.retyped(sample_type)
         return self._view(plan, f"as_type({plan.sample_type.__name__})")
 
     def to_webdataset(self) -> Any:

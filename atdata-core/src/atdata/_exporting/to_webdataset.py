@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import pickle
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from atdata._reading.decoding import key_at
 from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Filter, Plan
@@ -43,23 +44,29 @@ class _Samples:
             # By position, since workers need not see the same steps.
             mine = np.arange((worker - step.start) % workers, len(step.records), workers)
             if len(mine):
-                yield from self._of_step(replace(step, records=step.records.take(mine)))
+                yield from self._of_step(step.part(mine, step.start, step.stop))
 
     def _of_step(self, step: Step) -> Iterator[dict[str, Any]]:
         plan, records = self._plan, step.records
         operations = [operation for branch in plan.branches for operation in branch.operations]
+        changed = plan.has_tables or not all(isinstance(operation, Filter) for operation in operations)
+        decoded = changed or operations
         outcome = (
-            run_step(plan, step, Options()) if operations else Outcome(records.each(), step.start, step.stop)
+            run_step(plan, step, Options()) if decoded else Outcome(records.each(), step.start, step.stop)
         )
-        changed = not all(isinstance(operation, Filter) for operation in operations)
         places = range(len(records)) if outcome.places is None else outcome.places
+        results: Counter[int] = Counter()
         for place, sample in zip(places, outcome.items, strict=True):
-            record = records.record(place)
-            if isinstance(record, Lost):
-                raise ShardError(record.problem)
-            key, members = open_record(record)
+            members: dict[str, Any]
             if changed:
+                key = key_at(plan, records, place) or f"{records.rows[place]:06d}"
+                key += f"_{results[place]}" * plan.flat
+                results[place] += 1
                 members = {"msgpack": vars(PackableSample)["packed"].fget(sample)}
+            elif isinstance(record := records.record(place), Lost):
+                raise ShardError(record.problem)
+            else:
+                key, members = open_record(record)
             origin = {"__key__": key, "__url__": str(plan.shards[records.shards[place]])}
             yield origin | {name: bytes(data) for name, data in members.items()}
         if outcome.error is not None:

@@ -11,19 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from atdata._ints import Ints
 from atdata._orders import checkpoint as checkpoints
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
-from atdata._orders.permutation import key_of
-from atdata._orders.schedule import Schedule, Stage, share
+from atdata._orders.permutation import Words, key_of, scramble
+from atdata._orders.schedule import Schedule, Stage, share, share_start
 from atdata._reading import prefetch, streams
 from atdata._reading.options import Options, Shuffle
-from atdata._reading.plan import Plan
+from atdata._reading.plan import Plan, after_flat_map
 from atdata._reading.streams import Mark
 from atdata._samples.batch import SampleBatch
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Read, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
+from atdata._shards.table import Table
 from atdata.errors import CheckpointError, _warn
 
 # Without batches, samples are still decoded some at a time: few at first, so that `head` stays cheap.
@@ -37,6 +39,17 @@ class Step:
     start: int
     stop: int
     """The positions before and after it, counting the samples of all ranks."""
+    draws: Words | None = None
+    """A random number for each record, where decoding needs one."""
+
+    def part(self, places: Any, start: int, stop: int) -> Step:
+        """Return some of its records, given by a slice or by their places."""
+        records = self.records[places] if isinstance(places, slice) else self.records.take(places)
+        return Step(records, start, stop, None if self.draws is None else self.draws[places])
+
+
+def draws_at(plan: Plan, positions: Ints, key: int = 0) -> Words | None:
+    return scramble(positions, key_of("draws", key)) if plan.needs_draws else None
 
 
 @dataclass
@@ -58,6 +71,9 @@ class Epoch:
         self.position = self.start
         """Samples that the consumers of all ranks have received. The reader of the steps keeps it."""
         self._marks: deque[Mark] = deque([saved.mark] if saved and saved.mark else [])
+        self.draw_key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
+        """Random decoding depends on it. A loader that doesn't shuffle sets one for each epoch."""
+        self._broken = False
         if options.world_size > 1:
             plan.length("Reading on several ranks")
         if shuffle and shuffle.window is None and (plan.compressed or not plan.local) and plan.forward_only:
@@ -65,6 +81,8 @@ class Epoch:
 
     def resumed(self, state: Mapping[str, Any]) -> Epoch:
         """Return the pass that goes on from a saved state."""
+        if self.plan.flat:
+            raise after_flat_map("Resuming")
         saved, shuffle = checkpoints.parse(state), self.shuffle
         if saved.dataset != self.plan.identity:
             raise CheckpointError(
@@ -104,7 +122,11 @@ class Epoch:
     @property
     def workers_can_read(self) -> bool:
         """Whether other processes can read a step's rows as cheaply as this one."""
-        return self.method in ("ordered", "exact") and self.plan.local and self.plan.forward_only is None
+        plan = self.plan
+        by_blocks = any(isinstance(leaf, Table) and leaf.by_blocks for leaf in plan.leaves)
+        return (
+            self.method in ("ordered", "exact") and plan.local and not by_blocks and plan.forward_only is None
+        )
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -119,12 +141,17 @@ class Epoch:
         return [*stages, (ranks, before + position - self.start)]
 
     def state(self) -> dict[str, Any]:
+        if self.plan.flat:
+            raise after_flat_map("Resuming")
         return self._checkpoint(self.plan.identity).as_dict()
 
     def again(self) -> Epoch:
         """Return the pass that starts with what this one has not delivered."""
         saved = self._checkpoint("") if self.position else None
-        return Epoch(self.plan, self.options, self.shuffle, saved)
+        epoch = Epoch(self.plan, self.options, self.shuffle, saved)
+        # A position can't tell how many of one sample's results were delivered.
+        epoch.draw_key, epoch._broken = self.draw_key, self.plan.flat and self.position > 0
+        return epoch
 
     def _checkpoint(self, identity: str) -> Checkpoint:
         stages = self._stages_at(self.position)
@@ -197,7 +224,7 @@ class Epoch:
     def steps_or_batches(self, allocate: Allocate = np.empty) -> Iterator[Step | Ready]:
         """Like `steps`, but the reader decodes those that it can while it reads them."""
         size, [first, *others] = self.options.batch_size, self.plan.branches
-        if size is None or others or first.operations or self._streams:
+        if size is None or others or first.operations or self.plan.needs_draws or self._streams:
             return self.steps()
         # On several ranks, the last two steps may be short.
         whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
@@ -205,6 +232,10 @@ class Epoch:
 
     def _steps(self, chunks: Iterator[Any]) -> Iterator[Any]:
         ranks, size = self.options.world_size, self.options.batch_size
+        if self._broken:
+            raise after_flat_map("Going on after an error")
+        if self.shuffle or ranks > 1:
+            self.plan.warn_of_weights("Shuffling" if self.shuffle else "Reading on several ranks")
         if (
             ranks > 1
             and not self.options.drop_last
@@ -238,23 +269,48 @@ class Epoch:
                 parts.append(chunk[used : used + wanted])
                 used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
             if parts:
-                yield Step(Records.join(parts), position, position + total - wanted)
+                first = position + share_start(total, ranks, rank)
+                yield self._step(Records.join(parts), position, position + total - wanted, first, 1)
             if wanted:
                 return
             position += total
 
     def _runs(self, chunks: Iterator[Records], end: int | None) -> Iterator[Step]:
-        position, most = self.start, 1
-        for chunk in chunks:
+        position, most, together = self.start, 1, self.plan.mapped_together
+        rank, ranks = self.options.rank, self.options.world_size
+        for chunk in _in_multiples(chunks, together) if together > 1 else chunks:
             used = 0
             while used < len(chunk):
                 first = int(chunk[used : used + 1].lengths[0])
                 fitting = _MOST_BYTES_AT_ONCE // (first + 1) + 1 if first else 16
-                records = chunk[used : used + min(most, fitting)]
-                stop = position + len(records) * self.options.world_size
-                yield Step(records, position, stop if end is None else min(stop, end))
+                records = chunk[used : used + max(min(most, fitting) // together, 1) * together]
+                stop = position + len(records) * ranks
+                yield self._step(
+                    records, position, stop if end is None else min(stop, end), position + rank, ranks
+                )
                 position, used, most = stop, used + len(records), min(2 * most, _MOST_AT_ONCE)
             del chunk
+
+    def _step(self, records: Records, start: int, stop: int, first: int, stride: int) -> Step:
+        """The records have the positions `first`, `first + stride` and so on."""
+        if not self.plan.needs_draws:
+            return Step(records, start, stop)
+        return Step(
+            records, start, stop, draws_at(self.plan, first + stride * np.arange(len(records)), self.draw_key)
+        )
+
+
+def _in_multiples(chunks: Iterator[Records], size: int) -> Iterator[Records]:
+    """Move the cuts between chunks, so that a function of `size` samples gets that many."""
+    held: list[Records] = []
+    for chunk in chunks:
+        held.append(chunk)
+        if (count := sum(map(len, held))) >= size:
+            chunk, cut = Records.join(held), count - count % size
+            held = [chunk[cut:].lean()] if cut < count else []
+            yield chunk[:cut]
+    if held:
+        yield Records.join(held)
 
 
 def steps_in_order(plan: Plan) -> Iterator[Step]:

@@ -33,6 +33,11 @@ class Options:
         if self.on_error not in ("raise", "warn"):
             raise ArgumentError(f"on_error must be 'raise' or 'warn', not {self.on_error!r}.")
 
+    @property
+    def fills(self) -> bool:
+        """Whether a batch that lost samples is filled up from the next step. Ranks would drift apart."""
+        return self.world_size == 1
+
 
 @dataclass(frozen=True)
 class Shuffle:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
 
 import msgspec
@@ -18,16 +19,22 @@ from atdata._shards.counts import ShardCounts, over
 from atdata._shards.reader import ShardReader
 from atdata._shards.shard import Shard
 from atdata._shards.table import Fields, Table
+from atdata._storage.file import File
+from atdata._storage.local import LocalSource
 from atdata._storage.readahead import each
-from atdata.errors import AtdataError, UnsupportedError
+from atdata.errors import AtdataError, UnsupportedError, _warn
 
 ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
+_NO_FILE = File(LocalSource(), "no shards")
 
 
 @dataclass(frozen=True)
 class Map:
     function: Callable[[Any], Any]
     returns: type | None
+    batch_size: int | None = None
+    flat: bool = False
+    """Whether it may give any number of samples."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,8 @@ class Branch:
         return branch
 
     def through_last_filter(self) -> Branch:
+        if any(isinstance(operation, Map) and operation.flat for operation in self.operations):
+            raise after_flat_map("Choosing rows")
         filters = [n for n, operation in enumerate(self.operations, 1) if isinstance(operation, Filter)]
         return replace(self, operations=self.operations[: max(filters, default=0)])
 
@@ -91,6 +100,8 @@ class Plan:
     rows: Rows
     """A lazy filter is an operation, so these include the rows that it will drop."""
     branches: tuple[Branch, ...]
+    weighted: bool = False
+    """Whether its order holds the weights of an `interleave`."""
 
     @staticmethod
     def of(shards: Sequence[Shard], decoder: Decoder) -> Plan:
@@ -107,7 +118,22 @@ class Plan:
                 branch = replace(branch, width=branches.pop().width + branch.width)
             branches.append(branch)
         rows = Whole(ShardCounts(shards)) if whole else Chain([plan.rows for plan in plans])
-        return Plan(shards, rows, tuple(branches))
+        return Plan(shards, rows, tuple(branches), any(plan.weighted for plan in plans))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memo"}
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Tables that were worked out for it, and that a worker has no use for."""
+        return {}
+
+    def warn_of_weights(self, cause: str) -> None:
+        if self.weighted:
+            _warn(
+                f"{cause} undoes the weights of interleave, which hold only in its own order on one rank. "
+                "Use atdata.mix, whose weights hold in any order."
+            )
 
     def with_branches(self, change: Callable[[Branch], Branch]) -> Plan:
         return replace(self, branches=tuple(map(change, self.branches)))
@@ -145,11 +171,42 @@ class Plan:
         return tuple(leaf for s in self.shards for leaf in (s.leaves if isinstance(s, Table) else [s]))
 
     def has(self, kind: type[Operation]) -> bool:
-        return any(isinstance(operation, kind) for branch in self.branches for operation in branch.operations)
+        return any(isinstance(operation, kind) for operation in self._operations) or any(
+            part.has(kind) for part in self._parts
+        )
+
+    @cached_property
+    def _operations(self) -> list[Operation]:
+        return [operation for branch in self.branches for operation in branch.operations]
+
+    @cached_property
+    def _parts(self) -> list[Plan]:
+        return [part for shard in self.shards if isinstance(shard, Composite) for part in shard.parts]
+
+    @cached_property
+    def flat(self) -> bool:
+        return any(isinstance(operation, Map) and operation.flat for operation in self._operations)
+
+    @cached_property
+    def mapped_together(self) -> int:
+        """The most samples that a function takes at once."""
+        own = (operation.batch_size or 1 for operation in self._operations if isinstance(operation, Map))
+        return max([1, *own, *(part.mapped_together for part in self._parts)])
+
+    @cached_property
+    def needs_draws(self) -> bool:
+        """Whether decoding is random, as a crop is."""
+        retypes = [operation for operation in self._operations if isinstance(operation, Retype)]
+        own = any(getattr(step.decoder, "needs_draws", False) for step in (*self.branches, *retypes))
+        return own or any(part.needs_draws for part in self._parts)
+
+    def retyped(self, sample_type: type) -> Plan:
+        return self.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
 
     @cached_property
     def filtered(self) -> bool:
-        return self.has(Filter)
+        """Whether the number of samples shows only in reading them."""
+        return self.has(Filter) or self.flat
 
     @cached_property
     def local(self) -> bool:
@@ -194,18 +251,20 @@ class Plan:
     @cached_property
     def sample_size(self) -> int:
         """The mean bytes of tar a sample, which compression doesn't change."""
-        count = sum(over(Shard.count, self.shards))
+        count = sum(over(methodcaller("count"), self.shards))
         return max(sum(shard.data_size() for shard in self.shards) // max(count, 1), 1)
 
     @cached_property
     def identity(self) -> str:
         """Stands for the samples and their order, wherever the shards are kept."""
-        facts = (list(over(Shard.fingerprint, self.shards)), self.rows.recipe(), self.filtered)
+        facts = (list(over(methodcaller("fingerprint"), self.shards)), self.rows.recipe(), self.filtered)
         text = msgspec.json.encode(facts, enc_hook=lambda rows: xxhash.xxh3_128_hexdigest(rows.astype("<i8")))
         return xxhash.xxh3_128_hexdigest(text)
 
     def length(self, purpose: str) -> int:
         """Return the number of samples, or say why `purpose` can't be had."""
+        if self.flat:
+            raise after_flat_map(purpose)
         if self.filtered:
             raise UnsupportedError(
                 f"{purpose} needs the length, and a lazy filter has none. Use filter(predicate, eager=True)."
@@ -218,7 +277,10 @@ class Plan:
     def damage(self) -> str | None:
         """What counting the rows showed to be wrong, so that the count includes lost samples."""
         self.rows.count()
-        return next(filter(None, (shard.offsets().problem for shard in self.shards if shard.opened)), None)
+        return next(
+            filter(None, (s.offsets().problem for s in self.shards if s.opened and not isinstance(s, Table))),
+            None,
+        )
 
     def not_seekable(self, need: str, other_way: str = "iterate over it") -> UnsupportedError:
         shard = self.forward_only or self.shards[0]
@@ -230,6 +292,47 @@ class Plan:
             f"{need}, but {shard} {cause}, so it can only be read from front to back. {remedy}; "
             f"or {other_way}."
         )
+
+
+class Composite(Table):
+    """A table whose rows are made of those of other plans."""
+
+    op: str
+    """Names it in an index, beside its `arguments`."""
+
+    def __init__(self, parts: Sequence[Plan], arguments: dict[str, Any]) -> None:
+        self.parts, self.arguments = tuple(parts), arguments
+        files = [leaf.file for leaf in self.leaves]
+        # Whether it is local is all that is asked of its file.
+        super().__init__(
+            next((file for file in files if not file.local), None) or next(iter(files), _NO_FILE)
+        )
+        self.by_blocks = any(part.compressed for part in parts)
+        self.depth = 1 + max(
+            (s.depth for part in parts for s in part.shards if isinstance(s, Table)), default=0
+        )
+
+    def __str__(self) -> str:
+        return f"{self.op} of {self.file}"
+
+    @property
+    def leaves(self) -> tuple[Shard, ...]:
+        return tuple(leaf for part in self.parts for leaf in part.leaves)
+
+    @property
+    def opened(self) -> bool:
+        return True
+
+    def fingerprint(self) -> str:
+        facts = self.op, self.arguments, [part.identity for part in self.parts]
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(facts, order="sorted"))
+
+
+def after_flat_map(purpose: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{purpose} needs to know which sample is where, and after flat_map that shows only in reading. "
+        "Write the result with write_dataset, and use what that returns."
+    )
 
 
 def _alike(a: Branch, b: Branch) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from atdata._samples.layout import Layout, is_sample_type, layout_of
-from atdata._samples.sample import DictSample
+from atdata._samples.sample import AS_IN_A_DICT, DictSample
 from atdata._samples.stacking import Allocate, Shape, stack
-from atdata.errors import _suggest
+from atdata.errors import ArgumentError, _suggest
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ class SampleBatch(Generic[T]):
     """Samples as columns. An array field is one stacked array, and any other field is a list.
 
     A column is an attribute and a key: `batch.image`, `batch["image"]`. Iterating yields the samples.
+    `keys`, `values`, `items`, `get` and `in` go by the columns, so `model(**batch)` works, and
+    `lengths(name)` gives those of a `Pad` field before padding. A field of the same name wins over each.
     """
 
     __slots__ = ("_columns", "_layout", "_length", "_samples", "_shapes")
@@ -49,7 +51,7 @@ class SampleBatch(Generic[T]):
                 self._columns[name] = column
             return
         self._layout, self._samples = None, list(samples)
-        if all(isinstance(sample, dict) for sample in samples):
+        if all(isinstance(sample, Mapping) for sample in samples):
             for name in dict.fromkeys(name for sample in samples for name in sample):
                 column = [sample.get(name) for sample in samples]
                 arrays = all(isinstance(value, np.ndarray) for value in column)
@@ -76,8 +78,37 @@ class SampleBatch(Generic[T]):
         try:
             return self[name]
         except KeyError:
+            if self._columns and name in AS_IN_A_DICT:
+                return getattr(dict(zip(self._names(), self._columns.values(), strict=True)), name)
+            if name == "lengths":
+                return self._lengths
             hint = _suggest(name, map(str, self._columns))
             raise AttributeError(f"The batch has no field {name!r}.{hint}") from None
+
+    def _names(self) -> list[Any]:
+        return [field.name for field in self._layout.fields] if self._layout else list(self._columns)
+
+    def _lengths(self, name: str) -> Any:
+        fields = self._layout.fields if self._layout else ()
+        attribute = next((field.attribute for field in fields if field.name == name), name)
+        if attribute not in self._columns:
+            raise ArgumentError(f"The batch has no field {name!r}.{_suggest(name, map(str, self._columns))}")
+        try:
+            shapes = self._shapes.get(attribute)
+            return np.array(
+                [shape[0] for shape in shapes] if shapes else list(map(len, self[name])), np.int64
+            )
+        except (IndexError, TypeError):
+            raise ArgumentError(f"The values of {name!r} have no length. Name an array field.") from None
+
+    def __contains__(self, item: object) -> bool:
+        if not (self._columns and isinstance(item, str)):
+            return item in iter(self)
+        try:
+            self[item]
+        except KeyError:
+            return False
+        return True
 
     def __dir__(self) -> list[str]:
         return [name for name in self._columns if isinstance(name, str)]

@@ -19,6 +19,9 @@ from atdata.errors import SchemaError, _suggest
 
 C = TypeVar("C", bound=type)
 
+AS_IN_A_DICT = ("keys", "values", "items", "get")
+"""What `__getattr__` serves. As methods, they would hide fields of these names, or become their defaults."""
+
 
 class PackableSample:
     """A base class that, under `@dataclass`, does what `packable` does, visibly to type checkers."""
@@ -75,6 +78,42 @@ def _prepare(cls: type) -> None:
     # The __eq__ that dataclasses generate raises on arrays.
     if "__eq__" not in vars(cls) or is_generated(cls, "__eq__"):
         cls.__eq__ = _equal_samples  # type: ignore[method-assign, assignment]
+    # A class with its own ways keeps them.
+    if "__atdata_attributes__" in vars(cls) or not any(hasattr(cls, name) for name in _BY_NAME):
+        for name, method in _BY_NAME.items():
+            setattr(cls, name, method)
+
+
+def _attributes(sample: Any) -> dict[str, str]:
+    """Map stored names to attributes. They differ only in types that were made from a schema."""
+    stored = getattr(type(sample), "__atdata_attributes__", None)
+    return stored or {field.name: field.name for field in dataclasses.fields(sample)}
+
+
+def _field(self: Any, name: str) -> Any:
+    return getattr(self, _attributes(self)[name])
+
+
+def _has_field(self: Any, name: Any) -> bool:
+    return name in iter(self) if type(self).__iter__ else name in _attributes(self)
+
+
+def _missing_attribute(self: Any, name: str) -> Any:
+    if is_sample_type(type(self)) and not name.startswith("__") and not hasattr(type(self), name):
+        attributes = _attributes(self)
+        if name in AS_IN_A_DICT and name not in attributes and type(self).__iter__ is None:
+            return getattr({key: getattr(self, value) for key, value in attributes.items()}, name)
+        name = attributes.get(name, name)
+    return object.__getattribute__(self, name)
+
+
+# Without `__iter__ = None`, Python would iterate by asking for item 0.
+_BY_NAME = {
+    "__getitem__": _field,
+    "__contains__": _has_field,
+    "__getattr__": _missing_attribute,
+    "__iter__": None,
+}
 
 
 def _equal_samples(self: Any, other: Any) -> Any:
@@ -140,7 +179,7 @@ class DictSample(dict[str, Any]):
 
 
 def kind_of(sample_type: type) -> Kind:
-    if issubclass(sample_type, dict):
+    if issubclass(sample_type, Mapping):
         return ANYTHING
     if not is_sample_type(sample_type):
         raise SchemaError(

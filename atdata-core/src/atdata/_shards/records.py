@@ -37,9 +37,9 @@ class Block(ABC):
     def take(self, places: Ints) -> Block:
         """Return these rows alone."""
 
-    @abstractmethod
     def samples(self, places: Ints, decoder: Decoder) -> list[Any]:
         """Return each row as a sample, or the `AtdataError` that says why it is none."""
+        raise NotImplementedError("Its table decodes it.")
 
     def batch(self, places: Ints, decoder: Decoder, allocate: Allocate) -> SampleBatch[Any] | None:
         """Return the rows as columns, or None to leave them to `samples`."""

@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from atdata._ints import Ints
+from atdata._samples.batch import SampleBatch
+from atdata._samples.decoder import Decoder
+from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block
 from atdata._shards.shard import Shard
 from atdata._storage.file import File
@@ -41,6 +44,18 @@ class Table(Shard, ABC):
     def read(self, rows: Ints, fields: Fields, strict: bool) -> Block:
         """Read ascending rows, which may repeat. The block holds them in that order."""
 
+    def samples(self, block: Block, places: Ints, decoder: Decoder, draws: Any) -> list[Any]:
+        """Decode rows of a block that it read. `draws` holds a random number for each, or is None."""
+        return block.samples(places, decoder, **_given(draws))
+
+    def batch(
+        self, block: Block, places: Ints, decoder: Decoder, allocate: Allocate, draws: Any
+    ) -> SampleBatch[Any] | None:
+        return block.batch(places, decoder, allocate, **_given(draws))
+
+    def key(self, block: Block, place: int) -> str | None:
+        return block.key(place)
+
     @property
     def leaves(self) -> tuple[Shard, ...]:
         """The shards whose files it reads."""
@@ -59,3 +74,7 @@ class Table(Shard, ABC):
 
     def offsets(self) -> Any:
         raise TypeError(f"{self} is no tar, and has no offsets")
+
+
+def _given(draws: Any) -> dict[str, Any]:
+    return {} if draws is None else {"draws": draws}

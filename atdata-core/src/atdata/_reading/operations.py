@@ -1,0 +1,151 @@
+"""Applying a view's maps and filters to one step's samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from atdata._ints import grouped
+from atdata._reading.decoding import Draws, Failed, decode, place, taken
+from atdata._reading.functions import Unfit, as_sample, as_samples
+from atdata._reading.plan import Branch, Filter, Map, Operation, Plan
+from atdata._samples.batch import from_samples
+from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
+from atdata._shards.records import Records
+from atdata.errors import SchemaError, ShardError
+
+Item = tuple[int, Any]
+"""The number of a record, and a sample that came of it, a `Failed`, or a `Raised`."""
+
+
+@dataclass
+class Raised:
+    """An error that is no damage, so that `on_error` doesn't cover it."""
+
+    error: Exception
+
+
+@dataclass(frozen=True)
+class Operations:
+    plan: Plan
+    records: Records
+    strict: bool
+    draws: Draws
+
+    def on(self, samples: list[Any]) -> list[Item]:
+        """Return what comes of the samples, in order. No function is called past the first error."""
+        branches = self.plan.branches
+        if len(branches) == 1:
+            return self._stages(branches[0], list(enumerate(samples)))
+        numbers = self.plan.branch_numbers(self.records.shards)
+        if self.plan.mapped_together == 1:  # Functions that draw random numbers are called in order.
+            runs = [
+                (number, [at for at, _ in run])
+                for number, run in groupby(enumerate(numbers.tolist()), itemgetter(1))
+            ]
+        else:
+            runs = [(number, places.tolist()) for number, places in grouped(numbers).items()]
+        items: list[Item] = []
+        for number, places in runs:
+            items += self._stages(branches[number], [(at, samples[at]) for at in places])
+            if self.plan.mapped_together == 1 and items and self._stops(items[-1][1]):
+                break
+        return sorted(items, key=itemgetter(0))
+
+    def _stops(self, sample: Any) -> bool:
+        return type(sample) is Raised or (self.strict and type(sample) is Failed)
+
+    def _stages(self, branch: Branch, items: list[Item]) -> list[Item]:
+        """Each sample passes through all the functions of single samples that stand together."""
+        run: list[Operation] = []
+        mapped = False
+        for operation in branch.operations:
+            if isinstance(operation, Map) and (operation.batch_size or operation.flat):
+                items, run, mapped = (
+                    self._together(operation, self._each(run, mapped, items), branch),
+                    [],
+                    True,
+                )
+            else:
+                run.append(operation)
+        return self._each(run, mapped, items)
+
+    def _each(self, operations: list[Operation], mapped: bool, items: list[Item]) -> list[Item]:
+        done = []
+        for number, sample in items:
+            try:
+                if operations and type(sample) not in (Failed, Raised):
+                    sample = self._one(operations, mapped, number, sample)
+            except Exception as error:
+                sample = self._failure(error, number, "map")
+            if sample is not None:
+                done.append((number, sample))
+                if self._stops(sample):
+                    break
+        return done
+
+    def _one(self, operations: list[Operation], mapped: bool, number: int, sample: Any) -> Any:
+        for operation in operations:
+            if isinstance(operation, Filter):
+                if not operation.predicate(sample):
+                    return None
+            elif isinstance(operation, Map):
+                sample, mapped = as_sample(operation.function(sample), operation.returns), True
+            elif mapped:
+                plain = to_plain(
+                    kind_of(type(sample)), dict(sample) if isinstance(sample, Mapping) else sample
+                )
+                sample = from_plain(kind_of(operation.decoder.sample_type), plain)
+                sample = DictSample(sample) if type(sample) is dict else sample
+            else:  # The new type may read fields that the old one left out.
+                one = slice(number, number + 1)
+                [sample] = decode(
+                    self.plan, operation.decoder, self.records[one], self.strict, taken(self.draws, one)
+                )
+                if type(sample) is Failed:
+                    break
+        return sample
+
+    def _together(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
+        done = [item for item in items if type(item[1]) in (Failed, Raised)]
+        sound = [item for item in items if type(item[1]) not in (Failed, Raised)]
+        size, results = operation.batch_size or 1, []
+        for start in range(0, len(sound), size):
+            results += self._call(operation, sound[start : start + size], branch)
+            if results and self._stops(results[-1][1]):
+                break
+        return sorted(results + done, key=itemgetter(0))
+
+    def _call(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
+        numbers, samples = [number for number, _ in items], [sample for _, sample in items]
+        batched = operation.batch_size is not None
+        try:
+            given = from_samples(samples, branch.decoder.layout) if batched else samples[0]
+            results = as_samples(operation.function(given), operation.returns, columns=batched)
+            if operation.flat:
+                return [(numbers[0], sample) for sample in results]
+            if len(results) != len(numbers):
+                raise Unfit(
+                    f"{len(results):,} rows for {len(numbers):,}. To change their number, use flat_map"
+                )
+            return list(zip(numbers, results, strict=True))
+        except Exception as error:
+            if not isinstance(error, ShardError) or len(items) == 1:
+                name = "flat_map" if operation.flat else "map"
+                return [(numbers[0], self._failure(error, numbers[0], name, len(items) > 1))]
+        # The function calls one of them damaged. Halving finds out which.
+        first = self._call(operation, items[: len(items) // 2], branch)
+        stopped = first and self._stops(first[-1][1])
+        return first if stopped else first + self._call(operation, items[len(items) // 2 :], branch)
+
+    def _failure(self, error: Exception, number: int, name: str, more: bool = False) -> Failed | Raised:
+        where = place(self.plan, self.records, number) + ", and the rest of its batch" * more
+        if isinstance(error, Unfit):
+            return Raised(SchemaError(f"{where}: the function given to {name} returned {error}."))
+        if isinstance(error, ShardError) and not self.strict:
+            return Failed(ShardError(f"{where}: {error}"))
+        error.add_note(f"While processing {where}.")
+        return Raised(error)
