@@ -1,17 +1,148 @@
-"""Running an epoch's steps."""
+"""Running an epoch's steps: here, on threads or in processes. The caller decides every step, so no batch
+depends on which it is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from atdata._reading.epoch import Epoch, Ready
-from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.epoch import Epoch, Ready, Step
+from atdata._reading.options import whole_number
+from atdata._reading.run_step import Outcome
+from atdata._samples.stacking import Allocate
+from atdata._shards.reader import keep_freed_memory
+from atdata._shards.records import Records
+from atdata._workers import serving
+from atdata._workers.buffers import Buffers
+from atdata._workers.job import Job, Task
+from atdata._workers.pickling import portable
+from atdata._workers.processes import Processes
+from atdata._workers.runner import Threads
+from atdata._workers.seeds import functions_key, generators_kept
+
+_TASK_BYTES = 2 << 20
+_KERNEL_TASK_BYTES = 8 << 20
+_MOST_STEPS = 64
+_KERNEL_THREADS = 2
 
 
-def outcomes(epoch: Epoch) -> Iterator[Outcome]:
-    for step in epoch.steps_or_batches():
-        yield (
-            Outcome(step.batch, step.start, step.stop)
-            if isinstance(step, Ready)
-            else run_step(epoch.plan, step, epoch.options)
+def outcomes(epoch: Epoch, num_workers: int = 0) -> Generator[Outcome]:
+    job, shuffle = Job(epoch.plan, epoch.options), epoch.shuffle
+    if not (count := whole_number("num_workers", num_workers, 0)):
+        return _here(job, epoch, None, Buffers().allocate)
+    seed, number = (shuffle.seed, shuffle.epoch) if shuffle else (0, 0)
+    return Pool(job).outcomes(epoch, functions_key(seed, number, epoch.options.rank), Settings(count))
+
+
+@dataclass(frozen=True)
+class Settings:
+    workers: int
+    ahead: int = 2
+    timeout: float | None = None
+    context: Any = None
+    setup: Callable[[int], object] | None = None
+    persistent: bool = False
+    allocate: Allocate | None = None
+    """For batches that are made in this process."""
+
+
+class Pool:
+    def __init__(self, job: Job) -> None:
+        self.job, self._work = job, partial(_in_process, job)
+        self._kept: Processes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pool, (self.job,)
+
+    def in_processes(self, settings: Settings) -> bool:
+        return bool(settings.workers) and (settings.context is not None or not self.job.releases_gil)
+
+    def outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
+        job, workers, allocate = self.job, settings.workers, settings.allocate or Buffers().allocate
+        keep_freed_memory()
+        if self.in_processes(settings):
+            results = self._processes(settings).run(self._work, _tasks(job, epoch, key, workers, _TASK_BYTES))
+        elif not workers or (job.in_kernel and workers <= _KERNEL_THREADS and epoch.workers_can_read):
+            # The kernel reads ahead on a thread of its own, and this one helps it when it has to wait.
+            yield from _here(job, epoch, key, allocate)
+            return
+        else:
+            tasks = _tasks(job, epoch, key, workers, _KERNEL_TASK_BYTES if job.in_kernel else _TASK_BYTES)
+            threads = Threads(workers, settings.ahead, settings.timeout)
+            results = threads.run(partial(job.outcomes, allocate), tasks)
+        with closing(results):
+            for some in results:
+                some.reverse()
+                while some:  # Popping lets each batch's memory go as soon as the caller does.
+                    if some[-1].error is not None:
+                        results.close()  # The error's traceback would keep the workers alive.
+                    yield some.pop()
+
+    def _processes(self, settings: Settings) -> Processes:
+        if self._kept and settings.persistent and self._kept.workers == settings.workers:
+            return self._kept
+        runner = Processes(
+            settings.workers,
+            settings.ahead,
+            timeout=settings.timeout,
+            context=settings.context,
+            setup=settings.setup,
+            persistent=settings.persistent,
         )
+        self._kept = runner if settings.persistent else None
+        return runner
+
+
+def _here(job: Job, epoch: Epoch, key: int | None, allocate: Allocate) -> Generator[Outcome]:
+    """Without a `key`, functions draw from the caller's own generators."""
+    for step in epoch.steps_or_batches(allocate):
+        if isinstance(step, Ready):
+            yield Outcome(step.batch, step.start, step.stop)
+        elif key is None:
+            yield job.outcome(step, allocate)
+        else:
+            with generators_kept() if job.calls_functions else nullcontext():
+                made = job.outcomes(allocate, Task([step], True, key))
+            yield made.pop()
+
+
+def _in_process(job: Job, task: Task) -> list[Outcome]:
+    made = job.outcomes(serving.allocate, task)
+    if (error := made[-1].error) is not None:
+        made[-1].error = portable(error)
+    return made
+
+
+def _tasks(job: Job, epoch: Epoch, key: int, workers: int, most_bytes: int) -> Iterator[Task]:
+    """Tasks start small, so that the first batch is quick and a short epoch keeps every worker busy."""
+    fetched = not epoch.workers_can_read
+    if not fetched:
+        epoch.plan.rows.count()  # Scans foreign shards here, once, and not in each worker.
+    # The time that a caller's function takes is unknown, so those steps are spread one by one.
+    most = 1 if job.calls_functions else _MOST_STEPS
+    group: list[Step] = []
+    size = sent = 0
+    try:
+        for step in epoch.steps(read=fetched):
+            group.append(step)
+            size += _size(epoch, step.records) if most > 1 else 0
+            if size >= most_bytes or len(group) >= min(1 + sent // workers, most):
+                yield Task(group, fetched, key)
+                group, size, sent = [], 0, sent + 1
+    except Exception:
+        if group:
+            yield Task(group, fetched, key)
+        raise
+    if group:
+        yield Task(group, fetched, key)
+
+
+def _size(epoch: Epoch, records: Records) -> int:
+    if records.buffers or not len(records):
+        return int(records.lengths.sum())
+    shard = epoch.plan.shards[records.shards[0]]
+    return shard.data_size() // shard.count() * len(records)
