@@ -117,7 +117,7 @@ def _stop(workers: list[_Worker], owner: int) -> None:
 
 @dataclass(eq=False)
 class Processes:
-    """`work` reaches each worker once: inherited by a fork, or else by value. Tasks and results are pickled."""
+    """`work` reaches each worker once, by a fork or else by value. Tasks and results are pickled."""
 
     workers: int
     ahead: int = 2
