@@ -1,5 +1,5 @@
 /* Finding the members of a tar: plain files, each after at most a pax header of times.
- * The twin is `_shards/headers.py`, and the reference `_shards/tar.py`.
+ * The twins are `_shards/headers.py` and `opening.py`, and the reference `_shards/tar.py`.
  */
 #include "kernel.h"
 
@@ -127,5 +127,66 @@ PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
     }
     PyMem_Free(members);
     PyBuffer_Release(&tar);
+    return result;
+}
+
+/* Where records have their members. Slot 0 is for the key, and each other one for an extension. */
+enum { SLOTS = 33 };
+
+typedef struct {
+    Range extensions[SLOTS];
+    int64_t *places[SLOTS]; /* A start and a stop for each record, both 0 if it has no such member. */
+    int count;
+} Slots;
+
+static int64_t *slot_for(Slots *slots, Range extension, Py_ssize_t records) {
+    size_t length = (size_t)(extension.end - extension.at);
+    for (int i = 0; i < slots->count; i++) {
+        Range known = slots->extensions[i];
+        if ((size_t)(known.end - known.at) == length && !memcmp(known.at, extension.at, length)) return slots->places[i];
+    }
+    if (slots->count == SLOTS) return NULL;
+    slots->extensions[slots->count] = extension;
+    return slots->places[slots->count++] = calloc((size_t)records + 1, 2 * sizeof(int64_t));
+}
+
+static bool place_members(Slots *slots, const Spans *spans, Py_ssize_t row) {
+    const uint8_t *record = spans->ranges[row].at;
+    int64_t length = spans->ranges[row].end - record;
+    Member member;
+    for (int64_t at = 0; at < length; at = (member.end + BLOCK - 1) / BLOCK * BLOCK) {
+        if (read_member(record, length, at, &member) != TAKEN || member.end > length) return false;
+        const uint8_t *name = record + member.data - BLOCK, *end = name + strnlen((const char *)name, NAME), *base = end;
+        while (base > name && base[-1] != '/') base--;
+        const uint8_t *dot = memchr(base, '.', (size_t)(end - base));
+        if (!dot || dot == base || dot + 1 == end) return false;
+        while (name[0] == '.' && name[1] == '/') name += 2;
+        int64_t *places = slot_for(slots, (Range){dot + 1, end}, spans->count);
+        if (!places || places[2 * row]) return false;
+        places[2 * row] = member.data, places[2 * row + 1] = member.end;
+        slots->places[0][2 * row] = name - record, slots->places[0][2 * row + 1] = dot - record;
+    }
+    return length > 0;
+}
+
+PyObject *kernel_members(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *buffers, *table;
+    Spans spans;
+    if (!PyArg_ParseTuple(arguments, "OO", &buffers, &table) || !spans_open(buffers, table, &spans)) return NULL;
+    Slots slots = {0};
+    const uint8_t *nothing = (const uint8_t *)"";
+    bool sure;
+    Py_BEGIN_ALLOW_THREADS
+    sure = slot_for(&slots, (Range){nothing, nothing}, spans.count);
+    for (Py_ssize_t row = 0; sure && row < spans.count; row++) sure = place_members(&slots, &spans, row);
+    Py_END_ALLOW_THREADS
+    PyObject *result = sure ? PyList_New(slots.count) : Py_NewRef(Py_None);
+    for (int i = 0; sure && result && i < slots.count; i++) {
+        Range name = slots.extensions[i];
+        PyObject *pair = Py_BuildValue("y#y#", name.at, (Py_ssize_t)(name.end - name.at), slots.places[i], 16 * spans.count);
+        if (!pair || PyList_SetItem(result, i, pair) < 0) Py_CLEAR(result);
+    }
+    while (slots.count) free(slots.places[--slots.count]);
+    spans_close(&spans);
     return result;
 }

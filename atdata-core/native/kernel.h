@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || SIZE_MAX != UINT64_MAX
@@ -79,6 +80,8 @@ PyObject *gather_type(void);
 PyObject *kernel_checksums(PyObject *module, PyObject *arguments);
 PyObject *kernel_headers(PyObject *module, PyObject *data);
 PyObject *kernel_columns(PyObject *module, PyObject *arguments);
+PyObject *kernel_members(PyObject *module, PyObject *arguments);
+PyObject *kernel_resize(PyObject *module, PyObject *arguments);
 PyObject *kernel_stack(PyObject *module, PyObject *arguments);
 
 #endif

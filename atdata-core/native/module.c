@@ -75,6 +75,8 @@ static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_O, NULL},
+    {"members", kernel_members, METH_VARARGS, NULL},
+    {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

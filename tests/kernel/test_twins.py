@@ -4,6 +4,7 @@ import dataclasses
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -18,6 +19,9 @@ from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
 from atdata._shards import headers, tar
 from atdata._shards.grouping import group
+from atdata._shards.opening import open_records
+from atdata._shards.records import Records
+from atdata.media import resize
 from support.sample_strategies import SAMPLE_TYPES
 from support.tars import special, tar_bytes
 from support.training_data import warnings_allowed
@@ -128,3 +132,50 @@ def test_a_shard_gives_the_same_batches_and_errors(typed, changes, on_error, dat
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s.tar").write_bytes(tar_bytes(members))
         assert_identical(*both(lambda: outcome(f"{folder}/s.tar", cls, on_error)))
+
+
+SIDE, SHARE = st.integers(1, 70), st.floats(0, 0.49) | st.just(0.0)
+
+
+@pytest.mark.parametrize("widest", [0, 256])
+@given(st.tuples(SIDE, SIDE, SIDE, SIDE), st.sampled_from([1, 3]), st.tuples(*[SHARE] * 4), st.booleans())
+def test_resizing_gives_the_bytes_of_pillow(widest, sides, channels, margins, flip):
+    pixels = np.random.default_rng(sides).choice(np.uint8([0, 1, 77, 254, 255]), (*sides[:2], channels))
+    (height, width), (left, top, right, bottom) = sides[:2], margins
+    box = left * width, top * height, (1 - right) * width, (1 - bottom) * height
+    ours, twin = np.zeros((2, *sides[2:], channels), np.uint8)
+    assert _kernel.native.resize(pixels, ours, box, flip, widest)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_kernel, "native", None)
+        resize(pixels, twin, box=box, flip=flip)
+    assert ours.tolist() == twin.tolist()
+
+
+MEMBER_NAMES = st.sampled_from(
+    ["a.txt", "a.TXT", "./d.e/b.x.npy", "a.cls", "a", "a.", "d/.a", "é" * 60 + ".txt"]
+)
+RECORDS = st.lists(st.tuples(MEMBER_NAMES, st.sampled_from([b"", b"7", bytes(512)])), min_size=1, max_size=3)
+
+
+@given(st.lists(RECORDS, min_size=1, max_size=3), st.sampled_from([0, 1.5]), CHANGES)
+def test_members_are_found_where_the_twin_finds_them(records, mtime, changes):
+    @atdata.packable
+    class Keyed:
+        key: Annotated[str, atdata.Member("__key__")]
+
+    def found():
+        opened = open_records(Records(spans.buffers, spans.table, None), Decoder.of(Keyed))
+        return opened and (
+            list(opened.keys),
+            {
+                extension: [
+                    bytes(view) if there else None for view, there in zip(s.views(), rows, strict=True)
+                ]
+                for (extension, s), rows in zip(opened.members.items(), opened.present.T, strict=True)
+            },
+        )
+
+    tars = [tar_bytes(members, tarfile.PAX_FORMAT, mtime) for members in records]
+    spans = Spans.of([changed(data[: headers.walk(data).spans[-1, 2]], changes) for data in tars])
+    ours, twin = both(found)
+    assert ours == twin

@@ -41,3 +41,14 @@ def columns(buffers: list[Any], table: Any, skip: int, names: tuple[str, ...], c
 
 def stack(buffers: list[Any], table: Any, header: int, out: Any, /) -> bool:
     """Copy what follows each span's header into `out`, if all have one header and one length."""
+
+def members(buffers: list[Any], table: Any, /) -> list[tuple[bytes, bytes]] | None:
+    """Return each extension, with a start and a stop in each record: 0 and 0 where it has no such member.
+
+    The first pair has no extension, and gives the places of the keys.
+    """
+
+def resize(
+    pixels: Any, out: Any, box: tuple[float, float, float, float], flip: bool, widest: int = 512, /
+) -> bool:
+    """Fill `out` from a part of `pixels`, if both are (height, width, 1 or 3) bytes and the box fits."""

@@ -13,14 +13,12 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from atdata._samples import npy
+from atdata._samples import npy, pictures
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Codec, FieldType
-from atdata.errors import require
 from atdata.hookspecs import hookimpl
 
-PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-PICTURES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
+PICTURE_FORMATS, PICTURES = pictures.FORMATS, pictures.EXTENSIONS
 _LARGEST_NPZ = 2_000_000_000
 
 
@@ -52,12 +50,7 @@ def _unpack(payload: bytes) -> Any:
 
 
 def _picture(payload: bytes) -> Any:
-    image_module = require("PIL.Image", extra="images", purpose="Decoding pictures")
-    # Pillow would otherwise go by content alone, and hand PostScript to an interpreter.
-    with image_module.open(io.BytesIO(payload), formats=PICTURE_FORMATS) as image:
-        if image.mode in ("P", "PA", "CMYK", "YCbCr"):
-            return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-        return np.array(image)
+    return pictures.read_picture(payload)[0]
 
 
 def _npz(payload: bytes) -> Any:

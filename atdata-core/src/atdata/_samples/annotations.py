@@ -8,10 +8,11 @@ import sys
 from types import ModuleType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from atdata._samples.extensions import FieldType
 from atdata._samples.markers import Member, Pad, Ragged
 from atdata.errors import SchemaError
 
-_NAMEABLE = (type, ModuleType, Member, Pad, Ragged, int, float, str)
+_NAMEABLE = (type, ModuleType, Member, Pad, Ragged, FieldType, int, float, str)
 
 
 def keep_names(cls: type) -> None:

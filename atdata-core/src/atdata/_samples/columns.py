@@ -12,26 +12,29 @@ import numpy as np
 from atdata import _kernel
 from atdata._samples import kinds
 from atdata._samples.arrays import ArrayType
-from atdata._samples.kinds import Mismatch
+from atdata._samples.kinds import Mismatch, Unreadable
 from atdata._samples.layout import Field
+from atdata._samples.media import Media
 from atdata._samples.spans import Spans
 from atdata.errors import SchemaError
 
 _CODES: dict[Any, str] = {str: "s", bytes: "y", int: "i", float: "f", bool: "b"}
 _CODES |= {cls | None: code.upper() for cls, code in _CODES.items()}
 ARRAY, _PACKED = "a", "p"
-DECLINED = (msgspec.DecodeError, Mismatch, SchemaError, RecursionError, ValueError, TypeError, OverflowError)
-
+DECLINED = (
+    msgspec.DecodeError, Mismatch, Unreadable, SchemaError, RecursionError, ValueError, TypeError,
+    OverflowError,
+)  # fmt: skip
 """What the fast path raises where it can't vouch for the result."""
 
 
 class Transposer:
-    """Gives each field's stored values, checked against its `wire` type: a list, or for arrays `Spans`."""
+    """Gives each field's stored values, checked by its `wire` type: a list, or `Spans` of arrays or files."""
 
     def __init__(self, fields: list[Field]) -> None:
         self.names = tuple(field.name for field in fields)
-        self.codes = "".join(ARRAY if array_type(f) else _CODES.get(f.kind.wire, _PACKED) for f in fields)
-        wires = [memoryview if array_type(field) else field.kind.wire for field in fields]
+        self.codes = "".join(ARRAY if _spanned(f) else _CODES.get(f.kind.wire, _PACKED) for f in fields)
+        wires = [memoryview if _spanned(field) else field.kind.wire for field in fields]
         self._unpackers = [msgspec.msgpack.Decoder(list[wire]).decode for wire in wires]  # type: ignore[valid-type]
         specs = []
         for number, (field, wire) in enumerate(zip(fields, wires, strict=True)):
@@ -82,10 +85,12 @@ def array_type(field: Field) -> ArrayType | None:
     return kind.field_type if isinstance(kind, kinds.Plugged) and type(kind.field_type) is ArrayType else None
 
 
-def values(field: Field, array: ArrayType | None, stored: Any) -> list[Any]:
+def _spanned(field: Field) -> bool:
+    return bool(array_type(field)) or isinstance(field.kind, Media)
+
+
+def values(field: Field, stored: Any) -> list[Any]:
     decode = field.kind.decode
-    if array and isinstance(stored, Spans):
-        return list(map(array.decode, stored.views()))
     if field.is_key:
         return list(map(decode, stored))
     if field.default is not None and msgspec.UNSET in stored:

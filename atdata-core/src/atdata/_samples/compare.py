@@ -6,6 +6,7 @@ from atdata._samples import kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
+from atdata._samples.media import Media
 
 
 def differences(reader: Layout, stored: Layout, _open: frozenset[int] = frozenset()) -> list[str]:
@@ -48,6 +49,8 @@ def _may_read(reader: Kind, stored: Kind, _open: frozenset[int]) -> bool:
             pairs = zip(reader.items, stored.items, strict=False)
             return len(reader.items) == len(stored.items) and all(_may_read(a, b, _open) for a, b in pairs)
         case kinds.Items() | kinds.FixedTuple(), kinds.Items() | kinds.FixedTuple():
+            return True
+        case (Media(), kinds.Plugged()) | (kinds.Plugged(), Media()):
             return True
         case kinds.Plugged(), kinds.Plugged():
             return _dtypes_meet(reader.name, stored.name)

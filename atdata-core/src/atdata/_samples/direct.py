@@ -34,7 +34,9 @@ class Direct:
     def like(example: Spans, skip: int, decoder: Decoder, size: int, allocate: Allocate) -> Direct | None:
         """Return None unless batches of such a record are plain columns."""
         layout, transposer = decoder.layout, decoder.transposer
-        if not layout or not transposer or decoder.needs_keys or decoder.batch(example, [], skip) is None:
+        if not layout or not transposer or decoder.needs_keys or decoder.media:
+            return None
+        if decoder.batch(example, [], skip) is None:
             return None
         arrays, rest = {}, len(example.view(0)) - skip
         for number, column in enumerate(transposer.columns(example, skip)):
@@ -64,9 +66,7 @@ class Direct:
                 if number in stacks:
                     columns[field.attribute] = stacks[number][batch]
                 else:
-                    columns[field.attribute] = values(
-                        field, None, self.transposer.unpacked(number, stored[number])
-                    )
+                    columns[field.attribute] = values(field, self.transposer.unpacked(number, stored[number]))
         except DECLINED:
             return None
         return from_columns(self.layout, columns, self.size, {})

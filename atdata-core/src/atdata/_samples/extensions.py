@@ -33,6 +33,7 @@ class FieldType(ABC):
     """Stores the values of fields annotated with `annotation` as plain data (see `Codec`).
 
     `encode` and `decode` raise `TypeError` or `ValueError` for a value that they can't carry exactly.
+    An `OSError` from `decode` says that a stored file is damaged.
     """
 
     name: str

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from atdata._samples.extensions import FieldType
-from atdata.errors import AtdataError
+from atdata.errors import AtdataError, ShardError
 
 SCALARS: dict[str, type] = {"str": str, "bytes": bytes, "int": int, "float": float, "bool": bool}
 PLAIN_KEYS = frozenset((*SCALARS.values(), type(None)))
@@ -37,6 +37,15 @@ class Mismatch(Exception):
         subject = f"field '{self.path.removeprefix('.')}'" if self.path else "the sample"
         declared = f", but {owner} declares {self.declared}" if self.declared else ""
         return f"{subject} {self.problem}{declared}."
+
+
+class Unreadable(ShardError):
+    """A stored file that can't be decoded. The layers above add the key and the shard."""
+
+    @staticmethod
+    def because(what: str, error: BaseException) -> Unreadable:
+        cause = error.problem if isinstance(error, Mismatch) else str(error) or type(error).__name__
+        return Unreadable(f"{what} can't be decoded: {cause.rstrip('.')}")
 
 
 def describe(value: Any) -> str:
@@ -133,6 +142,10 @@ class Nullable(Kind):
 
     def schema(self, refer: Refer) -> Any:
         return {"optional": self.inner.schema(refer)}
+
+
+def required(kind: Kind) -> Kind:
+    return kind.inner if isinstance(kind, Nullable) else kind
 
 
 class ScalarUnion(Kind):
@@ -334,6 +347,8 @@ class Plugged(Kind):
         except (Mismatch, AtdataError):
             raise
         except Exception as error:
+            if isinstance(error, OSError) and convert == self.field_type.decode:
+                raise Unreadable.because(f"the stored {self.name}", error) from error
             raise Mismatch(f"is {describe(value)} ({error})", self.name) from error
 
     def encode(self, value: Any) -> Any:
@@ -367,3 +382,11 @@ class Unsupported(Kind):
 
     def schema(self, refer: Refer) -> Any:
         raise self.refuse()
+
+
+class Misdeclared(Unsupported):
+    def __init__(self, problem: str) -> None:
+        super().__init__("misdeclared", problem)
+
+    def refuse(self, value: Any = None) -> Mismatch:
+        return Mismatch(self.note)

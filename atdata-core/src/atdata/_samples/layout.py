@@ -18,6 +18,7 @@ from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Mismatch, Refer
 from atdata._samples.markers import KEY, Member, Pad, Ragged, StoredAs
+from atdata._samples.media import marked
 from atdata.errors import SchemaError, _suggest
 
 ABSENT: Any = dataclasses.MISSING
@@ -225,7 +226,7 @@ class _Compiler:
     def kind(self, annotation: Any) -> Kind:
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
         if origin in (Annotated, Final) and arguments:
-            return self.kind(arguments[0])
+            return marked(self.kind(arguments[0]), arguments[1:])
         for field_type in self._known.field_types:
             if found := field_type.for_annotation(annotation):
                 return kinds.Plugged(found)

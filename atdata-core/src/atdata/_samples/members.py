@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from atdata._samples import kinds
 from atdata._samples.anything import ANYTHING
+from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
+from atdata._samples.files import marker_for
 from atdata._samples.kinds import Mismatch
+from atdata._samples.kinds import Unreadable as Unreadable
 from atdata._samples.layout import Field, Layout
 from atdata._samples.markers import KEY
+from atdata._samples.media import drawing
 from atdata._samples.sample import DictSample
 from atdata.errors import AtdataError
 
@@ -21,49 +25,106 @@ Members = Mapping[str, bytes | memoryview]
 _LARGEST_INFLATED = 256 << 20
 # Alone in a sample, a map of one of these kinds holds the sample's fields.
 _DOCUMENTS = ("json", "mp", "msg")
+MEMBERS = "members"
+"""Stands for a codec in a manifest: fields are ordinary members, and the rest of them one JSON document."""
+JSON_DOCUMENTS = ("fields.json", "json")
+"""That document is `json`, unless a field has that member to itself."""
+FALLBACKS: dict[Any, str] = {str: "txt", int: "cls", float: "json"}
 
-
-class Unreadable(Exception):
-    """A member that its codec can't decode."""
+_Plan = tuple[str | None, list[str | None]]
+"""The member that holds a map of fields, and the member that each field would take."""
 
 
 class MemberReader:
     def __init__(self, layout: Layout | None, known: Extensions, codec: str | None) -> None:
-        self._layout, self._known, self._codec = layout, known, codec
-        self._plans: dict[tuple[str, ...], tuple[str | None, list[str | None]]] = {}
+        self.layout, self._known, self.codec = layout, known, codec
+        self._plans: dict[tuple[str, ...], _Plan] = {}
 
-    def sample(self, key: str, members: Members) -> Any:
-        if self._layout is None:
+    def sample(self, key: str, members: Members, draw: int | None = None) -> Any:
+        """`draw` is the sample's random number, for random crops."""
+        if self.layout is None:
             return self._untyped(key, members)
-        layout, extensions = self._layout, tuple(members)
-        if extensions not in self._plans:
-            if len(self._plans) > 1000:
-                self._plans.clear()
-            self._plans[extensions] = self._plan(layout, extensions)
-        document, taken = self._plans[extensions]
-        stored = self._decode(document, members[document]) if document else {}
-        if type(stored) is not dict:
-            if None in taken:
-                raise Mismatch(f"is {kinds.describe(stored)}, where a map of fields is expected")
-            stored = {}
+        if draw:
+            with drawing(draw):
+                return self.sample(key, members)
+        layout, extensions = self.layout, tuple(members)
+        stored, taken, guessed = self.sources(members)
         values, raw = [], []
         for field, extension in zip(layout.fields, taken, strict=True):
             if field.is_key:
                 values.append(layout.read_field(field, {field.name: key}))
-            elif extension is None or field.name in stored:
-                values.append(self._from_document(layout, field, stored, key, extensions))
+            elif extension is None:
+                try:
+                    values.append(self._from_document(layout, field, stored, key, extensions))
+                except Mismatch:
+                    if not guessed:
+                        raise
+                    values.append(field.when_absent())
             else:
-                value = self._member(field, extension, members[extension])
-                values.append(layout.read_field(field, {field.name: value}))
+                values.append(self.value(layout, field, extension, members[extension]))
                 raw.append(field.attribute)
         return layout.build(values, raw)
 
-    def _plan(self, layout: Layout, extensions: tuple[str, ...]) -> tuple[str | None, list[str | None]]:
-        if self._codec and extensions == (self._codec,):
-            return self._codec, [None] * len(layout.fields)
-        taken = [KEY if field.is_key else _choose(field, extensions) for field in layout.fields]
-        wanted = None in taken or "msgpack" in extensions
-        return self._document(extensions, required=not any(taken)) if wanted else None, taken
+    def sources(self, members: Members) -> tuple[dict[Any, Any], list[str | None], bool]:
+        """Return the map of fields, and the member of each field that is not in it.
+
+        The third says that the map is another program's JSON, from which only fields with defaults are
+        wanted. Those keep their defaults where it doesn't suit them.
+        """
+        assert self.layout is not None
+        document, taken = self.plan(tuple(members))
+        if document is None:
+            return {}, taken, False
+        pairs = list(zip(self.layout.fields, taken, strict=True))
+        guessed = self.beside(document, members) and all(e or f.default is not None for f, e in pairs)
+        try:
+            stored = self._decode(document, members[document])
+        except Unreadable:
+            if not guessed:
+                raise
+            stored = {}
+        if type(stored) is not dict:
+            if None in taken and not guessed:
+                raise Mismatch(f"is {kinds.describe(stored)}, where a map of fields is expected")
+            stored = {}
+        if self.beside(document, members):
+            return stored, taken, guessed
+        return stored, [None if f.name in stored and not f.is_key else e for f, e in pairs], False
+
+    def beside(self, document: str, extensions: Collection[str]) -> bool:
+        """Whether a JSON member is not known to be ours, so that the other members come first."""
+        return document in JSON_DOCUMENTS and len(extensions) > 1 and self.codec != MEMBERS
+
+    def plan(self, extensions: tuple[str, ...]) -> _Plan:
+        if (plan := self._plans.get(extensions)) is None:
+            if len(self._plans) > 1000:
+                self._plans.clear()
+            plan = self._plans[extensions] = self._plan(extensions)
+        return plan
+
+    def _plan(self, extensions: tuple[str, ...]) -> _Plan:
+        assert self.layout is not None
+        fields = self.layout.fields
+        if self.codec and extensions == (self.codec,):
+            return self.codec, [None] * len(fields)
+        others = tuple(extension for extension in extensions if extension != JSON_DOCUMENTS[0])
+        taken = [KEY if field.is_key else _choose(field, others) for field in fields]
+        ours = self.codec == MEMBERS
+        if None in taken or "msgpack" in extensions:
+            if document := self._document(extensions, required=not any(taken)):
+                return document, taken
+        elif not ours:
+            return None, taken
+        # A member that a field takes whole is no document, unless we wrote it and other fields need it.
+        whole = {
+            e for f, e in zip(fields, taken, strict=True) if not ours or (f.members and None not in taken)
+        }
+        free = set(extensions) - whole
+        return next((name for name in JSON_DOCUMENTS if name in free), None), taken
+
+    def held_document(self, extensions: Collection[str]) -> bool:
+        """Whether a record is one map of fields, and has no ordinary members."""
+        return len(extensions) == 1 and not {"msgpack", "cbor", self.codec}.isdisjoint(extensions)
 
     def _document(self, extensions: tuple[str, ...], required: bool) -> str | None:
         """Return the member that holds a map of fields, if there is one."""
@@ -72,7 +133,7 @@ class MemberReader:
         if len(extensions) == 1:
             [extension] = extensions
             codec = self._known.find_codec(extension)
-            if codec is None and required and extension in ("cbor", self._codec):
+            if codec is None and required and extension in ("cbor", self.codec) and extension != MEMBERS:
                 self._known.sample_codec(extension)
             if codec and (codec.holds_samples or extension in _DOCUMENTS):
                 return extension
@@ -95,30 +156,59 @@ class MemberReader:
             ).within(field.name)
         return layout.read_field(field, stored)
 
-    def _member(self, field: Field, extension: str, payload: bytes | memoryview) -> Any:
-        kind = field.kind.inner if isinstance(field.kind, kinds.Nullable) else field.kind
-        if kind.wire is bytes or (isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members):
-            return bytes(payload)
-        # A member named for its field, such as 0001.caption or 0001.label, has no codec of its own.
-        fallback = {str: "txt", int: "cls", float: "json"}.get(kind.wire)
-        return self._decode(extension, payload, fallback)
+    def value(self, layout: Layout, field: Field, extension: str, payload: bytes | memoryview) -> Any:
+        """Return what a field gets from an ordinary member."""
+        [stored] = self.stored_values(field, extension, [payload])
+        try:
+            return layout.read_field(field, {field.name: stored})
+        except Unreadable as error:
+            cause = error.__cause__
+            raise Unreadable.because(f"member '{extension}'", cause or error) from cause
+        except Mismatch:
+            kind = kinds.required(field.kind)
+            if type(getattr(kind, "field_type", None)) is ArrayType and (marker := marker_for(stored)):
+                raise Mismatch(
+                    f"takes the member '{extension}', which is no array. To decode it, declare the field as "
+                    f"Annotated[NDArray, atdata.media.{marker}]"
+                ).within(field.name) from None
+            raise
 
-    def _decode(self, extension: str, payload: bytes | memoryview, fallback: str | None = None) -> Any:
-        data = bytes(payload)
+    def stored_values(
+        self, field: Field, extension: str, payloads: Iterable[bytes | memoryview]
+    ) -> list[Any]:
+        kind = kinds.required(field.kind)
+        if kind.wire is bytes or (isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members):
+            return list(map(bytes, payloads))
+        # A member named for its field, such as 0001.caption or 0001.label, has no codec of its own.
+        return self.decode_each(extension, payloads, FALLBACKS.get(kind.wire))
+
+    def holds_arrays(self, extension: str) -> bool:
+        """Whether a member is a `.npy` file, which no plugin reads in a way of its own."""
+        codec = self._known.find_codec("npy") if extension.rpartition(".")[2] == "npy" else None
+        return type(codec).__module__.startswith("atdata.")
+
+    def _decode(self, extension: str, payload: bytes | memoryview) -> Any:
+        return self.decode_each(extension, [payload])[0]
+
+    def decode_each(
+        self, extension: str, payloads: Iterable[bytes | memoryview], fallback: str | None = None
+    ) -> list[Any]:
+        data = map(bytes, payloads)
         try:
             *before, last = extension.split(".")
             if last == "gz":
-                data, last = _inflate(data), before[-1] if before else ""
+                data, last = map(_inflate, data), before[-1] if before else ""
             codec = self._known.find_codec(last) or (self._known.find_codec(fallback) if fallback else None)
-            return codec.decode(data) if codec else data
+            return list(map(codec.decode, data) if codec else data)
         except (AtdataError, RecursionError):
             raise
         except Exception as error:
-            cause = error.problem if isinstance(error, Mismatch) else str(error) or type(error).__name__
-            raise Unreadable(f"member '{extension}' can't be decoded: {cause}") from error
+            raise Unreadable.because(f"member '{extension}'", error) from error
 
     def _untyped(self, key: str, members: Members) -> DictSample:
-        document = self._document(tuple(members), required=True)
+        document, ours = self._document(tuple(members), required=True), self.codec == MEMBERS
+        if ours and document is None:
+            document = next((name for name in JSON_DOCUMENTS if name in members), None)
         sample = DictSample()
         aliases: dict[str, Any] = {KEY: key}
         for extension, payload in members.items():
@@ -133,6 +223,8 @@ class MemberReader:
             ):
                 sample.update(value)
                 aliases[extension] = value
+            elif ours and extension.endswith(".npy") and extension[:-4] not in members:
+                sample[extension[:-4]] = aliases[extension] = value
             else:
                 sample[extension] = value
                 if "." in extension:

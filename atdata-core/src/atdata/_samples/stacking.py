@@ -67,7 +67,7 @@ def _of_arrays(name: str, arrays: list[NDArray[Any]], batching: object, allocate
             raise SchemaError(
                 f"field '{name}' holds arrays of shapes {first.shape} and {array.shape}, which can't be "
                 "stacked. Declare it as Annotated[NDArray, atdata.Ragged] to get a list, or, for arrays of "
-                "one rank, as Annotated[NDArray, atdata.Pad(0)] to pad."
+                "one rank, as Annotated[NDArray, atdata.Pad(0)] to pad." + _if_pictures(first, array)
             )
     if not pad:
         return np.stack(arrays, out=allocate((len(arrays), *first.shape), dtype))
@@ -80,6 +80,15 @@ def _of_arrays(name: str, arrays: list[NDArray[Any]], batching: object, allocate
         corner: Any = (row, *map(slice, array.shape))
         stacked[corner] = array
     return stacked
+
+
+def _if_pictures(*arrays: NDArray[Any]) -> str:
+    if not all(a.dtype == np.uint8 and a.ndim > 1 and a.shape[2:] in ((), (2,), (3,), (4,)) for a in arrays):
+        return ""
+    size = "" if len({array.shape[:2] for array in arrays}) == 1 else ", size=(224, 224)"
+    return (
+        f' If they are pictures, Annotated[NDArray, atdata.media.Picture(mode="RGB"{size})] makes them alike.'
+    )
 
 
 def _padding(name: str, pad: Pad, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,0 +1,143 @@
+"""Fields that are stored as files, and decoded to arrays as a marker beside their type says."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._samples import kinds, npy
+from atdata._samples.arrays import ArrayType
+from atdata._samples.extensions import FieldType
+from atdata._samples.kinds import Kind, Mismatch, Unreadable, describe
+from atdata.errors import AtdataError
+
+Draws = NDArray[np.uint64] | None
+"""A random number for each record, made of the seed, the epoch and its position. None outside an order."""
+
+_draw = ContextVar("draw", default=0)
+
+
+class MediaType(FieldType):
+    """A marker that decodes a stored file to an array: `Annotated[NDArray, Picture(size=(224, 224))]`.
+
+    Its `name` spells out its options. Return one from `atdata_field_types`, and let its `for_name` make the
+    others, so that a stored schema can name them.
+    """
+
+    stacks = True
+    reads_raw_members = True
+
+    @property
+    def annotation(self) -> Any:
+        return Annotated[NDArray, self]  # type: ignore[type-arg]
+
+    @property
+    def random(self) -> bool:
+        """Whether `read` makes use of its `draw`."""
+        return False
+
+    @property
+    def releases_gil(self) -> bool:
+        """Whether most of `read` runs without the GIL, so that threads speed it up."""
+        return False
+
+    @property
+    def form(self) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
+        """The shape and dtype of every result, if they don't depend on the file."""
+        return None
+
+    @abstractmethod
+    def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
+        """Decode a file, or an array that was stored in place of one. `draw` is the sample's random number.
+
+        If there is a `form`, fill and return `out`. Raise `TypeError` for a sound file that doesn't suit the
+        options. Any other exception is reported as a damaged sample, with its shard and key.
+        """
+
+    def describe(self, file: bytes) -> str | None:
+        """Return a few words on a file of this kind, such as "sound, 2.5 s", and None for any other."""
+        return None
+
+    def encode(self, value: Any) -> Any:
+        """Return a file that holds the value exactly, or an array. A value that is bytes is kept as it is."""
+        return value
+
+    def decode(self, stored: Any) -> Any:
+        return Media(self, ArrayType()).decode(stored)
+
+    def for_annotation(self, annotation: Any) -> FieldType | None:
+        return None
+
+
+class Media(kinds.Plugged):
+    field_type: MediaType
+
+    def __init__(self, field_type: MediaType, array: ArrayType) -> None:
+        super().__init__(field_type)
+        self.array, self.form = array, field_type.form
+
+    def encode(self, value: Any) -> Any:
+        stored = value if type(value) is bytes else super().encode(value)
+        return stored if type(stored) is bytes else npy.dump(stored)
+
+    def decode(self, stored: Any) -> Any:
+        return self.read(stored, _draw.get(), np.empty(*self.form) if self.form else None)
+
+    def read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
+        if isinstance(stored, bytes | memoryview):
+            stored = npy.load(stored) if stored[:6] == b"\x93NUMPY" else memoryview(stored)
+        elif not isinstance(stored, np.ndarray):
+            raise Mismatch(f"is {describe(stored)}, where the bytes of a file are expected", self.name)
+        try:
+            return self.array.check(self.field_type.read(stored, draw, out))
+        except (Mismatch, AtdataError):
+            raise
+        except TypeError as error:
+            raise Mismatch(f"can't be read as {self.name}: {error}") from error
+        except Exception as error:
+            raise Unreadable.because(f"the file for {self.name}", error) from error
+
+
+def marked(kind: Kind, marks: Iterable[Any]) -> Kind:
+    """Return the kind of an annotation that has these beside it."""
+    for mark in marks:
+        if isinstance(mark, type) and issubclass(mark, MediaType):
+            return kinds.Misdeclared(f"has the class {mark.__name__} as a marker: write {mark.__name__}(...)")
+        if isinstance(mark, MediaType):
+            array = getattr(kinds.required(kind), "field_type", None)
+            if type(array) is not ArrayType:
+                return kinds.Misdeclared(f"is {kind.name}, but {mark.name} gives an array: declare NDArray")
+            kind = kinds.Nullable(Media(mark, array)) if type(kind) is kinds.Nullable else Media(mark, array)
+    return kind
+
+
+def media_in(kind: Any, seen: set[int] | None = None) -> Iterator[MediaType]:
+    """Yield the markers of a kind, at any depth."""
+    seen = set() if seen is None else seen
+    if isinstance(kind, Media):
+        yield kind.field_type
+    elif id(kind) not in seen:
+        seen.add(id(kind))
+        parts = [getattr(kind, name, None) for name in ("inner", "item", "value")]
+        parts += [*getattr(kind, "items", ()), *(field.kind for field in getattr(kind, "fields", ()))]
+        for part in filter(None, parts):
+            yield from media_in(part, seen)
+
+
+@contextmanager
+def drawing(draw: int | None) -> Iterator[None]:
+    """Give one number to all markers of the sample that is being decoded, however deep they lie.
+
+    A picture and its mask are thus cropped and flipped alike.
+    """
+    token = _draw.set(int(draw or 0))
+    try:
+        yield
+    finally:
+        _draw.reset(token)

@@ -1,0 +1,50 @@
+"""Finding the members of many records at once: by the kernel, or with `open_record` as its twin."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from atdata import _kernel
+from atdata._samples.decoder import Decoder
+from atdata._samples.member_columns import Opened
+from atdata._samples.spans import START, STOP, Spans
+from atdata._shards import tar
+from atdata._shards.grouping import key_of, open_record, text
+from atdata._shards.records import Block, Lost, Records
+
+
+def open_records(records: Records, decoder: Decoder) -> Opened | None:
+    """Return what the decoder needs to make columns of ordinary members, or None if it can't."""
+    solo, count = records.solo, len(records)
+    if not decoder.takes_members or not count or (solo and solo.extension == "msgpack"):
+        return None
+    if solo:
+        table = records.table[:, : STOP + 1].copy()
+        table[:, START] += solo.skip
+        keys = [key_of(record, solo) for record in records.views()] if decoder.needs_keys else []
+        return Opened(keys, {solo.extension: Spans(records.buffers, table)}, np.ones((count, 1), bool))
+    if any(isinstance(buffer, Lost | Block) for buffer in records.buffers):
+        return None
+    found = _kernel.native and _kernel.native.members(records.buffers, records.table)
+    if found is None:
+        return _twin(records)
+    (_, names), *places = [(text(name.lower()), np.ndarray((count, 2), np.int64, at)) for name, at in found]
+    members = {extension: records.within(at) for extension, at in places}
+    if len(members) < len(places):  # Such as JPG and jpg.
+        return _twin(records)
+    keys = [text(bytes(key)) for key in records.within(names).views()] if decoder.needs_keys else []
+    return Opened(keys, members, np.stack([at[:, 0] > 0 for _, at in places], axis=1))
+
+
+def _twin(records: Records) -> Opened | None:
+    try:
+        keys, each = zip(*map(open_record, records.views()), strict=True)
+    except (EOFError, tar.BadHeader):
+        return None
+    extensions = list(dict.fromkeys(extension for members in each for extension in members))
+    if not 0 < len(extensions) <= 32:
+        return None
+    spans = Spans.of([members.get(extension, b"") for extension in extensions for members in each])
+    tables = dict(zip(extensions, np.split(spans.table, len(extensions)), strict=True))
+    present = np.array([[extension in members for extension in extensions] for members in each])
+    return Opened(keys, {name: Spans(spans.buffers, table) for name, table in tables.items()}, present)

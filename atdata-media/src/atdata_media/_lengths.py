@@ -1,0 +1,143 @@
+"""Whether a sound or video file is whole. The libraries decode what is left of a cut one without a word."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Container = Literal["mov", "matroska", "avi", "ogg", "gif", "mpegts", "flv", "aac"]
+
+# Programs that write to a pipe can't go back to fill in a length, and leave one of these.
+_UNKNOWN_FROM = 0x7FFF0000
+_KILOBITS = (
+    (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+    (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
+)
+
+
+def container_of(file: memoryview) -> Container | None:
+    """Return FFmpeg's name for a file's format. Left to guess, it would follow playlists to other files."""
+    head = bytes(file[:12])
+    if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
+        return "mov"
+    if head[:4] == b"RIFF":
+        return "avi" if head[8:] == b"AVI " else None
+    if head[:1] == b"G" and file[188:189] == file[376:377] == b"G":
+        return "mpegts"
+    starts: dict[bytes, Container] = {
+        b"\x1aE\xdf\xa3": "matroska",
+        b"OggS": "ogg",
+        b"GIF8": "gif",
+        b"FLV\1": "flv",
+    }
+    return "aac" if head[:2] in (b"\xff\xf1", b"\xff\xf9") else starts.get(head[:4])
+
+
+def check_whole(file: memoryview) -> None:
+    if (needed := _needed(file)) > len(file):
+        raise ValueError(f"it is cut short: it has {len(file):,} bytes, and needs at least {needed:,}")
+
+
+def _number(file: memoryview, at: int, length: int, order: Literal["big", "little"] = "big") -> int:
+    return int.from_bytes(file[at : at + length], order)
+
+
+def _needed(file: memoryview) -> int:
+    head = bytes(file[:12])
+    if head[:4] == b"RF64":
+        return _chunks(file, b"data", "little", _number(file, 28, 8, "little"))
+    if head[8:] == b"WAVE":
+        return _chunks(file, b"data", "big" if head[:4] == b"RIFX" else "little")
+    if head[:4] == b"FORM":
+        return _chunks(file, b"SSND", "big")
+    if head[:4] == b".snd":
+        return _number(file, 4, 4) + _known(_number(file, 8, 4))
+    match container_of(file):
+        case "mov":
+            return _boxes(file)
+        case "matroska":
+            return _elements(file)
+        case "avi":
+            return 8 + _known(_number(file, 4, 4, "little"))
+        case "ogg":
+            return _pages(file)
+        case "gif":
+            return len(file) + (bytes(file[-64:]).rstrip(b"\0\r\n")[-1:] != b";")
+        case "mpegts":
+            return len(file) + -len(file) % 188
+    return _mp3(file)
+
+
+def _known(length: int) -> int:
+    return length if length < _UNKNOWN_FROM else 0
+
+
+def _chunks(file: memoryview, wanted: bytes, order: Literal["big", "little"], stated: int = 0) -> int:
+    at = 12
+    while at + 8 <= len(file):
+        length = _number(file, at + 4, 4, order)
+        if file[at : at + 4] == wanted:
+            return at + 8 + (stated or _known(length))
+        at += 8 + length + length % 2
+    return 0
+
+
+def _boxes(file: memoryview) -> int:
+    at = 0
+    while at + 8 <= len(file) and bytes(file[at + 4 : at + 8]).isalpha():
+        length = _number(file, at, 4)
+        length = _number(file, at + 8, 8) if length == 1 else length
+        if length < 8:
+            break
+        at += length
+    return at
+
+
+def _elements(file: memoryview) -> int:
+    """Step over Matroska's elements, and into those that were written before their length was known."""
+    at = 0
+    while at < len(file) and file[at] >= 0x10:
+        name, at = file[at : at + 4], at + 9 - file[at].bit_length()
+        if at >= len(file):
+            return at + 1
+        width = 9 - file[at].bit_length()
+        unknown = (1 << 7 * width) - 1
+        length = _number(file, at, width) & unknown
+        at += width + (0 if length == unknown else length)
+        if name == b"\x18\x53\x80\x67" and length != unknown:  # The segment, which holds all.
+            break
+    return at
+
+
+def _pages(file: memoryview) -> int:
+    at, ended = 0, False
+    while file[at : at + 4] == b"OggS":
+        if at + 27 > len(file):
+            return at + 27
+        ended, count = bool(file[at + 5] & 4), file[at + 26]
+        at += 27 + count + sum(file[at + 27 : at + 27 + count])
+    return at if ended else at + 27
+
+
+def _mp3(file: memoryview) -> int:
+    at = 0
+    while file[at : at + 3] == b"ID3":
+        at += 10 + sum((byte & 0x7F) << 7 * (3 - n) for n, byte in enumerate(file[at + 6 : at + 10]))
+    first = bytes(file[at : at + 64]) if _frame_length(file, at) else b""
+    tag = max(first.find(b"Xing", 13, 42), first.find(b"Info", 13, 42))
+    if tag > 0 and (flags := _number(file, at + tag + 4, 4)) & 2:
+        stated = _number(file, at + tag + 8 + 4 * (flags & 1), 4)
+        if stated <= len(file) - at or stated > len(file):  # In between, it may count the tags too.
+            return stated
+    while length := _frame_length(file, at):
+        at += length
+    return at + 4 if first and 0 < len(file) - at < 4 and file[at] == 0xFF else at
+
+
+def _frame_length(file: memoryview, at: int) -> int:
+    header = _number(file, at, 4)
+    version, rate = header >> 19 & 3, header >> 10 & 3
+    if header >> 21 != 0x7FF or header >> 17 & 3 != 1 or version == 1 or rate == 3:
+        return 0
+    hertz = (44100, 48000, 32000)[rate] >> (2, 0, 1, 0)[version]
+    kilobits = _KILOBITS[version == 3][header >> 12 & 15]
+    return kilobits and (144_000 if version == 3 else 72_000) * kilobits // hertz + (header >> 9 & 1)
