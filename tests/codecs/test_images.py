@@ -192,5 +192,5 @@ def test_an_ordinary_member_keeps_its_bytes_through_a_rewrite(jpeg, tmp_path):
     ids=["cut", "postscript", "huge"],
 )
 def test_a_bad_picture_is_named_when_read(data, cause, tmp_path):
-    with pytest.raises(atdata.SchemaError, match=rf"data\.tar.*'0001'.*'image'.*{cause}"):
+    with pytest.raises(atdata.ShardError, match=rf"data\.tar.*'0001'.*'jpg'.*{cause}"):
         list(atdata.Dataset[Scraped](shard_with(data, tmp_path)))

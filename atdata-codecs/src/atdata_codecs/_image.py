@@ -52,9 +52,11 @@ class PilImage(atdata.FieldType):
             raise TypeError("an image is stored as the bytes of its file")
         try:
             image = _pillow().open(io.BytesIO(stored), formats=_formats())
+            image.load()  # Now, so that damage is reported with its shard and key.
         except _pillow().UnidentifiedImageError:
-            raise ValueError(f"it is none of {', '.join(_formats())}") from None
-        image.load()  # Now, so that damage is reported with its shard and key.
+            raise OSError(f"it is none of {', '.join(_formats())}") from None
+        except (_pillow().DecompressionBombError, SyntaxError, ValueError, EOFError) as error:
+            raise OSError(str(error)) from error
         if (info := _noted_info(image)) is not None:
             image = image.copy()
             if "transparency" not in info:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from atdata._samples import extensions
@@ -58,7 +58,7 @@ class SplitEncoder:
         kind = self._kind or self.declare(type(sample))
         try:
             if self._schema is None:
-                if not isinstance(sample, dict):
+                if not isinstance(sample, Mapping):
                     raise SchemaError(f"it is a {type(sample).__name__}, and those before it are dicts.")
                 sample = dict(sample)
                 key = _one_key(key, sample.pop(KEY, None))

@@ -46,15 +46,6 @@ class _Sample(PackableSample, metaclass=_SampleClass):
 
     __atdata_attributes__: dict[str, str]
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, self.__atdata_attributes__[name])
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = self.__atdata_attributes__.get(name, name)
-        if attribute == name or name.startswith("__"):
-            raise AttributeError(f"{type(self).__name__} has no field {name!r}.", name=name, obj=self)
-        return getattr(self, attribute)
-
 
 def rebuild(schema: Schema, where: str = "The schema") -> type:
     """Return a sample type with the schema's fields and defaults. One schema always gives one class."""
@@ -203,6 +194,8 @@ def _annotation(described: Any, classes: list[Any], known: Extensions) -> Any:
 
 
 def _reduce(cls: Any) -> Any:
+    if "__atdata_recipe__" in vars(cls):
+        return cls.__atdata_recipe__
     if "__atdata_origin__" not in vars(cls):
         return cls.__qualname__
     text, number, known = cls.__atdata_origin__
@@ -216,7 +209,10 @@ for _metaclass in (_SampleClass, _EnumClass):
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, _SampleClass | _EnumClass) and "__atdata_origin__" in vars(value):
+        if (
+            isinstance(value, _SampleClass | _EnumClass)
+            and {"__atdata_origin__", "__atdata_recipe__"} & vars(value).keys()
+        ):
             return _reduce(value)
         return super().reducer_override(value)
 
