@@ -65,7 +65,7 @@ def fill(
     """Download a dataset into the cache, so that it loads offline."""
     loaded = load_dataset(url, split=split, cache=folder or True)
     datasets = [loaded] if isinstance(loaded, Dataset) else loaded.values()
-    shards = [s for ds in datasets for s in ds._plan.shards if isinstance(s.file.source, CachedSource)]
+    shards = [s for ds in datasets for s in ds._plan.leaves if isinstance(s.file.source, CachedSource)]
     if not shards:
         raise ArgumentError(f"{urls.redact(url)} has no remote shards, so there is nothing to cache.")
     size, cap = sum(over(lambda shard: shard.file.info.size or 0, shards)), cache.size_cap()
@@ -76,8 +76,7 @@ def fill(
         )
     for shard in output.with_progress("Downloading", shards):
         shard.stored_offsets()
-        if not shard.file.on_disk:
-            deque(shard.file.stream(), maxlen=0)
+        deque(shard.file.stream(), maxlen=0)  # This also mends a damaged copy.
     if missing := [shard for shard in shards if not shard.file.on_disk]:
         raise StorageError(
             f"The cache didn't keep {counted(len(missing), 'shard')}, such as {missing[0]}. "

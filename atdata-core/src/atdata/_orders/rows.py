@@ -13,11 +13,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from atdata._ints import Ints, grouped
-from atdata._orders.permutation import key_of, permute, scramble
-from atdata.errors import FormatError, RowError
+from atdata._orders import program
+from atdata._orders.choices import Choice, Interleaved, Shuffled, chosen
+from atdata.errors import FormatError, RowError, ShardError
 
 ALL = sys.maxsize
-_DEEPEST = 32
 _NONE = np.empty(0, np.int64)
 Recipe = dict[str, Any]
 """JSON, except that the row numbers of a `select` are an array."""
@@ -51,6 +51,20 @@ class Rows(ABC):
     def counted(self) -> bool:
         """Whether the number of rows is known already."""
 
+    def check(self, enough: int = ALL) -> None:  # noqa: B027
+        """Raise if damage of unknown extent makes the number of any of the first `enough` rows a guess.
+
+        A pass over all rows can do without true numbers. Whatever chooses rows by number can't.
+        """
+
+    def tolerant(self) -> Rows:
+        """Return the view for `on_error="warn"`, in which a lazy filter leaves out what is damaged."""
+        return self
+
+    def left_out(self) -> int:
+        """Return how many samples `tolerant` has left out so far."""
+        return 0
+
 
 class Counts(Protocol):
     """How many rows each of some shards has. Finding out may take reading, so it is asked on demand."""
@@ -60,6 +74,9 @@ class Counts(Protocol):
     def part(self, start: int, stop: int | None) -> Counts: ...
 
     def each(self, *, all_needed: bool) -> Iterator[int]: ...
+
+    def first_guess(self) -> tuple[int, int, str] | None:
+        """Of shards that are counted: the first shard and row that stand for an unknown number, and why."""
 
     def listed(self) -> bool:
         """Whether the counts were given with the shards."""
@@ -79,19 +96,33 @@ class Whole(Rows):
     def __init__(self, counts: Counts) -> None:
         self._counts, self.width = counts, len(counts)
         self._bounds = np.zeros(1, np.int64)
+        self._guess: tuple[int, str] | None = None
 
     def count(self, enough: int = ALL) -> int:
-        done, total = len(self._bounds) - 1, int(self._bounds[-1])
-        if done < self.width and total < enough:
-            bounds = self._bounds.tolist()
+        known = self._bounds
+        done = len(known) - 1
+        if done < self.width and known[-1] < enough:
+            bounds = known.tolist()
             rest = self._counts.part(done, None)
             listed = rest.listed()
             for count in rest.each(all_needed=enough == ALL):
                 bounds.append(bounds[-1] + count)
                 if bounds[-1] >= enough and not listed:
                     break
-            self._bounds = np.array(bounds)
-        return int(self._bounds[-1])
+            if self._guess is None and (guess := self._counts.part(done, len(bounds) - 1).first_guess()):
+                self._guess = bounds[done + guess[0]] + guess[1], guess[2]
+            known = np.array(bounds)
+            self._bounds = max(self._bounds, known, key=len)  # Another thread may have got further.
+        return int(known[-1])
+
+    def check(self, enough: int = ALL) -> None:
+        self.count(enough)
+        if self._guess and enough > self._guess[0] + 1:
+            raise ShardError(
+                f"{self._guess[1]} How many samples that hides is unknown, so no row after row "
+                f"{self._guess[0]:,} has a number. Leave that shard out, or iterate over the whole dataset "
+                "with on_error='warn'."
+            )
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         if len(self._bounds) <= self.width:
@@ -131,6 +162,17 @@ class Chain(Rows):
     def count(self, enough: int = ALL) -> int:
         return self._bounds(enough)[-1]
 
+    def check(self, enough: int = ALL) -> None:
+        for part, start in zip(self.parts, self._bounds(enough)[:-1], strict=False):
+            part.check(ALL if enough == ALL else enough - start)
+
+    def tolerant(self) -> Rows:
+        parts = [part.tolerant() for part in self.parts]
+        return self if parts == list(self.parts) else Chain(parts)
+
+    def left_out(self) -> int:
+        return sum(part.left_out() for part in self.parts)
+
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         bounds = self._bounds(int(positions.max(initial=0)) + 1)
         firsts = [0, *accumulate(part.width for part in self.parts)]
@@ -152,82 +194,120 @@ class Chain(Rows):
 
 
 class Pick(Rows):
-    """Some rows of another view. `_choose` runs on first use, since it may have to count those."""
+    """Some rows of another view. They are chosen on first use, since that may have to count those."""
 
     def __init__(self, parent: Rows, op: str, **arguments: Any) -> None:
-        self._parent, self._op, self._arguments, self.width = parent, op, arguments, parent.width
-        self._chosen: range | Ints | None = None
-        self.depth = parent.depth + 1
+        self.parent, self._op, self._arguments, self.width = parent, op, arguments, parent.width
+        self._chosen: Choice | None = None
+        self.depth = parent.depth + (op != "folded")
         if op == "select":
             rows = arguments["rows"]
             forward = bool((rows[1:] >= rows[:-1]).all()) and rows.min(initial=0) >= 0
         else:
-            forward = op != "shuffle" and (arguments.get("step") or 1) > 0
+            forward = op != "shuffle" and (arguments.get("step") or 1) > 0 and arguments.get("forward", True)
         self.ascending = parent.ascending and forward
 
-    def _choice(self) -> range | Ints:
+    def choice(self) -> Choice:
         if self._chosen is None:
-            self._chosen = _CHOOSERS[self._op](self._parent, **self._arguments)
+            self._chosen = _CHOOSERS[self._op](self.parent, **self._arguments)
         return self._chosen
 
     def count(self, enough: int = ALL) -> int:
-        return len(self._choice())
+        return len(self.choice())
 
     def counted(self) -> bool:
-        return self._chosen is not None or self._parent.counted()
+        return self._chosen is not None or self.parent.counted()
+
+    def check(self, enough: int = ALL) -> None:
+        self.choice()
+        if self._op == "slice" and _is_tail(**self._arguments):
+            self.parent.check(min((self._arguments["start"] or 0) + enough, ALL))
+
+    def tolerant(self) -> Rows:
+        parent = self.parent if self._chosen is not None else self.parent.tolerant()
+        return self if parent is self.parent else Pick(parent, self._op, **self._arguments)
+
+    def left_out(self) -> int:
+        return self.parent.left_out()
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
-        chosen = self._choice()
-        if self._op == "shuffle":
-            picked = permute(positions, len(chosen), key_of("shuffle", self._arguments["seed"], 0))
-        elif isinstance(chosen, range):
-            picked = chosen.start + positions * (chosen.step if len(chosen) > 1 else 1)
-        else:
-            picked = chosen[positions]
-        return self._parent.resolve(picked)
+        return self.parent.resolve(chosen(self.choice(), positions))
 
     def recipe(self, enough: int = ALL) -> Recipe:
         needed = _needed(**self._arguments) if self._op == "slice" else ALL
-        return {"op": self._op, **self._arguments, "of": self._parent.recipe(needed)}
+        return {"op": self._op, **self._arguments, "of": self.parent.recipe(needed)}
+
+
+class Search(Protocol):
+    """Runs a filter."""
+
+    skipped: int
+
+    def __call__(self, start: int, wanted: int) -> Ints:
+        """Return the kept positions from `start` on: at least `wanted` of them, or all."""
+
+    def tolerant(self, rows: Rows) -> Search | None:
+        """Return one over `rows` that skips damage, unless this one does."""
 
 
 class Kept(Rows):
     """The rows that a filter lets through, found when first needed and no further than needed."""
 
-    def __init__(self, parent: Rows, find: Callable[[int, int], Ints]) -> None:
-        """`find(start, wanted)` returns the kept positions from `start` on: `wanted` of them, or all."""
-        self._parent, self.width, self.ascending = parent, parent.width, parent.ascending
-        self._find: Callable[[int, int], Ints] | None = find
-        self._kept = _NONE
+    def __init__(self, parent: Rows, search: Search, *, reports: bool = False) -> None:
+        self.parent, self.width, self.ascending = parent, parent.width, parent.ascending
+        self._found: tuple[Ints, Search | None] = (_NONE, search)
+        """The search is None once it is over. It holds a user's function, which need not pickle."""
+        self._reports, self._skipped = reports, 0
+        self._tolerant: Rows | None = None
         self.depth = parent.depth + 1
 
     def count(self, enough: int = ALL) -> int:
-        if self._find is not None and len(self._kept) < enough:
-            wanted = enough - len(self._kept)
-            more = self._find(int(self._kept[-1]) + 1 if len(self._kept) else 0, wanted)
-            self._kept = np.concatenate([self._kept, more])
-            self._find = self._find if len(more) >= wanted else None
-        return len(self._kept)
+        while True:
+            kept, search = before = self._found
+            if search is None or len(kept) >= enough:
+                return len(kept)
+            wanted = enough - len(kept)
+            more = search(int(kept[-1]) + 1 if len(kept) else 0, wanted)
+            found = np.concatenate([kept, more]), search if len(more) >= wanted else None
+            skipped = search.skipped
+            if self._found is before:  # Of threads that search at once, the first to finish counts.
+                self._found, self._skipped = found, skipped
+
+    def choice(self) -> Ints:
+        self.count()
+        return self._found[0]
 
     def counted(self) -> bool:
-        return self._find is None
+        return self._found[1] is None
+
+    def tolerant(self) -> Rows:
+        if self._tolerant is None and (search := self._found[1]):
+            parent = self.parent.tolerant()
+            if lenient := search.tolerant(parent):
+                self._tolerant = Kept(parent, lenient, reports=True)
+        return self._tolerant or self
+
+    def left_out(self) -> int:
+        return self._skipped * self._reports + self.parent.left_out()
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         self.count(int(positions.max(initial=0)) + 1)
-        return self._parent.resolve(self._kept[positions])
+        return self.parent.resolve(self._found[0][positions])
 
     def recipe(self, enough: int = ALL) -> Recipe:
         self.count(enough)
-        return {"op": "select", "rows": self._kept[:enough], "of": self._parent.recipe()}
+        return {"op": "select", "rows": self._found[0][:enough], "of": self.parent.recipe()}
 
 
-def shallow(rows: Rows, counts: Counts) -> Rows:
-    """Turn views that a loop has piled up into row numbers, before they outgrow Python's stack."""
-    if rows.depth < _DEEPEST:
-        return rows
-    numbers, places = rows.resolve(np.arange(count)) if (count := rows.count()) else (_NONE, _NONE)
-    firsts = np.cumsum([0, *counts.each(all_needed=True)])
-    return Pick(Whole(counts), "select", rows=firsts[numbers] + places)
+def _sure_count(rows: Rows, enough: int = ALL) -> int:
+    count = rows.count(enough)
+    rows.check(enough)
+    return count
+
+
+def _is_tail(start: int | None, stop: int | None, step: int | None) -> bool:
+    """Whether a slice takes all from some row on, so that later rows need no true numbers."""
+    return (start or 0) >= 0 and stop is None and (step or 1) == 1
 
 
 def _needed(start: int | None, stop: int | None, step: int | None) -> int:
@@ -236,12 +316,15 @@ def _needed(start: int | None, stop: int | None, step: int | None) -> int:
 
 
 def _slice(parent: Rows, start: int | None, stop: int | None, step: int | None) -> range:
-    return range(parent.count(_needed(start, stop, step)))[start:stop:step]
+    if _is_tail(start, stop, step):
+        parent.check(min((start or 0) + 1, ALL))
+        return range(parent.count())[start:]
+    return range(_sure_count(parent, _needed(start, stop, step)))[start:stop:step]
 
 
 def _share(parent: Rows, start: str | None, stop: str | None) -> range:
     """Each end is a row number, or a percentage, which is rounded to the nearest row."""
-    count = parent.count()
+    count = _sure_count(parent)
 
     def row(end: str | None) -> int | None:
         if end is None or not end.endswith("%"):
@@ -253,7 +336,7 @@ def _share(parent: Rows, start: str | None, stop: str | None) -> range:
 
 
 def _shard(parent: Rows, num_shards: int, index: int) -> range:
-    size, longer = divmod(parent.count(), num_shards)
+    size, longer = divmod(_sure_count(parent), num_shards)
     start = index * size + min(index, longer)
     return range(start, start + size + (index < longer))
 
@@ -262,30 +345,33 @@ def _select(parent: Rows, rows: Ints) -> Ints:
     if not len(rows):
         return rows
     lowest, highest = int(rows.min()), int(rows.max())
-    count = parent.count(ALL if lowest < 0 else highest + 1)
+    count = _sure_count(parent, ALL if lowest < 0 else highest + 1)
     if lowest < -count or highest >= count:
         wrong = highest if highest >= count else lowest
         raise RowError(f"Row {wrong:,} is outside the dataset, which has {count:,} samples.")
     return np.where(rows < 0, rows + count, rows) if lowest < 0 else rows
 
 
-def _interleave(parent: Chain, weights: list[float], seed: int | None) -> Ints:
-    """Each part's samples fall due at its weight's rate, at a random moment of their turn if seeded."""
-    times = []
-    for number, (part, weight) in enumerate(zip(parent.parts, weights, strict=True)):
-        turns = np.arange(part.count())
-        words = scramble(turns, key_of("interleave", seed or 0, number))
-        times.append((turns + (0.5 if seed is None else (words >> np.uint64(11)) / 2.0**53)) / weight)
-    return np.argsort(np.concatenate(times), kind="stable")
+def _interleave(parent: Chain, weights: list[float], seed: int | None) -> Interleaved:
+    return Interleaved(tuple(map(_sure_count, parent.parts)), tuple(weights), seed)
 
 
-_CHOOSERS: dict[str, Callable[..., range | Ints]] = {
+def _folded(parent: Chain, steps: list[list[Any]], rows: Ints, forward: bool) -> program.Program:
+    counts = [part.count() for part in parent.parts]
+    try:
+        return program.Program(counts, program.parsed(steps, rows))
+    except (LookupError, OverflowError, TypeError, ValueError) as error:
+        raise FormatError(f"A saved view is damaged: {error}. Restore the index, or save it again.") from None
+
+
+_CHOOSERS: dict[str, Callable[..., Choice]] = {
     "slice": _slice,
     "share": _share,
     "shard": _shard,
     "select": _select,
-    "shuffle": lambda parent, seed: range(parent.count()),
+    "shuffle": lambda parent, seed: Shuffled(_sure_count(parent), seed),
     "interleave": _interleave,
+    "folded": _folded,
 }
 
 

@@ -141,7 +141,7 @@ class DatasetIterator(Generic[T_co]):
     @property
     def skipped(self) -> int:
         """How many damaged samples `on_error="warn"` has left out."""
-        return self._skipped.count
+        return self._skipped.count + self._epoch.plan.rows.left_out()
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small JSON state that counts what has been yielded. Any rank's state serves all."""

@@ -37,8 +37,8 @@ class Part:
             offsets = plan.shards[0].offsets()
             if offsets.problem:
                 raise ShardError(offsets.problem)
-            start = int(np.searchsorted(offsets.starts, start))
-            stop = None if stop is None else int(np.searchsorted(offsets.starts, stop))
+            start = offsets.row_at(start)
+            stop = None if stop is None else offsets.row_at(stop)
         # Not a view's slice, which would count only the rows that a lazy filter keeps.
         return replace(plan, rows=Pick(plan.rows, "slice", start=start, stop=stop, step=None))
 

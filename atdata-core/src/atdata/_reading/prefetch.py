@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from atdata._shards.reader import Chunk, Read, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
 
-_FIRST_CHUNK = 16
+_FIRST_CHUNK = 8
+_GLANCE = 3
+"""Chunks of scattered remote rows before reading ahead begins. Each row may cost its shard's offsets."""
 _CACHED_CHUNK = 1 << 20
 """Bytes that stay in the processor's cache until they are decoded."""
 _SHARED_CHUNK = 4 << 20
@@ -54,8 +57,10 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
         chunks = _aligned(chunks, steps.size) if steps else chunks
         yield from reader.read_from_disk(reader.bounded(chunks, 2 * _SCATTERED_CHUNK), steps)
     else:
-        chunks = reader.opened(_sized(plan, chunks, size, at_least))
-        yield from reader.read_remote(reader.bounded(chunks, _SCATTERED_CHUNK))
+        chunks = _sized(plan, chunks, size, at_least)
+        for first in islice(chunks, _GLANCE * scattered):
+            yield from reader.read_remote(reader.bounded(reader.opened([first]), _SCATTERED_CHUNK))
+        yield from reader.read_remote(reader.bounded(reader.opened(chunks), _SCATTERED_CHUNK))
 
 
 def _sized(plan: Plan, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
@@ -111,11 +116,16 @@ def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
     windows = order.windows(count, size)
     if order.method == "windows" and not plan.rows.ascending:
         _limit_passes(plan, count * size // windows.window)
-    chunks = map(plan.rows.resolve, windows.positions(order.spans(count)))
+    chunks: Iterable[Chunk] = map(plan.rows.resolve, windows.positions(order.spans(count)))
     # A resumed window has holes. Reading across those within a block is quicker than going around.
     gap = windows.block * size // 2 if plan.whole else 0
     reader = plan.reader(strict=strict, gap=gap, budget=min(windows.window, AUTO_WINDOW))
-    return map(reader.read, chunks) if plan.local else reader.read_remote(reader.opened(chunks, ahead=0))
+    # The order goes by the mean size, so a window of larger samples is read in parts. Where shards can't
+    # seek, each part takes a pass over them.
+    most = max(windows.window * 5 // 4 + RANGE, _ONE_PASS * (order.method == "windows"))
+    if plan.local:
+        return map(reader.read, reader.bounded(chunks, most))
+    return reader.read_remote(reader.bounded(reader.opened(chunks, ahead=0), most))
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

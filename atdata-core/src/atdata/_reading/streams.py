@@ -11,6 +11,7 @@ from atdata._orders.order import Order
 from atdata._orders.permutation import key_of, permute
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
+from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
@@ -34,14 +35,23 @@ class Lane:
     """Some shards, read one after the other."""
 
     def __init__(
-        self, shards: Sequence[Shard], numbers: Sequence[int], cursor: Cursor, strict: bool, share: int
+        self,
+        shards: Sequence[Shard],
+        numbers: Sequence[int],
+        cursor: Cursor,
+        strict: bool,
+        share: int = 1,
+        window: int = 0,
     ) -> None:
-        self.cursor, self._budget = cursor, BUDGET // share
+        """`share` lanes divide among them what may be held beside the `window`."""
+        step = min((STEP + window // 4) // share, STEP)
+        budget = BUDGET if share == 1 else min(max(window, BUDGET // 4), BUDGET)
+        self.cursor, self._budget = cursor, budget // share
         first, row, byte = cursor
         reader, opening = ShardReader(shards, strict=strict), min(RANGE, self._budget // 2)
 
         def start(place: int) -> ShardStream:
-            return reader.stream(numbers[place], *((row, byte) if place == first else (0, 0)), opening)
+            return reader.stream(numbers[place], *((row, byte) if place == first else (0, 0)), opening, step)
 
         places = range(first, len(numbers))
         remote = any(not shards[number].file.local for number in numbers)
@@ -109,7 +119,7 @@ def _in_order(
     shards: Sequence[Shard], cursors: list[Cursor] | None, strict: bool
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """Yield records, each time with the cursors from which they can be read again."""
-    lane = Lane(shards, range(len(shards)), cursors[0] if cursors else (0, 0, 0), strict, 1)
+    lane = Lane(shards, range(len(shards)), cursors[0] if cursors else (0, 0, 0), strict)
     while True:
         before = [lane.cursor]
         if not (taken := lane.take(None)):
@@ -124,7 +134,9 @@ def _in_windows(
     numbers = permute(np.arange(len(shards)), len(shards), key).tolist()
     count = count_for(len(shards))
     cursors = cursors or [(0, 0, 0)] * count
-    lanes = [Lane(shards, numbers[n::count], cursor, strict, count) for n, cursor in enumerate(cursors)]
+    lanes = [
+        Lane(shards, numbers[n::count], cursor, strict, count, window) for n, cursor in enumerate(cursors)
+    ]
     takes = [(1, partial(lane.take, max(window // count, 1))) for lane in lanes]
     local = all(shard.file.local for shard in shards)
     while True:

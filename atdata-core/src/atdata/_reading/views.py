@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 
 from atdata._ints import Ints
-from atdata._orders.rows import Kept, Pick, shallow
+from atdata._orders.folding import DEEPEST, folded
+from atdata._orders.rows import Kept, Pick, Rows
 from atdata._reading.epoch import Epoch, Step
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options
 from atdata._reading.plan import Branch, Plan
-from atdata._reading.run_step import run_step
+from atdata._reading.run_step import Outcome, run_step
 from atdata._samples.layout import is_sample_type
 from atdata._samples.sample import DictSample
-from atdata._shards.counts import ShardCounts
 from atdata.errors import ArgumentError, RowError, _warn
 
 
 def as_base(plan: Plan) -> Plan:
     """Return the same plan, fit to have another view put on it."""
-    rows = shallow(plan.rows, ShardCounts(plan.shards))
-    return plan if rows is plan.rows else replace(plan, rows=rows)
+    shards, depth = plan.shards, plan.rows.depth
+    # Joining parts of a view again and again doubles its shards each time.
+    doubled = depth >= 8 and len(shards) > 1024 and len(shards) > 16 * len(set(shards))
+    if not doubled:  # Each mention of a shard stays, since windowed orders depend on their mean.
+        return replace(plan, rows=folded(plan.rows, range(len(shards)))[0]) if depth >= DEEPEST else plan
+    branches = plan.branch_of_each_shard()
+    kinds = {id(b): (id(b.decoder), *map(id, b.operations)) for b in plan.branches}
+    rows, kept = folded(plan.rows, [(s, kinds[id(b)]) for s, b in zip(shards, branches, strict=True)])
+    runs = [[branches[n] for n in run] for _, run in groupby(kept, lambda n: kinds[id(branches[n])])]
+    return Plan(tuple(shards[n] for n in kept), rows, tuple(replace(run[0], width=len(run)) for run in runs))
 
 
 def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
@@ -38,30 +47,56 @@ def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
     if not plan.filtered:
         return plan
     plan = as_base(plan)
-    kept = Kept(plan.rows, partial(_kept, plan.with_branches(Branch.through_last_filter), options))
+    kept = Kept(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
 
-def _kept(plan: Plan, options: Options, start: int, wanted: int) -> Ints:
-    found, count = [np.empty(0, np.int64)], 0
-    epoch, skip = Epoch(plan, options, None), Skipped()
-    for step in epoch.steps():
-        epoch.position = step.start
-        if step.stop <= start:
-            continue
-        outcome = run_step(plan, step, options)
-        for problem in outcome.skipped:
-            skip(problem)
-        places = np.array(range(len(outcome.items)) if outcome.places is None else outcome.places, np.int64)
-        found.append((places + step.start)[places + step.start >= start])
-        count += len(found[-1])
-        if count >= wanted:
-            break
-        if outcome.error is not None:
-            raise outcome.error
-    if skip.count:
-        _warn(f"The filter left out {skip.count:,} damaged sample{'s' * (skip.count != 1)}.")
-    return np.concatenate(found)
+class _Search:
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self._plan, self._options = plan, options
+        self._damaged: set[int] = set()
+
+    @property
+    def skipped(self) -> int:
+        return len(self._damaged)
+
+    def tolerant(self, rows: Rows) -> _Search | None:
+        strict = self._options.on_error == "raise"
+        return _Search(replace(self._plan, rows=rows), Options(on_error="warn")) if strict else None
+
+    def __call__(self, start: int, wanted: int) -> Ints:
+        found, count = [np.empty(0, np.int64)], 0
+        skip = Skipped()
+        for outcome in self._outcomes(start):
+            for problem in outcome.skipped:
+                self._damaged.add(outcome.start)
+                skip(problem)
+            places = range(len(outcome.items)) if outcome.places is None else outcome.places
+            found.append(np.array(places, np.int64) + outcome.start)
+            count += len(places)
+            if count >= wanted:
+                break
+            if outcome.error is not None:
+                raise outcome.error
+        if skip.count:
+            _warn(f"The filter left out {skip.count:,} damaged sample{'s' * (skip.count != 1)}.")
+        return np.concatenate(found)
+
+    def _outcomes(self, start: int) -> Iterator[Outcome]:
+        plan, options = self._plan, self._options
+        epoch = Epoch(plan, options, None)
+        for step in epoch.steps():
+            epoch.position = step.start
+            if step.stop <= start:
+                continue
+            first = max(start, step.start)
+            records = step.records[first - step.start :]
+            outcome = run_step(plan, Step(records, first, step.stop), options)
+            if not outcome.skipped:
+                yield outcome
+                continue
+            for n in range(len(records)):  # Only damage before the last row that is wanted counts.
+                yield run_step(plan, Step(records[n : n + 1], first + n, first + n + 1), options)
 
 
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:

@@ -31,6 +31,9 @@ class ShardCounts:
     def each(self, *, all_needed: bool) -> Iterator[int]:
         return over(Shard.count, self.shards, 8 if all_needed else 1)
 
+    def first_guess(self) -> tuple[int, int, str] | None:
+        return next(((number, *shard.guess) for number, shard in enumerate(self.shards) if shard.guess), None)
+
     def listed(self) -> bool:
         return all(shard.entry for shard in self.shards)
 

@@ -9,6 +9,40 @@ from atdata._shards.records import Records
 from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.tape import Tape
+from atdata._storage.readahead import BUDGET
+
+_LEAST_AHEAD = 128 << 10
+
+
+class Tapes:
+    """The shards that a reader is in the middle of.
+
+    A tape is dropped at its shard's end, or when it is the oldest of too many. If that was too early, room
+    is made for one more. So a view may take turns among any number of shards, and begins each twice at most.
+    """
+
+    def __init__(self) -> None:
+        self._open: dict[int, tuple[Tape, int]] = {}
+        self._dropped: dict[int, int] = {}
+        """Like `_open`, it has the last row that was read."""
+        self._room = 16
+
+    def read(self, shard: Shard, number: int, rows: Ints) -> Records:
+        again = number == next(reversed(self._open), None)
+        tape, _ = self._open.pop(number, (None, 0))
+        if tape is None:
+            self._room += number in self._dropped and self._dropped.pop(number) <= int(rows[0])
+            budget = max(BUDGET // 8 // (1 + len(self._open)), _LEAST_AHEAD)
+            tape = Tape(shard.file, shard.compression, 0, budget)
+        elif again:
+            tape.speed_up(BUDGET // 8)
+        records = read(shard, number, rows, tape)
+        if rows[-1] + 1 < shard.count():
+            self._open[number] = tape, int(rows[-1])
+        if len(self._open) > self._room:
+            oldest = next(iter(self._open))
+            self._dropped[oldest] = self._open.pop(oldest)[1]
+        return records
 
 
 def read(shard: Shard, number: int, rows: Ints, tape: Tape) -> Records:

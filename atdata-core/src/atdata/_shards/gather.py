@@ -44,7 +44,11 @@ class Gather:
         files, solos, table = [], set(), np.empty((len(rows), 5), np.int64)
         for shard, part in groups:
             offsets = shard.offsets()
-            copy = None if shard.compression or offsets.problem else shard.file.disk_copy()
+            # The kernel can tell a damaged copy in the cache only by the samples' checksums.
+            unfit = (
+                shard.compression or offsets.problem or (offsets.checksums is None and not shard.file.local)
+            )
+            copy = None if unfit else shard.file.disk_copy()
             if copy is None:
                 return None
             table[part, _START], table[part, _LENGTH], checksums = offsets.take(rows[part])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,12 +26,17 @@ class Request:
     shard: Shard
     starts: list[int]
     lengths: list[int]
-    records: Callable[[list[bytes]], Records]
+    records: Callable[[Iterator[bytes]], Records]
+    """Takes all pieces, in order."""
     own: int = 0
     """Bytes that `records` reads by itself."""
 
-    def read(self) -> list[bytes]:
-        return self.shard.file.read_many(self.starts, self.lengths) if self.starts else []
+    def read(self) -> Iterator[bytes]:
+        """Compressed pieces are read as they are inflated, since most of their bytes may be unwanted."""
+        file = self.shard.file
+        if self.shard.compression:
+            return (file.read(at, at + n) for at, n in zip(self.starts, self.lengths, strict=True))
+        return iter(file.read_many(self.starts, self.lengths) if self.starts else [])
 
 
 def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
@@ -42,22 +47,26 @@ def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
     if segments is None:
         begins, sizes, places = _merged(shard, starts, stops, gap)
         return Request(
-            shard, begins, sizes, lambda read: Records.at(number, rows, read, *places, offsets.solo)
+            shard, begins, sizes, lambda read: Records.at(number, rows, list(read), *places, offsets.solo)
         )
     used, firsts = np.unique(np.searchsorted(segments[:, 1], starts, "right") - 1, return_index=True)
     begins, sizes, places = _merged(shard, segments[used, 0], segments[used + 1, 0], gap)
 
-    def inflated(read: list[bytes]) -> Records:
-        parts = []
+    def inflated(read: Iterator[bytes]) -> Records:
+        parts, held, stored = [], -1, b""
         bounds = zip(firsts.tolist(), [*firsts[1:].tolist(), len(rows)], strict=True)
         for segment, piece, start, stop, (a, b) in zip(used.tolist(), *places, bounds, strict=True):
-            data = _inflate(shard, segments[segment : segment + 2], memoryview(read[piece])[start:stop])
+            if piece != held:
+                held, stored = piece, next(read)
+            data = _inflate(shard, segments[segment : segment + 2], memoryview(stored)[start:stop])
             if isinstance(data, Lost):
                 parts.append(Records.at(number, rows[a:b], [data]))
             else:
                 base = segments[segment, 1]
                 inside = starts[a:b] - base, stops[a:b] - base
-                parts.append(Records.cut(number, rows[a:b], data, *inside, offsets.solo).lean())
+                records = Records.cut(number, rows[a:b], data, *inside, offsets.solo)
+                most = int(lengths[a:b].sum()) + (b - a) * tar.BLOCK
+                parts.append(records.packed() if 8 * most < 7 * len(data) else records)
         return Records.join(parts)
 
     return Request(shard, begins, sizes, inflated)

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import pairwise
-from typing import Any
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from atdata._shards import damage, forward, ranges
 from atdata._shards.gather import Gather
 from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
+from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.stream import ShardStream
 from atdata._shards.table import Fields, Table
@@ -35,7 +36,12 @@ Chunk = tuple[Ints, Ints]
 """Shard numbers and rows, in the order wanted."""
 Read = Records | SampleBatch[Any]
 
-_OPEN_TAPES = 16
+
+class _Cut(NamedTuple):
+    """A part of a chunk that was too large. What lies between its rows is not read."""
+
+    numbers: Ints
+    rows: Ints
 
 
 @cache
@@ -96,8 +102,7 @@ class ShardReader:
     ) -> None:
         """`fields` tells which fields of a shard will be decoded. A `Table` reads no others."""
         self._shards, self._strict, self._gap, self._budget = shards, strict, gap, budget
-        self._fields, self._tables = fields, any(isinstance(shard, Table) for shard in shards)
-        self._tapes: dict[Shard, Tape] = {}
+        self._fields, self._tapes = fields, forward.Tapes()
 
     def read(self, chunk: Chunk) -> Records:
         """Read a chunk on this thread."""
@@ -174,7 +179,7 @@ class ShardReader:
             for far in results:
                 chunk, requests = planned.popleft()
                 pieces = [
-                    [next(results) for _ in request.starts] if away else request.read()
+                    islice(results, len(request.starts)) if away else request.read()
                     for request, away in zip(requests, far, strict=True)
                 ]
                 yield self._judged(chunk, requests, pieces)
@@ -182,7 +187,9 @@ class ShardReader:
         finally:
             results.close()
 
-    def stream(self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET) -> ShardStream:
+    def stream(
+        self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET, step: int = STEP
+    ) -> ShardStream:
         """Read a shard in order from `row`, which lies at byte `start`, without having to count it first."""
         shard = self._shards[number]
 
@@ -191,7 +198,7 @@ class ShardReader:
                 return self.read((np.full(len(rows), number), rows))
             return damage.verified(shard, forward.read(shard, number, rows, tape), self._strict)
 
-        return ShardStream(shard, number, counted, self._strict, row, start, budget)
+        return ShardStream(shard, number, counted, self._strict, row, start, budget, step)
 
     def opened(self, chunks: Iterable[Chunk], ahead: int = 16) -> Iterator[Chunk]:
         """Pass chunks on, while the offsets of the shards that come next are being fetched."""
@@ -209,17 +216,16 @@ class ShardReader:
     def bounded(self, chunks: Iterable[Chunk], most: int) -> Iterator[Chunk]:
         """Cut up chunks that hold over `most` bytes, as when a shard's samples are far above the mean."""
         for numbers, rows in chunks:
-            if (
-                self._tables
-                or len(rows) * max(self._shards[n].offsets().longest for n in distinct(numbers)) <= most
-            ):
+            tars = {n: s.offsets() for n in distinct(numbers) if not isinstance(s := self._shards[n], Table)}
+            sizes = np.zeros(len(rows), np.int64)
+            if len(rows) * max((offsets.longest for offsets in tars.values()), default=0) > most:
+                for number, here in grouped(numbers).items():
+                    sizes[here] = tars[number].lengths[rows[here]] if number in tars else 0
+            if sizes.sum() <= most:
                 yield numbers, rows
                 continue
-            sizes = np.zeros(len(rows), np.int64)
-            for number, here in grouped(numbers).items():
-                sizes[here] = self._shards[number].offsets().take(rows[here])[1]
             cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
-            yield from zip(np.split(numbers, cuts), np.split(rows, cuts), strict=True)
+            yield from map(_Cut, np.split(numbers, cuts), np.split(rows, cuts))
 
     def _sorted(self, chunk: Chunk) -> _Sorted:
         numbers, rows = chunk
@@ -257,11 +263,12 @@ class ShardReader:
         return self._judged(chunk, requests, [request.read() for request in requests])
 
     def _requests(self, chunk: _Sorted) -> list[Request]:
+        gap = 0 if isinstance(chunk.given, _Cut) else self._gap
         return [
-            self._request(shard, chunk.numbers[part.start], chunk.rows[part]) for shard, part in chunk.groups
+            self._request(s, chunk.numbers[part.start], chunk.rows[part], gap) for s, part in chunk.groups
         ]
 
-    def _request(self, shard: Shard, number: int, rows: Ints) -> Request:
+    def _request(self, shard: Shard, number: int, rows: Ints, gap: int) -> Request:
         if isinstance(shard, Table):
             read = partial(shard.read, rows, self._fields(number), self._strict)
             if not shard.file.local:  # It makes its own requests, which start now.
@@ -273,21 +280,14 @@ class ShardReader:
         if shard.offsets().all_lost:
             return Request(shard, [], [], lambda _: Records.at(number, rows, [b""]))
         if not shard.seekable:
-            return Request(shard, [], [], lambda _: forward.read(shard, number, rows, self._tape(shard)))
-        return ranges.request(shard, number, rows, self._gap)
+            return Request(shard, [], [], lambda _: self._tapes.read(shard, number, rows))
+        return ranges.request(shard, number, rows, gap)
 
-    def _judged(self, chunk: _Sorted, requests: list[Request], pieces: list[list[bytes]]) -> Records:
+    def _judged(self, chunk: _Sorted, requests: list[Request], pieces: list[Iterator[bytes]]) -> Records:
         read = zip(requests, pieces, strict=True)
         return chunk.restored(
             Records.join([damage.verified(r.shard, r.records(p), self._strict) for r, p in read])
         )
-
-    def _tape(self, shard: Shard) -> Tape:
-        tape = self._tapes.pop(shard, None) or Tape(shard.file, shard.compression, 0, BUDGET // 8)
-        self._tapes[shard] = tape
-        if len(self._tapes) > _OPEN_TAPES:
-            del self._tapes[next(iter(self._tapes))]
-        return tape
 
 
 def _open(shard: Shard) -> object:

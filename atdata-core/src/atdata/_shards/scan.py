@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Found:
     keys: list[bytes] = field(default_factory=list)
     spoils_all: bool = False
     """Whether the rows found before are, it turns out, only parts of samples."""
+    open_ended: bool = False
+    """Whether its last row stands for an unknown number of samples."""
 
     def records(self, shard: int, first_row: int) -> Records:
         rows = np.arange(first_row, first_row + len(self.starts))
@@ -44,7 +46,8 @@ class Found:
 
 
 class Scan:
-    def __init__(self, tape: Tape, start: int = 0, *, headers_only: bool = False) -> None:
+    def __init__(self, tape: Tape, start: int = 0, *, headers_only: bool = False, step: int = STEP) -> None:
+        self._step = step
         self._tape, self._at, self._name = tape, start, str(tape.file)
         # Past this size of member, asking for each header beats reading through.
         far = 64 << 10 if tape.file.on_disk else 16 << 20
@@ -56,7 +59,7 @@ class Scan:
         self._unsorted: str | None = None
 
     def __iter__(self) -> Iterator[Found]:
-        want, jumping = STEP, False
+        want, jumping = self._step, False
         while True:
             at = self._at
             if jumping:
@@ -73,7 +76,7 @@ class Scan:
                 if members.stop - done <= tar.MAX_SAMPLE:
                     yield from self._emit(groups, count, data, at)
                     self._at += done
-                    want = max(members.stop - done + STEP, 0 if done else min(2 * want, tar.MAX_SAMPLE))
+                    want = max(members.stop - done + self._step, 0 if done else min(2 * want, tar.MAX_SAMPLE))
                     self._far = self._far if done or not jumping else float("inf")
                     jumping = members.stop > self._far * max(len(members.names), 1)
                     if done or want > len(data):
@@ -81,7 +84,7 @@ class Scan:
                 members.why = BadHeader(
                     members.stop, f"takes a sample past {tar.MAX_SAMPLE:,} bytes, the limit"
                 )
-            want, jumping = STEP, False
+            want, jumping = self._step, False
             if not (yield from self._stop(members, groups, data)):
                 return
 
@@ -107,8 +110,9 @@ class Scan:
             if not at and not data:
                 problem = self._misnamed() or problem
             groups.faults = dict.fromkeys(range(len(groups.keys)), problem.removeprefix(f"{self._name} "))
-            yield from self._emit(groups, len(groups.keys), data, at)
-            if not groups.keys:
+            found = list(self._emit(groups, len(groups.keys), data, at))
+            yield from (replace(some, open_ended=True) for some in found)
+            if not found:
                 yield _damage(at, problem)
             return False
         if failure is not None and problem is None:
@@ -242,4 +246,4 @@ class Scan:
 
 
 def _damage(at: int, problem: str) -> Found:
-    return Found(np.array([at]), np.array([at]), at=at, lost={0: problem}, keys=[b""])
+    return Found(np.array([at]), np.array([at]), at=at, lost={0: problem}, keys=[b""], open_ended=True)

@@ -34,30 +34,36 @@ class ShardStream:
         row: int,
         start: int,
         budget: int,
+        step: int = STEP,
     ) -> None:
-        """`counted` reads rows whose offsets are known."""
+        """`counted` reads rows whose offsets are known. `step` is about the bytes in a piece."""
         self._shard, self._number, self._counted = shard, number, counted
-        self._strict, self._row, self._start = strict, row, start
-        shard.reopen()
-        self._known = shard.opened or shard.ours
+        self._strict, self._row, self._step = strict, row, step
+        # What a scan makes of damage must not depend on whether the shard happens to be counted.
+        self._known = shard.ours or (shard.opened and (strict or not shard.offsets().problem))
         if self._known:
             shard.offsets()
-        self.tape = Tape(shard.file, shard.compression, start, budget)
+        # What is skipped depends on the keys and the damage that came before, so that is scanned again.
+        self._start, self._first = (start, row) if strict or self._known else (0, 0)
+        self.tape = Tape(shard.for_a_pass(), shard.compression, self._start, budget)
 
     def __iter__(self) -> Iterator[Piece]:
         return self._by_offsets() if self._known else self._by_scan()
 
     def _by_scan(self) -> Iterator[Piece]:
-        for found in Scan(self.tape, self._start):
+        first = self._first
+        for found in Scan(self.tape, self._start, step=self._step):
             # An ordinary member may have a partner anywhere in a badly sorted tar. On disk it is cheap
             # to make sure, before half a sample gets out.
             whole = found.solo is not None and found.solo.extension == "msgpack"
             if not whole and self._shard.file.local and self._shard.seekable:
                 yield from self._by_offsets()
                 return
-            records = found.records(self._number, self._row)
-            self._row += len(records)
-            yield Piece(records.losing(found.lost), found.starts, found.stops)
+            records = found.records(self._number, first).losing(found.lost)
+            new, first = slice(self._row - first, None), first + len(records)
+            if first > self._row:
+                self._row = first
+                yield Piece(records[new], found.starts[new], found.stops[new])
 
     def _by_offsets(self) -> Iterator[Piece]:
         offsets = self._shard.offsets()
@@ -65,8 +71,8 @@ class ShardStream:
             raise ShardError(offsets.problem)
         while self._row < len(offsets):
             base = int(offsets.starts[self._row])
-            end = self._row + 1024 if offsets.all_lost else int(np.searchsorted(offsets.starts, base + STEP))
-            rows = np.arange(self._row, min(end, len(offsets)))
+            end = self._row + 1024 if offsets.all_lost else offsets.row_at(base + self._step)
+            rows = np.arange(self._row, min(max(end, self._row + 1), len(offsets)))
             starts, lengths, _ = offsets.take(rows)
             self._row += len(rows)
             yield Piece(self._counted(rows, self.tape), starts, starts + lengths)

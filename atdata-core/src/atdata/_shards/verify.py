@@ -94,9 +94,10 @@ def _unlike(shard: Shard, stored: Offsets, found: Found, sums: np.ndarray) -> di
     """Samples are matched by position, so that one that was lost doesn't put the rest out of step."""
     same = np.zeros(len(sums), bool)
     if len(stored) and stored.checksums is not None:
-        rows = np.minimum(np.searchsorted(stored.starts, found.starts), len(stored) - 1)
-        placed = (stored.starts[rows] == found.starts) & (stored.lengths[rows] == found.stops - found.starts)
-        same = placed & (stored.checksums[rows] == sums)
+        first, last = stored.row_at(int(found.starts[0])), stored.row_at(int(found.starts[-1]))
+        rows = first + np.searchsorted(stored.starts[first:last], found.starts)
+        starts, lengths, checksums = stored.take(np.minimum(rows, len(stored) - 1))
+        same = (starts == found.starts) & (lengths == found.stops - found.starts) & (checksums == sums)
     return {
         place: f"{shard}: sample {found.keys[place].decode(errors='replace')!r}, at byte "
         f"{found.starts[place]:,}, fails its checksum. {_RESTORE}"

@@ -1,7 +1,8 @@
 """The cache on disk: one subfolder a location, a limit on their size, and eviction.
 
 A subfolder holds `record.json` and at most one version of the file, `<tag>.part` or `<tag>.whole`. A file's
-modification time is its last use. Records are tiny, and stay when their file is evicted.
+modification time is its last use. Records are tiny, and stay when their file is evicted. So do the
+checksums of a file that has no ranges.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A cached file that is still being filled: its bytes in place, with holes, and then a checksum a page.
+"""A cached file: its bytes in place, with holes while it is being filled, and then a checksum a page.
 
 A page counts only if its checksum matches. So processes fill one file at once with no lock, and neither a
 kill nor a power cut can leave a page that looks whole and is not.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xxhash import xxh3_64_digest
@@ -48,8 +49,20 @@ class Pages:
         first, last = missing[0] * PAGE, min((missing[-1] + 1) * PAGE, len(data))
         return data[:first], start + first, start + last, data[last:]
 
+    def read_sound(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes] | None:
+        """Read any ranges, or return None if one of their pages is damaged. Neighbours share their pages."""
+        pieces, data, low = [], b"", 0
+        for start, length in zip(starts, lengths, strict=True):
+            if length and not low <= start <= start + length <= low + len(data):
+                low, high = start - start % PAGE, min(-(-(start + length) // PAGE) * PAGE, self.size)
+                data = os.pread(self.descriptor, high - low, low)
+                if len(data) != high - low or checksums(data) != self._marks(low, high):
+                    return None
+            pieces.append(data[start - low : start - low + length])
+        return pieces
+
     def write(self, start: int, data: bytes) -> None:
-        marks = b"".join(_checksums(data))
+        marks = checksums(data)
         for content, at in ((data, start), (marks, self.size + start // PAGE * _MARK)):
             if os.pwrite(self.descriptor, content, at) != len(content):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -77,6 +90,10 @@ class Pages:
 
 def _mark(marks: bytes, page: int) -> bytes:
     return marks[page * _MARK : (page + 1) * _MARK]
+
+
+def checksums(data: bytes) -> bytes:
+    return b"".join(_checksums(data))
 
 
 def _checksums(data: bytes) -> list[bytes]:

@@ -10,13 +10,12 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import repeat
 from pathlib import Path
 from typing import NoReturn
 
-from atdata._storage import cache_pages, urls
+from atdata._storage import cache_pages, cache_streams, urls
 from atdata._storage.cache_folder import PART, WHOLE, CacheFolder, Record, read_record, temporary, touch
 from atdata._storage.cache_pages import Pages
 from atdata._storage.local import DiskCopy
@@ -25,7 +24,6 @@ from atdata.errors import AccessError, MissingFileError, StorageError, Unsupport
 
 _REMEMBERED = {kind.__name__: kind for kind in (MissingFileError, AccessError, UnsupportedError)}
 _FILL = "Read it once online with cache=True, or run `atdata cache fill` on it."
-_PIECE = 2 << 20
 _SECONDS_FULL = 30
 
 
@@ -105,29 +103,33 @@ class CachedSource(Source):
     ) -> builtins.list[bytes]:
         ours = _ours(file)
         with suppress(OSError), _opened(ours.whole, os.O_RDONLY) as descriptor:
-            pieces = [*map(os.pread, repeat(descriptor), lengths, starts)]
-            if os.fstat(descriptor).st_size == cache_pages.footprint(file.size or 0):
+            size = file.size or 0
+            if os.fstat(descriptor).st_size != cache_pages.footprint(size):
+                os.remove(ours.whole)  # Something else cut it short.
+            elif (pieces := Pages(descriptor, size).read_sound(starts, lengths)) is not None:
                 touch(descriptor)
                 return pieces
-            os.remove(ours.whole)  # Something else cut it short.
+            else:  # Its damaged pages count as missing from now on.
+                os.replace(ours.whole, Path(ours.whole).with_suffix(PART))
         return [self._read_pages(ours, at, at + length) for at, length in zip(starts, lengths, strict=True)]
 
     def stream(self, file: FileInfo, start: int = 0) -> Iterator[bytes]:
         if file.ranged and file.size is not None:
             yield from super().stream(file, start)
             return
-        ours = _ours(file)
-        with ExitStack() as stack:
-            try:
-                descriptor = stack.enter_context(_opened(ours.whole, os.O_RDONLY))
-            except OSError:
-                descriptor = None
-            if descriptor is None:
-                yield from self._download(ours, start)
-                return
-            touch(descriptor)
-            for at in range(start, os.fstat(descriptor).st_size, _PIECE):
-                yield os.pread(descriptor, _PIECE, at)
+        ours, at = _ours(file), start
+        for piece in cache_streams.sound_pieces(Path(ours.whole), start, unchecked=self._offline):
+            if piece is None:
+                break
+            at += len(piece)
+            yield piece
+        else:
+            return
+        skip = at if at > start else 0  # After a damaged piece, fetch it all so that it is kept.
+        for piece in self._download(ours, at - skip):
+            if skip < len(piece):
+                yield piece[skip:]
+            skip = max(skip - len(piece), 0)
 
     def create(self, url: str, *, size_hint: int = 0) -> AbstractContextManager[Writable]:
         return self._online(url).create(url, size_hint=size_hint)
@@ -194,6 +196,7 @@ class CachedSource(Source):
                 with self._storing(), _opened(path, os.O_RDONLY) as descriptor:
                     os.fsync(descriptor)
                     if os.fstat(descriptor).st_size == written:
+                        cache_streams.note_checksums(path, whole)
                         self._admit(file, whole, written, path)
         yield from held
 
@@ -283,7 +286,7 @@ class CachedSource(Source):
     def _lacks(self, file: FileInfo, what: str) -> NoReturn:
         raise NotCachedError(
             f"{urls.redact(file.url)}: offline mode is on, and the cache at {self._folder.root.parent} "
-            f"lacks {what}, which was never read or has been evicted. {_FILL}"
+            f"lacks {what}, which was never read, has been evicted, or was damaged in the cache. {_FILL}"
         )
 
     def _online(self, url: str) -> Source:

@@ -36,7 +36,9 @@ class Sequential:
 
     def _begin(self, start: int, stop: int) -> None:
         stop = min(stop, self._file.info.size or 0)
-        copy = self._file.disk_copy() if _kernel.native and _kernel.has_spare_core() else None
+        # What is in the cache has to pass its checksums.
+        helped = _kernel.native and _kernel.has_spare_core() and self._file.local
+        copy = self._file.disk_copy() if helped else None
         if copy and stop - start >= 2 * _PIECE:
             bounds = np.array([*range(start, stop - _PIECE, _PIECE), stop])
             table = np.zeros((len(bounds) - 1, 5), np.int64)
