@@ -12,6 +12,7 @@ from atdata._orders.rows import Pick, Whole
 from atdata._reading.plan import Branch, Plan
 from atdata._shards.counts import ShardCounts, over
 from atdata._shards.shard import Shard
+from atdata._shards.table import Table
 from atdata.errors import ArgumentError, ShardError
 
 MOST_PARTS = 1_000_000
@@ -45,7 +46,7 @@ class Part:
 
 def cut(plan: Plan, size: int) -> tuple[list[Plan], list[Part]]:
     """Return parts in the dataset's order, and the plans that they refer to."""
-    if not plan.whole:
+    if not plan.whole or plan.has_tables:
         return [plan], list(_by_rows(plan, size))
     # A task gets only its own shard and finds its own rows, so no offsets pass through this process.
     branches = plan.branch_of_each_shard()
@@ -103,7 +104,7 @@ def _sizes(plan: Plan, numbers: Ints, rows: Ints) -> Ints:
     sizes = np.empty_like(rows)
     for number, here in grouped(numbers).items():
         shard = plan.shards[number]
-        if shard.opened or shard.file.local:
+        if not isinstance(shard, Table) and (shard.opened or shard.file.local):
             sizes[here] = shard.offsets().lengths[rows[here]]
         else:
             sizes[here] = shard.data_size() // shard.count()

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
-from typing import Any, get_origin, get_type_hints
+from typing import Any
 
 import numpy as np
 
 from atdata._ints import Ints
 from atdata._orders.folding import DEEPEST, folded
 from atdata._orders.rows import Kept, Pick, Rows
-from atdata._reading.epoch import Epoch, Step
+from atdata._reading.epoch import Epoch, Step, draws_at
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options
 from atdata._reading.plan import Branch, Plan
 from atdata._reading.run_step import Outcome, run_step
-from atdata._samples.layout import is_sample_type
-from atdata._samples.sample import DictSample
 from atdata.errors import ArgumentError, RowError, _warn
 
 
@@ -90,13 +86,13 @@ class _Search:
             if step.stop <= start:
                 continue
             first = max(start, step.start)
-            records = step.records[first - step.start :]
-            outcome = run_step(plan, Step(records, first, step.stop), options)
+            rest = step.part(slice(first - step.start, None), first, step.stop)
+            outcome = run_step(plan, rest, options)
             if not outcome.skipped:
                 yield outcome
                 continue
-            for n in range(len(records)):  # Only damage before the last row that is wanted counts.
-                yield run_step(plan, Step(records[n : n + 1], first + n, first + n + 1), options)
+            for n in range(step.stop - first):  # Only damage before the last row that is wanted counts.
+                yield run_step(plan, rest.part(slice(n, n + 1), first + n, first + n + 1), options)
 
 
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:
@@ -129,29 +125,8 @@ def samples_at(plan: Plan, rows: Ints) -> list[Any]:
     chunk = Pick(plan.rows, "select", rows=rows).resolve(np.arange(len(rows)))
     if not all(plan.shards[number].seekable for number in set(chunk[0].tolist())):
         raise plan.not_seekable("Indexing needs ranged reads")
-    outcome = run_step(plan, Step(plan.reader(strict=True).read(chunk), 0, len(rows)), Options())
+    step = Step(plan.reader(strict=True).read(chunk), 0, len(rows), draws_at(plan, rows))
+    outcome = run_step(plan, step, Options())
     if outcome.error is not None:
         raise outcome.error
     return list(outcome.items)
-
-
-def return_type(function: Callable[[Any], Any]) -> type | None:
-    """Return the sample type that a function is declared to return, if any."""
-    while isinstance(function, partial):
-        function = function.func
-    if isinstance(function, type):
-        return function if is_sample_type(function) else None
-    target = function if inspect.isroutine(function) else type(function).__call__
-    declared = getattr(target, "__annotations__", {}).get("return")
-    if isinstance(declared, str) and inspect.isfunction(plain := getattr(target, "__func__", target)):
-        # Only the return annotation has to resolve. A class local to a function is among the closure.
-        holder = type("Holder", (), {"__annotations__": {"return": declared}})
-        try:
-            declared = get_type_hints(
-                holder, plain.__globals__, dict(inspect.getclosurevars(plain).nonlocals)
-            )["return"]
-        except (NameError, AttributeError, TypeError, ValueError):
-            return None
-    if (get_origin(declared) or declared) in (dict, DictSample):
-        return DictSample
-    return declared if is_sample_type(declared) else None

@@ -29,7 +29,7 @@ class ShardCounts:
         return ShardCounts(self.shards[start:stop])
 
     def each(self, *, all_needed: bool) -> Iterator[int]:
-        return over(Shard.count, self.shards, 8 if all_needed else 1)
+        return over(lambda shard: shard.count(), self.shards, 8 if all_needed else 1)
 
     def first_guess(self) -> tuple[int, int, str] | None:
         return next(((number, *shard.guess) for number, shard in enumerate(self.shards) if shard.guess), None)

@@ -55,10 +55,10 @@ class Paged:
 
 def read(file: File) -> Offsets | None:
     """Verify an offsets file, all of it. Return None if a server sent a web page in its place."""
-    size, stored = file.info.size, file if file.local else None
-    if size is not None and _READ_WHOLE < size <= offsets_file.LARGEST_FILE and not IN_MEMORY.has(size):
-        if (copy := stored or _downloaded(file, size)) is not None:
-            return offsets_file.parse_columns(lambda *place: Paged(copy, *place), size, str(file))
+    size, stored = file.info.size or 0, file if file.local else None
+    large = _READ_WHOLE < size <= offsets_file.LARGEST_FILE and not IN_MEMORY.has(size)
+    if large and (copy := stored or _downloaded(file, size)):
+        return offsets_file.parse_columns(lambda *place: Paged(copy, *place), size, str(file))
     data = file.read_all(offsets_file.LARGEST_FILE)
     if not file.local and data.lstrip().startswith(b"<"):
         return None
@@ -87,7 +87,7 @@ def _downloaded(file: File, size: int) -> Scratch | None:
 
 
 def kept(offsets: Offsets) -> Offsets:
-    """Return offsets that may be held on to: these, or if memory is short and the disk isn't, a copy there."""
+    """Return offsets to hold on to: these, or if memory is short and the disk isn't, a copy there."""
     names = ("starts", "lengths", "checksums", "segment_words")
     columns = {name: column for name in names if (column := getattr(offsets, name)) is not None}
     size = sum(column.nbytes for column in columns.values())

@@ -108,6 +108,13 @@ class ShardReader:
         """Read a chunk on this thread."""
         return self._records(self._planned(chunk, None))
 
+    def read_batches(self, chunk: Chunk, direct: Direct) -> Iterator[Read]:
+        """Read a chunk of whole batches on this thread: as batches as far as that goes, then as records."""
+        planned = self._planned(chunk, direct)
+        if planned.gather:
+            planned.gather.wait()
+        return self._batches(planned)
+
     def read_from_disk(self, chunks: Iterable[Chunk], steps: WholeSteps | None) -> Iterator[Read]:
         """Read chunks, each while the one before is decoded. A glance at the first reads no other.
 

@@ -106,7 +106,7 @@ class File:
             return self.source.stream(self.info, start)
         size = self.info.size or 0
         on_disk = self.on_disk
-        step = _LOCAL_PIECE if on_disk else min(RANGE, budget)
+        step = min(_LOCAL_PIECE if on_disk else RANGE, max(budget, _PROBE))
         reads = (partial(self.read, at, min(at + step, size)) for at in range(start, size, step))
         if on_disk:
             return (read() for read in reads)

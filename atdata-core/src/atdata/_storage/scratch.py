@@ -43,15 +43,16 @@ class _Shared:
         self.process, self.end = os.getpid(), 0
 
 
+_open: weakref.WeakValueDictionary[str, _Shared] = weakref.WeakValueDictionary()
+
+
 class Scratch:
     """Room for `size` bytes on disk, until this object is gone. Raises `OSError`."""
 
-    _open: weakref.WeakValueDictionary[str, _Shared] = weakref.WeakValueDictionary()
-
     def __init__(self, purpose: str, size: int) -> None:
-        file = self._open.get(purpose)
+        file = _open.get(purpose)
         if file is None or file.process != os.getpid() or file.end >= _FILE:
-            file = self._open[purpose] = _Shared()
+            file = _open[purpose] = _Shared()
         self._file = file
         self._start, file.end = file.end, file.end + size
 
