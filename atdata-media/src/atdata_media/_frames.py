@@ -137,7 +137,7 @@ class Frames(Marker):
                 resize(clip[number], out[place])
         return out
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         _check_clip(value)
         return value
 

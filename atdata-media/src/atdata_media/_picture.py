@@ -120,7 +120,7 @@ class Picture(Marker):
             return pixels
         return np.array(pillow().frombytes(mode, pixels.shape[1::-1], pixels.tobytes()).convert(self.mode))
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         if isinstance(value, pillow().Image):
             raise TypeError("give the bytes of its file, or its pixels by np.asarray(image)")
         if not isinstance(value, np.ndarray) or value.ndim < 2 or not value.size:

@@ -106,7 +106,7 @@ class Sound(Marker):
             samples = samples[:stated] if len(samples) - stated < pieces[-1].shape[1] else samples
         return samples, rate
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         if not isinstance(value, np.ndarray):
             raise TypeError("a sound is the bytes of a file, or an array of floats")
         samples = _columns(value)

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -64,8 +65,11 @@ class MediaType(FieldType):
         """Return a few words on a file of this kind, such as "sound, 2.5 s", and None for any other."""
         return None
 
-    def encode(self, value: Any) -> Any:
-        """Return a file that holds the value exactly, or an array. A value that is bytes is kept as it is."""
+    def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
+        """Return an array, or a file that holds the value exactly, by preference of one of `extensions`.
+
+        A value that is bytes is taken for a file, and stored without this call.
+        """
         return value
 
     def decode(self, stored: Any) -> Any:
@@ -82,8 +86,9 @@ class Media(kinds.Plugged):
         super().__init__(field_type)
         self.array, self.form = array, field_type.form
 
-    def encode(self, value: Any) -> Any:
-        stored = value if type(value) is bytes else super().encode(value)
+    def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
+        encode = partial(self.field_type.encode, extensions=extensions)
+        stored = value if type(value) is bytes else self._call(encode, value)
         return stored if type(stored) is bytes else npy.dump(stored)
 
     def decode(self, stored: Any) -> Any:

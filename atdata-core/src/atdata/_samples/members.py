@@ -76,7 +76,8 @@ class MemberReader:
         if document is None:
             return {}, taken, False
         pairs = list(zip(self.layout.fields, taken, strict=True))
-        guessed = self.beside(document, members) and all(e or f.default is not None for f, e in pairs)
+        beside = self.beside(document, members)
+        guessed = beside and self.codec != MEMBERS and all(e or f.default is not None for f, e in pairs)
         try:
             stored = self._decode(document, members[document])
         except Unreadable:
@@ -87,13 +88,13 @@ class MemberReader:
             if None in taken and not guessed:
                 raise Mismatch(f"is {kinds.describe(stored)}, where a map of fields is expected")
             stored = {}
-        if self.beside(document, members):
+        if beside:
             return stored, taken, guessed
         return stored, [None if f.name in stored and not f.is_key else e for f, e in pairs], False
 
     def beside(self, document: str, extensions: Collection[str]) -> bool:
-        """Whether a JSON member is not known to be ours, so that the other members come first."""
-        return document in JSON_DOCUMENTS and len(extensions) > 1 and self.codec != MEMBERS
+        """Whether a JSON member lies beside others, which then come first. Other documents overrule them."""
+        return document == "json" and len(extensions) > 1
 
     def plan(self, extensions: tuple[str, ...]) -> _Plan:
         if (plan := self._plans.get(extensions)) is None:
@@ -108,19 +109,18 @@ class MemberReader:
         if self.codec and extensions == (self.codec,):
             return self.codec, [None] * len(fields)
         others = tuple(extension for extension in extensions if extension != JSON_DOCUMENTS[0])
-        taken = [KEY if field.is_key else _choose(field, others) for field in fields]
-        ours = self.codec == MEMBERS
-        if None in taken or "msgpack" in extensions:
-            if document := self._document(extensions, required=not any(taken)):
-                return document, taken
-        elif not ours:
+        if self.codec == MEMBERS and others != extensions:
+            return JSON_DOCUMENTS[0], [KEY if f.is_key else _choose(f, others) for f in fields]
+        taken = [KEY if field.is_key else _choose(field, extensions) for field in fields]
+        if None not in taken and "msgpack" not in extensions:
             return None, taken
-        # A member that a field takes whole is no document, unless we wrote it and other fields need it.
-        whole = {
-            e for f, e in zip(fields, taken, strict=True) if not ours or (f.members and None not in taken)
-        }
-        free = set(extensions) - whole
-        return next((name for name in JSON_DOCUMENTS if name in free), None), taken
+        document = self._document(extensions, required=not any(taken))
+        free = [
+            name
+            for name in JSON_DOCUMENTS
+            if name in extensions and (self.codec == MEMBERS or name not in taken)
+        ]
+        return document or next(iter(free), None), taken
 
     def held_document(self, extensions: Collection[str]) -> bool:
         """Whether a record is one map of fields, and has no ordinary members."""

@@ -1,0 +1,146 @@
+"""From a sample to what its record holds: one document, or several members."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from atdata._publishing.members import Files, Kept, MemberWriter
+from atdata._publishing.originals import Original
+from atdata._samples import extensions, files, kinds
+from atdata._samples.anything import ANYTHING
+from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.layout import Field, Layout
+from atdata._samples.media import Media, media_in
+from atdata._samples.members import MEMBERS
+from atdata._samples.sample import same, to_plain
+
+Payload = bytes | Files
+
+
+class Packer:
+    """Makes the payloads of one kind of sample under one codec."""
+
+    def __init__(self, kind: Kind, codec: str) -> None:
+        known = extensions.current()
+        self._kind, self._name = kind, codec
+        self._layout = kind if isinstance(kind, Layout) else None
+        self._members = MemberWriter(self._layout, known) if codec == MEMBERS else None
+        self._encode = known.sample_codec("json" if self._members else codec).encode
+        fields = self._layout.fields if self._layout else []
+        self._media = {field.name for field in fields if any(media_in(field.kind))}
+
+    def payload(self, sample: Any, original: Original | None) -> Payload:
+        if self._layout is None:
+            return self._untyped(sample, original)
+        if original and not self._media and original.reader.held_document(original.members):
+            original = None
+        if original is None and not (self._members and self._media):
+            return self.pack(to_plain(self._kind, sample), sample=sample)
+        kept, stored = self._kept(self._layout, original) if original else ({}, {})
+        plain = to_plain(_Rest(self._layout, kept, stored), sample)
+        return self.pack(plain, kept, sample)
+
+    def pack(self, plain: Any, kept: Kept = {}, sample: Any = None) -> Payload:
+        """Return the payload of a typed sample's stored values."""
+        if self._members:
+            return self._members.typed(plain, kept, sample)
+        if not kept:
+            return self._document(plain)
+        assert self._layout is not None
+        members = dict(kept.values())
+        if any(field.name in plain and not field.is_key for field in self._layout.fields):
+            members["msgpack"] = self._document(plain)
+        return members
+
+    def _document(self, plain: Any) -> bytes:
+        payload = self._encode(plain)
+        if not isinstance(payload, bytes):
+            raise TypeError(f"it returned a {type(payload).__name__}, not bytes")
+        return payload
+
+    @property
+    def _keeps_members(self) -> bool:
+        """Readers look for no other document beside ordinary members."""
+        return self._name in ("msgpack", MEMBERS)
+
+    def _kept(self, layout: Layout, original: Original) -> tuple[Kept, dict[str, Any]]:
+        """Return the members that are copied, and the stored values of the other fields that hold files."""
+        reader, kept, stored = original.reader, {}, {}
+        if reader.layout is None or reader.layout.cls is not layout.cls:
+            return kept, stored
+        document, taken, _ = reader.sources(original.members)
+        for field, extension in zip(layout.fields, taken, strict=True):
+            if field.is_key:
+                continue
+            if extension is None:
+                names = [name for name in (field.name, *field.members) if name in document]
+                if names and field.name in self._media:
+                    stored[field.name] = document[names[0]]
+                continue
+            data, is_file = bytes(original.members[extension]), isinstance(kinds.required(field.kind), Media)
+            value = getattr(original.sample, field.attribute)
+            # A constructor may have changed what the member gave.
+            if not (layout.inert or is_file or same(reader.value(layout, field, extension, data), value)):
+                continue
+            if self._keeps_members and extension != "msgpack":
+                kept[field.name] = extension, data
+            elif is_file:
+                stored[field.name] = data
+        return kept, stored
+
+    def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:
+        kept: Files = {}
+        if original and self._keeps_members and not original.reader.held_document(original.members):
+            kept = {extension: bytes(data) for extension, data in original.members.items()}
+            if (original.reader.codec == MEMBERS) == (self._name == MEMBERS):
+                return kept
+            kept = {extension: data for extension, data in kept.items() if extension in sample}
+            sample = {name: value for name, value in sample.items() if name not in kept}
+        if self._members:
+            sample = {name: _as_file(name, value) for name, value in sample.items()}
+        plain = to_plain(ANYTHING, sample)
+        if self._members and plain.keys() == sample.keys() and "__atdata__" not in plain:
+            return self._members.untyped(plain, sample, kept)
+        if self._members:
+            return kept | {"fields.json": self._document(plain)}
+        if not kept:
+            return self._document(plain)
+        return kept | {"msgpack": self._document(plain)} if plain else kept
+
+
+def _as_file(name: Any, value: Any) -> Any:
+    """Turn what a dict has under a name such as `png` into a file, if a field type does that: a PIL image."""
+    if type(name) is str and name.rpartition(".")[2] in files.EXTENSIONS:
+        for field_type in extensions.current().field_types:
+            if field_type.reads_raw_members and any(map(field_type.for_annotation, type(value).__mro__)):
+                return field_type.encode(value)
+    return value
+
+
+class _Rest(Kind):
+    """A sample type without the fields whose members are copied, and with some stored values at hand."""
+
+    def __init__(self, layout: Layout, kept: Kept, stored: Mapping[str, Any]) -> None:
+        self._layout, self._kept, self._stored = layout, kept, stored
+        self.name, self.recursive = layout.name, layout.recursive
+
+    def encode(self, value: Any) -> dict[str, Any]:
+        if type(value) is not self._layout.cls:
+            raise self.refuse(value)
+        fields = [field for field in self._layout.fields if field.name not in self._kept]
+        return {field.name: self._field(field, getattr(value, field.attribute)) for field in fields}
+
+    def _field(self, field: Field, value: Any) -> Any:
+        if field.name in self._stored:
+            return self._stored[field.name]
+        kind = kinds.required(field.kind)
+        try:
+            if isinstance(kind, Media) and value is not None:
+                return kind.encode(value, tuple(name.lower().rpartition(".")[2] for name in field.members))
+            return field.kind.encode(value)
+        except Mismatch as mismatch:
+            raise mismatch.within(f".{field.name}") from mismatch.__cause__
+
+    def decode(self, stored: Any) -> Any:
+        return self._layout.decode(stored)
