@@ -6,8 +6,9 @@ import ast
 import io
 import os
 import sys
+import weakref
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import atdata
@@ -18,6 +19,7 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _FILE = "_atdata_file"
 # A file that we made has a note with the image's `info`, of which PNG and TIFF would lose some and add more.
 _NOTE, _LONGEST_NOTE, _TIFF_DESCRIPTION = "atdata-info-1", 1 << 20, 270
+_TIFF_COLOURS, _YCBCR = 262, 6
 
 
 class PilImage(atdata.FieldType):
@@ -36,11 +38,13 @@ class PilImage(atdata.FieldType):
     def encode(self, value: Any) -> bytes:
         if not isinstance(value, _pillow().Image):
             raise TypeError("open it with PIL.Image.open, or convert it with PIL.Image.fromarray")
+        if not value.width * value.height:
+            raise ValueError("it is empty")
         original = _file_of(value)
         value.load()
         # Drawing on an image changes it in place, and its file may have been replaced since.
         if original is not None and _holds(original, value):
-            setattr(value, _FILE, original)  # Loading it has closed the file.
+            _remember(value, original)  # Loading it has closed the file.
             return original
         with suppress(OSError):
             if _holds(saved := _saved(value), value):
@@ -52,18 +56,42 @@ class PilImage(atdata.FieldType):
             raise TypeError("an image is stored as the bytes of its file")
         try:
             image = _pillow().open(io.BytesIO(stored), formats=_formats())
+            info = _noted_info(image)
+            if info is not None and image.format == "TIFF" and image.tag_v2.get(_TIFF_COLOURS) == _YCBCR:
+                # Before 13, Pillow writes such a file, but reads it as RGBX.
+                pixels, notes = stored[image.tile[0][2] :], image.info
+                image = _pillow().frombytes("YCbCr", image.size, pixels)
+                image.info = notes
             image.load()  # Now, so that damage is reported with its shard and key.
         except _pillow().UnidentifiedImageError:
             raise OSError(f"it is none of {', '.join(_formats())}") from None
         except (_pillow().DecompressionBombError, SyntaxError, ValueError, EOFError) as error:
             raise OSError(str(error)) from error
-        if (info := _noted_info(image)) is not None:
+        if info is not None:
             image = image.copy()
             if "transparency" not in info:
                 image.apply_transparency()
             image.info = info | {name: value for name, value in image.info.items() if name == "icc_profile"}
-        setattr(image, _FILE, stored)
+        _remember(image, stored)
         return image
+
+
+def _remember(image: Any, file: bytes) -> None:
+    setattr(image, _FILE, file)
+    # Pillow pickles the pixels alone, so an image that came from a worker would be encoded afresh.
+    image.__reduce_ex__ = partial(_reduced, weakref.ref(image))
+
+
+def _reduced(reference: Any, protocol: int) -> tuple[Any, ...]:
+    image = reference()
+    return _restored, (type(image), image.__getstate__(), getattr(image, _FILE))
+
+
+def _restored(cls: Any, state: Any, file: bytes) -> Any:
+    image = cls.__new__(cls)
+    image.__setstate__(state)
+    _remember(image, file)
+    return image
 
 
 def _file_of(image: Any) -> bytes | None:
@@ -106,7 +134,10 @@ def _saved(image: Any) -> bytes:
     if image.mode in _PNG_MODES:
         text = PngInfo()
         text.add_text(_NOTE, note)
-        image.save(out, "PNG", pnginfo=text, bits=8)
+        # Told the bits, Pillow before 13 fills the palette up to 256 colours. Left alone, it drops the bits
+        # of any number that lies outside the palette.
+        within = image.mode == "P" and image.getextrema()[1] < len(image.getpalette() or ()) // 3
+        image.save(out, "PNG", pnginfo=text, **({} if within else {"bits": 8}))
     else:
         # A copy, since a TIFF file would hand on its own tags.
         image.copy().save(out, "TIFF", compression="raw", description=f"{_NOTE} {note}")

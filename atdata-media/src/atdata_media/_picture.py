@@ -122,17 +122,23 @@ class Picture(Marker):
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         if isinstance(value, pillow().Image):
-            raise TypeError("give the bytes of its file, or its pixels by np.asarray(image)")
+            if value.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+                raise TypeError("give the bytes of its file, or its pixels by np.asarray(image)")
+            return _png(value, exif=value.getexif())
         if not isinstance(value, np.ndarray) or value.ndim < 2 or not value.size:
             raise TypeError("a picture is the bytes of a file, or an array of (height, width[, channels])")
         if (value.dtype == np.uint8 and value.shape[2:] in _MODES) or (value.dtype, value.ndim) == (
             np.uint16,
             2,
         ):
-            file = io.BytesIO()
-            pillow().fromarray(value).save(file, "PNG", compress_level=3)
-            return file.getvalue()
+            return _png(pillow().fromarray(value))
         return value
+
+
+def _png(image: Any, **options: Any) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=3, **options)
+    return file.getvalue()
 
 
 def _nearest(pixels: NDArray[Any], out: NDArray[Any], *, box: Box, flip: bool) -> None:

@@ -117,11 +117,12 @@ class Sound(Marker):
         file, steps = io.BytesIO(), samples * 32768
         narrow = bool((steps == np.rint(steps)).all() and (steps < 32768).all())
         data = steps.astype(np.int16) if narrow else samples
-        _library("soundfile").write(file, data, self.rate, "PCM_16" if narrow else "FLOAT", format="WAV")
+        flac = narrow and len(data) and data.shape[1] <= 8 and "flac" in extensions and extensions[0] != "wav"
+        form = "FLAC" if flac else "WAV"
+        _library("soundfile").write(file, data, self.rate, "PCM_16" if narrow else "FLOAT", format=form)
         written = bytearray(file.getvalue())
-        if (
-            peak := written.find(b"PEAK", 0, 80)
-        ) > 0:  # It holds the time, and equal samples get equal bytes.
+        # This chunk holds the time of writing, and equal samples should give equal bytes.
+        if not narrow and (peak := written.find(b"PEAK", 0, 80)) > 0:
             written[peak + 12 : peak + 16] = bytes(4)
         return bytes(written)
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from atdata._exporting.export_columns import fields_of, is_pillow_image
 from atdata._samples.layout import Layout, is_sample_type
+from atdata._samples.showing import describe_file
+from atdata._samples.showing import size_text as size_text
 
 # Control codes, lone surrogates, line separators, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
@@ -25,13 +27,6 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def size_text(size: int) -> str:
-    for power, unit in ((4, "TB"), (3, "GB"), (2, "MB"), (1, "kB")):
-        if size >= 999.95 * 1000 ** (power - 1):
-            return f"{size / 1000**power:,.1f} {unit}"
-    return f"{size:,} B"
 
 
 def field_types(layout: Layout | None, samples: list[Any]) -> dict[str, str]:
@@ -75,7 +70,7 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
         if value.ndim <= 1 and value.size:
             yield ": " + ", ".join(map(_number, value.flat[:6])) + ", …" * (value.size > 6)
     elif isinstance(value, bytes):
-        yield repr(value) if len(value) <= 16 else f"<{len(value):,} bytes>"
+        yield repr(value) if len(value) <= 16 else f"<{describe_file(value) or f'{len(value):,} bytes'}>"
     elif isinstance(value, dict) or is_sample_type(type(value)):
         yield "{"
         for number, (name, item) in enumerate(fields_of(value).items()):

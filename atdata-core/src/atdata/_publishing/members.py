@@ -129,9 +129,9 @@ class MemberWriter:
         if known and misnamed and field not in self._warned:
             self._warned.add(field)
             _warn(
-                f"Field '{field}' is written to the member '{names[0]}' as {known.extensions[0].upper()}, which "
-                f"keeps its values exactly. Name Member('{known.extensions[0]}'), or give the bytes of a "
-                f"{_last(names[0])} file."
+                f"Field '{field}' is written to the member '{names[0]}' as {known.extensions[0].upper()}, "
+                f"which keeps its values exactly. Name Member('{known.extensions[0]}'), or give the bytes "
+                f"of a {_last(names[0])} file."
             )
         return (fitting or names)[0], data
 

@@ -58,7 +58,7 @@ def originals(plan: Plan, *, renumber: bool = False) -> Iterator[Any]:
         # A batched map decides itself how its rows are cut.
         size = _AT_ONCE if all(map(_reader_of, plan.branches)) else max(len(step.records), 1)
         for at in range(0, len(step.records), size):
-            part = step if size >= len(step.records) else _part(step, at, size)
+            part = step.part(slice(at, at + size), step.start + at, min(step.start + at + size, step.stop))
             outcome = run_step(plan, part, Options())
             yield from with_originals(plan, part, outcome, renumber=renumber)
             if outcome.error is not None:
@@ -78,11 +78,6 @@ def codec_for(plan: Plan, codec: str) -> str:
         if isinstance(first, Original) and not first.reader.held_document(first.members):
             return "msgpack"
     return codec
-
-
-def _part(step: Step, at: int, size: int) -> Step:
-    records = step.records[at : at + size]
-    return Step(records, step.start + at, step.start + at + len(records))
 
 
 def _reader_of(branch: Branch) -> MemberReader | None:

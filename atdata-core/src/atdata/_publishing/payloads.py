@@ -41,10 +41,10 @@ class Packer:
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
         return self.pack(plain, kept, sample)
 
-    def pack(self, plain: Any, kept: Kept = {}, sample: Any = None) -> Payload:
+    def pack(self, plain: Any, kept: Kept | None = None, sample: Any = None) -> Payload:
         """Return the payload of a typed sample's stored values."""
         if self._members:
-            return self._members.typed(plain, kept, sample)
+            return self._members.typed(plain, kept or {}, sample)
         if not kept:
             return self._document(plain)
         assert self._layout is not None
