@@ -83,7 +83,7 @@ def test_a_dropped_connection_gives_each_sample_once(server, shard, ranges, fram
     assert list(ds.ordered()) == TEN
     # A request that only asks for the size can take a fault too, if the server sends it the whole body.
     fault = server.fail("s.tar", times=2, **cut)
-    assert list(ds.ordered()) == TEN
+    assert list(load(shard).ordered()) == TEN
     assert fault.times == 0
 
 

@@ -10,9 +10,11 @@ from atdata import plugins
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
 from atdata._dataset.splits import choose, datasets_of
-from atdata._finding.finder import Finder
+from atdata._finding import lists
 from atdata._finding.patterns import Location, location_of
-from atdata._finding.sources import open_source
+from atdata._finding.plans import finders, narrowed
+from atdata._finding.suffixes import Suffixes
+from atdata._storage import urls
 from atdata.errors import ArgumentError
 
 T = TypeVar("T")
@@ -26,48 +28,61 @@ Options = Mapping[str, Any]
 def load_dataset(
     path: Location, sample_type: type[T], *, split: str, data_files: DataFiles | None = ...,
     streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
-    cache: bool | Location | None = ..., offline: bool | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ..., name: str | None = ...,
 ) -> Dataset[T]: ...
 @overload
 def load_dataset(
     path: Location, sample_type: type[T], *, split: None = None, data_files: DataFiles | None = ...,
     streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
-    cache: bool | Location | None = ..., offline: bool | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ..., name: str | None = ...,
 ) -> DatasetDict[T]: ...
 @overload
 def load_dataset(
     path: Location, sample_type: None = None, *, split: str, data_files: DataFiles | None = ...,
     streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
-    cache: bool | Location | None = ..., offline: bool | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ..., name: str | None = ...,
 ) -> Dataset[Any]: ...
 @overload
 def load_dataset(
     path: Location, sample_type: None = None, *, split: None = None, data_files: DataFiles | None = ...,
     streaming: bool = ..., index: Any = ..., storage_options: Options | None = ...,
-    cache: bool | Location | None = ..., offline: bool | None = ...,
+    cache: bool | Location | None = ..., offline: bool | None = ..., name: str | None = ...,
 ) -> DatasetDict[Any]: ...
 def load_dataset(
     path: Location, sample_type: type[Any] | None = None, *, split: str | None = None,
     data_files: DataFiles | None = None, streaming: bool = False, index: Any = None,
     storage_options: Options | None = None, cache: bool | Location | None = None, offline: bool | None = None,
+    name: str | None = None,
 ) -> Dataset[Any] | DatasetDict[Any]:
     """Load shards lazily: a `Dataset` with `split`, else a `DatasetDict` of all splits.
 
     `path` is a shard, a pattern with braces or wildcards, a folder, a URL of any of these, or a name
     such as `@local/digits`. Without `sample_type`, the stored schema gives the type, and with none
     stored the samples are `DictSample`s. `data_files` replaces the detection of splits.
+
+    Parquet is read in place, and so is `hf://datasets/org/name`, of which `name` chooses a configuration.
     """
     # fmt: on
     location = location_of(path)
     if is_index_name(os.fspath(path), index):
-        if data_files is not None:
-            raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave data_files out.")
+        if data_files is not None or name is not None:
+            option = "data_files" if name is None else "name"
+            raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave {option} out.")
         from atdata._index.opening import open_name  # A program that uses no names never loads the index.
 
         named: Any = open_name(os.fspath(path), sample_type, split, index, storage_options, cache, offline)
         return DatasetDict(named, streaming=streaming) if split is None else named
-    source = open_source(location, storage_options, cache=cache, offline=offline)
-    contents = Finder(source, typed=sample_type is not None).find(os.fspath(path), data_files)
+    if isinstance(sample_type, str):
+        raise ArgumentError(f"sample_type must be a class. For a configuration, pass name={sample_type!r}.")
+    if not isinstance(name, str | None):
+        raise ArgumentError(f"name must be that of a configuration, as a str, not {name!r}.")
+    suffixes = Suffixes()
+    finder_for = finders(storage_options, cache, offline, suffixes, sample_type is not None)
+    contents = lists.find(os.fspath(path), data_files, name, finder_for, suffixes)
+    if isinstance(split, str):
+        contents = narrowed(contents, split)
+    if len(parts := lists.parts_of(os.fspath(path), suffixes)) > 1:
+        location = "::".join(map(urls.redact, parts))
     loaded = datasets_of(contents, sample_type, location)
     return DatasetDict(loaded, streaming=streaming) if split is None else choose(loaded, split)
 

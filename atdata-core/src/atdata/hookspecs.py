@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pluggy
@@ -34,6 +34,22 @@ def atdata_field_types() -> Iterable[Any]:
 def atdata_compressions() -> Iterable[Any]:
     """Return `Compression`s."""
     return ()
+
+
+@_hookspec
+def atdata_shard_formats() -> Iterable[Any]:
+    """Return `ShardFormat`s, which read tables in place."""
+    return ()
+
+
+@_hookspec(firstresult=True)
+def atdata_pin(url: str, source: Any) -> str | None:
+    """Return a URL that will always name what this one names now, or None. Ask only `source`."""
+
+
+@_hookspec(firstresult=True)
+def atdata_configuration(url: str, name: str | None, source: Any) -> Mapping[str, list[str]] | None:
+    """Return each split's files, relative to the folder `url`, or None. `name` is that of `load_dataset`."""
 
 
 @_hookspec(firstresult=True)

@@ -26,6 +26,7 @@ from atdata._samples import extensions
 from atdata._samples.extensions import Codec, Extensions, FieldType
 from atdata._samples.kinds import describe
 from atdata._shards.compression import Compression
+from atdata._shards.format import ShardFormat
 from atdata._storage import urls
 from atdata._storage.remote import scrub
 from atdata._storage.source import Source
@@ -215,7 +216,7 @@ def _flaw(item: Any, hook: str) -> str | None:
         return "has no name"
     if isinstance(item, Codec) and not re.fullmatch("[a-z0-9_-]+", name):
         return f"is named {name!r}, where a member's extension in lower case is needed, without the dot"
-    if hook in ("atdata_compressions", "atdata_importers"):
+    if hook in ("atdata_compressions", "atdata_importers", "atdata_shard_formats"):
         suffixes = getattr(item, "suffixes", None)
         listed = suffixes if isinstance(suffixes, tuple | list) else ()
         if not listed or not all(re.fullmatch(r"[a-z0-9_.-]+", str(suffix)) for suffix in listed):
@@ -226,7 +227,7 @@ def _flaw(item: Any, hook: str) -> str | None:
                 return "claims every type"
         except Exception as error:
             return f"can't tell its annotation{_cause(error)}"
-    if isinstance(item, Codec | FieldType | Compression):
+    if isinstance(item, Codec | FieldType | Compression | ShardFormat):
         try:
             cloudpickle.dumps(item)
         except Exception as error:
@@ -254,6 +255,10 @@ def _source(url: str, options: dict[str, Any]) -> Source:
 
 def _compressions() -> list[Compression]:
     return _every("atdata_compressions", Compression)
+
+
+def _formats() -> list[ShardFormat]:
+    return _every("atdata_shard_formats", ShardFormat)
 
 
 def _extensions() -> Extensions:

@@ -9,7 +9,13 @@ from atdata import plugins
 from atdata._cli import output
 from atdata.errors import AtdataWarning
 
-_LISTING_HOOKS = ("atdata_codecs", "atdata_field_types", "atdata_compressions", "atdata_importers")
+_LISTING_HOOKS = (
+    "atdata_codecs",
+    "atdata_field_types",
+    "atdata_compressions",
+    "atdata_importers",
+    "atdata_shard_formats",
+)
 
 
 def list_plugins(as_json: output.Json = False) -> None:
@@ -36,6 +42,7 @@ def list_plugins(as_json: output.Json = False) -> None:
 def _facts() -> list[dict[str, Any]]:
     plugins._extensions()  # Asking with the expected types is what finds a wrong answer.
     plugins._compressions()
+    plugins._formats()
     provided: dict[tuple[int, str], list[str]] = {}
     for hook in _LISTING_HOOKS:
         for plugin, item in plugins._answers(hook, object, True):

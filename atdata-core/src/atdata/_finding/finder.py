@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from atdata._finding import patterns, splits
+from atdata import plugins
+from atdata._finding import patterns, splits, tables
 from atdata._finding.splits import Verdict, some
 from atdata._finding.suffixes import Suffixes
 from atdata._shards import manifest as manifests
@@ -40,30 +41,87 @@ class Contents:
 
 
 class Finder:
-    def __init__(self, source: Source, *, typed: bool = False) -> None:
-        self._source, self._typed, self._suffixes = source, typed, Suffixes()
+    def __init__(self, source: Source, *, typed: bool = False, suffixes: Suffixes | None = None) -> None:
+        self._source, self._typed, self._suffixes = source, typed, suffixes or Suffixes()
         self._local = isinstance(source, LocalSource)
 
-    def find(self, typed_path: str, data_files: Any = None, *, detect: bool = True) -> Contents:
+    def find(
+        self, typed_path: str, data_files: Any = None, *, detect: bool = True, name: str | None = None
+    ) -> Contents:
         """`typed_path` is as the user wrote it, since the root folder's name counts only if it was typed."""
-        location = patterns.location_of(typed_path)
+        location = self.pinned(patterns.location_of(typed_path))
         if data_files is not None:
+            if name is not None:
+                raise ArgumentError("name and data_files both choose the files. Give one of them.")
             return Contents(self._data_files(location, data_files), {})
+        if (contents := self._configured(location, name, detect)) is not None:
+            return contents
         if (contents := self._folder(location, patterns.folder_name(typed_path), detect)) is not None:
             return contents
         root, pattern = patterns.split_root(location)
-        paths = patterns.expand(self._source, root, pattern, self._suffixes.is_shard)
+        paths = self._expand(root, pattern)
         if not paths:
             raise self._nothing(root, f"nothing matches {urls.redact(location)}")
-        name = patterns.folder_name(urls.split_query(typed_path)[0].removesuffix(pattern))
-        verdicts = splits.detect(paths, root, name, searched=False) if detect else _all_train(paths)
-        return Contents(self.named([(urls.join(root, p), verdict) for p, verdict in verdicts.items()]), {})
+        typed_name = patterns.folder_name(urls.split_query(typed_path)[0].removesuffix(pattern))
+        return self._in_splits(paths, root, typed_name if detect else None, searched=False)
+
+    def pinned(self, location: str) -> str:
+        answer = None if self._local else plugins._first("atdata_pin", str, url=location, source=self._source)
+        return answer[1] if answer else location
+
+    def _configured(self, folder: str, name: str | None, detect: bool) -> Contents | None:
+        """Return the files that a plugin gives a folder, as by its dataset card."""
+        kind: Any = Mapping
+        answer = plugins._first("atdata_configuration", kind, url=folder, name=name, source=self._source)
+        if answer is None and name is not None:
+            raise ArgumentError(
+                f"{urls.redact(folder)} has no configurations, so there is no {name!r}. Leave name out."
+                + plugins._failures()
+            )
+        if answer is None:
+            return None
+        plugin, given = answer
+        unread = [
+            path
+            for paths in given.values()
+            for path in paths
+            if not (self._suffixes.is_shard(path) or self._suffixes.is_table(path))
+        ]
+        if unread:
+            raise UnsupportedError(
+                f"{urls.redact(folder)}: {some(unread)} can't be read in place. Make shards of such files "
+                f"with `atdata convert`, or choose others with data_files.{plugins._failures()}"
+            )
+        if not detect and len(given) > 1:
+            _warn(
+                f"{urls.redact(folder)}: its splits {some(list(given))} are taken as one. Use load_dataset."
+            )
+        reason = f"the plugin '{plugin.name}' says so"
+        located = [(urls.join(folder, path), (split, reason)) for split in given for path in given[split]]
+        return Contents(self.named(located, folder), {})
+
+    def _expand(self, root: str, pattern: str) -> list[str]:
+        """A wildcard finds tars or, only where there is none, tables."""
+        listings: dict[Any, list[str]] = {}
+        paths = patterns.expand(self._source, root, pattern, self._suffixes.is_shard, listings)
+        return paths or patterns.expand(self._source, root, pattern, self._suffixes.is_table, listings)
+
+    def _in_splits(self, paths: list[str], root: str, typed_name: str | None, searched: bool) -> Contents:
+        """With no `typed_name`, all are of one split."""
+        hub = urls.scheme(root) == "hf" or self._suffixes.is_table(paths[0])
+        if typed_name is None:
+            verdicts = _all_train(paths)
+        else:
+            verdicts = splits.detect(paths, root, typed_name, searched=searched, hub=hub)
+        return Contents(self.named([(urls.join(root, p), v) for p, v in verdicts.items()], root), {})
 
     def _folder(self, folder: str, typed_name: str, detect: bool) -> Contents | None:
         """Return None if the location is no folder."""
         base = urls.split_query(folder)[0]
         certain = os.path.isdir(folder) if self._local else base.endswith("/") and "*" not in base
-        if not certain and (self._local or self._suffixes.is_shard(base) or "*" in base):
+        # In a bucket, Spark's "x.parquet" is a folder.
+        one_file = self._suffixes.is_shard(base) or (urls.is_http(base) and self._suffixes.is_table(base))
+        if not certain and (self._local or one_file or "*" in base):
             return None
         files = None
         manifest = self.manifest(folder, certain)
@@ -79,11 +137,12 @@ class Finder:
                 "folder. Check the address, or name the shards with braces, as in data-{000..099}.tar."
             )
         # A listing that was refused is asked for again, to raise that refusal.
-        paths = self.shard_paths(self._source.list(folder) if files is None else files)
+        files = list(self._source.list(folder)) if files is None else files
+        paths = self.shard_paths(files) or tables.table_paths(files, folder, self._suffixes.is_table)
         if not paths:
-            raise self._nothing(folder, f"{urls.redact(folder)} holds no .tar or .tar.gz shard")
-        verdicts = splits.detect(paths, folder, typed_name, searched=True) if detect else _all_train(paths)
-        return Contents(self.named([(urls.join(folder, p), verdict) for p, verdict in verdicts.items()]), {})
+            others = "".join(f", and no {known.name} file" for known in self._suffixes.formats)
+            raise self._nothing(folder, f"{urls.redact(folder)} holds no .tar or .tar.gz shard{others}")
+        return self._in_splits(paths, folder, typed_name if detect else None, searched=True)
 
     def _is_file(self, url: str) -> bool:
         try:
@@ -148,15 +207,8 @@ class Finder:
         if self._local and not os.path.isdir(root):
             error = ArgumentError if os.path.exists(root) or patterns.has_magic(root) else MissingFileError
             raise error(f"With data_files, path must be a folder, and {root} is none.")
-        given = data_files if isinstance(data_files, Mapping) else {"train": data_files}
         located: dict[tuple[str, str], str] = {}
-        for split, value in given.items():
-            many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-            texts = [os.fspath(p) if isinstance(p, os.PathLike) else p for p in (value if many else [value])]
-            if not (
-                isinstance(split, str) and split and texts and all(isinstance(t, str) and t for t in texts)
-            ):
-                raise ArgumentError(_DATA_FILES)
+        for split, texts in patterns_by_split(data_files).items():
             for text in texts:
                 folder, pattern = root, text.removeprefix("./")
                 if urls.scheme(text) or (self._local and text.startswith(("/", "~"))):
@@ -165,20 +217,19 @@ class Finder:
                     raise ArgumentError(
                         f"data_files are relative to path, and {urls.redact(text)} is elsewhere."
                     )
-                paths = patterns.expand(self._source, folder, pattern, self._suffixes.is_shard)
+                folder = folder if folder == root else self.pinned(folder)
+                paths = self._expand(folder, pattern)
                 if not paths:
                     raise self._nothing(root, f"'{urls.redact(text)}' matches nothing in {urls.redact(root)}")
                 for url in (urls.join(folder, path) for path in paths):
                     located.setdefault((split, os.path.normpath(url) if self._local else url), url)
-        if not located:
-            raise ArgumentError(_DATA_FILES)
-        if shared := [urls.redact(url) for url, n in Counter(url for _, url in located).items() if n > 1]:
-            _warn(f"data_files puts {some(shared)} in more than one split. If that is not meant, narrow it.")
-        return self.named([(url, (split, "data_files says so")) for (split, _), url in located.items()])
+        warn_if_shared(url for _, url in located)
+        return self.named([(url, (split, "data_files says so")) for (split, _), url in located.items()], root)
 
-    def named(self, located: list[tuple[str, Verdict]]) -> list[Found]:
+    def named(self, located: list[tuple[str, Verdict]], root: str | None = None) -> list[Found]:
         """Make shards of files that were named one by one. A manifest beside them still knows their type."""
-        folders = list(dict.fromkeys(urls.parent(url) for url, _ in located))
+        tars = [url for url, _ in located if not self._suffixes.is_table(urls.name(url))]
+        folders = list(dict.fromkeys(map(urls.parent, tars)))
         if not self._local:  # Each costs a request, and a signature is valid for one object only.
             needless = self._typed and len(located) == 1
             folders = [folder for folder in folders if urls.redact(folder) == folder and not needless]
@@ -195,11 +246,13 @@ class Finder:
         found = []
         for url, (name, reason) in located:
             entry, stored = known.get(url, (None, None))
-            found.append(Found(self._shard(url, entry), name, reason, stored))
+            found.append(
+                Found(self._shard(url, entry, tables.partitions_of(url, root)), name, reason, stored)
+            )
         return found
 
-    def _shard(self, url: str, entry: ShardEntry | None) -> Shard:
-        return Shard(File(self._source, url), self._suffixes.compression_of(url), entry)
+    def _shard(self, url: str, entry: ShardEntry | None, partitions: int = 0) -> Shard:
+        return self._suffixes.shard(File(self._source, url), entry, partitions)
 
     def _nothing(self, folder: str, problem: str) -> MissingFileError:
         staging = urls.join(folder, STAGING)
@@ -212,7 +265,25 @@ class Finder:
         )
 
 
-_DATA_FILES = "data_files must be a pattern, a list of patterns, or a mapping of split to either; none empty."
+def patterns_by_split(data_files: Any) -> dict[str, list[str]]:
+    given = data_files if isinstance(data_files, Mapping) else {"train": data_files}
+    found: dict[Any, list[Any]] = {}
+    for split, value in given.items():
+        many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+        found[split] = [
+            os.fspath(p) if isinstance(p, os.PathLike) else p for p in (value if many else [value])
+        ]
+    words = [word for split, texts in found.items() for word in (split, *texts)]
+    if not (found and all(found.values()) and all(isinstance(word, str) and word for word in words)):
+        raise ArgumentError(
+            "data_files must be a pattern, a list of patterns, or a mapping of split to either; none empty."
+        )
+    return found
+
+
+def warn_if_shared(urls_of_all_splits: Iterable[str]) -> None:
+    if shared := [urls.redact(url) for url, n in Counter(urls_of_all_splits).items() if n > 1]:
+        _warn(f"data_files puts {some(shared)} in more than one split. If that is not meant, narrow it.")
 
 
 def _all_train(paths: Iterable[str]) -> dict[str, Verdict]:

@@ -74,7 +74,13 @@ def split_root(location: str) -> tuple[str, str]:
     return head + "/".join(parts[:number]) + query, "/".join(parts[number:])
 
 
-def expand(source: Source, root: str, pattern: str, wanted: Callable[[str], bool]) -> list[str]:
+def expand(
+    source: Source,
+    root: str,
+    pattern: str,
+    wanted: Callable[[str], bool],
+    listings: dict[Any, list[str]] | None = None,
+) -> list[str]:
     """Return the files, relative to `root`, that a pattern names: in the order written, each once.
 
     A glob finds only the files that are `wanted`. A local file that is named must exist.
@@ -83,7 +89,7 @@ def expand(source: Source, root: str, pattern: str, wanted: Callable[[str], bool
     if _MAGIC.search(pattern) and _exists(source, urls.join(root, pattern)):
         return [pattern]
     found: list[str] = []
-    listings: dict[tuple[str, int | None], list[str]] = {}
+    listings = {} if listings is None else listings
     for name in _braces(pattern):
         url = urls.join(root, name)
         if local and os.path.isfile(url):

@@ -7,17 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from atdata._finding import splits
+from atdata._finding import lists, splits, tables
 from atdata._finding.finder import Contents, Finder, Found
 from atdata._finding.patterns import Location, has_magic, location_of
 from atdata._finding.sources import open_source
+from atdata._finding.suffixes import Suffixes
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
 from atdata._shards.manifest import Split
+from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError
+
+_TYPED_TOGETHER = 64
 
 
 def plans_of(contents: Contents, sample_type: type | None, where: str) -> dict[str, Plan]:
@@ -25,7 +29,37 @@ def plans_of(contents: Contents, sample_type: type | None, where: str) -> dict[s
     for found in contents.shards:
         by_split.setdefault(found.split, []).append(found)
     names = splits.in_order(by_split)
+    sample_type = sample_type or tables.type_of([found.shard for found in contents.shards], where)
     return {name: _plan(by_split[name], sample_type, where, contents.empty.get(name)) for name in names}
+
+
+def narrowed(contents: Contents, split: str) -> Contents:
+    """Leave out the splits that `split` doesn't name, if opening all their tables would be slow."""
+    words = {splits.canonical(term.partition("[")[0].strip()).lower() for term in split.split("+")}
+    kept = [found for found in contents.shards if splits.canonical(found.split).lower() in words]
+    left = sum(isinstance(found.shard, Table) for found in contents.shards) - len(kept)
+    whole = len({found.split for found in kept}) < len(words) or left <= _TYPED_TOGETHER
+    return contents if whole else Contents(kept, contents.empty)
+
+
+def finders(
+    options: Mapping[str, Any] | None,
+    cache: bool | Location | None,
+    offline: bool | None,
+    suffixes: Suffixes,
+    typed: bool,
+    given: Source | None = None,
+) -> lists.FinderFor:
+    made: dict[str, Finder] = {}
+
+    def finder_for(path: str) -> Finder:
+        location = location_of(path)
+        if (host := urls.host(location)) not in made:
+            source = open_source(location, options, cache=cache, offline=offline, source=given)
+            made[host] = Finder(source, typed=typed, suffixes=suffixes)
+        return made[host]
+
+    return finder_for
 
 
 def _plan(found: Sequence[Found], sample_type: type | None, where: str, empty: Split | None = None) -> Plan:
@@ -52,22 +86,23 @@ def open_shards(
     typed, given = sample_type is not None, shards if isinstance(shards, Source) else None
     listed: Any = getattr(shards, "urls", None) if given else shards
     many = isinstance(listed, Iterable) and not isinstance(listed, str | bytes)
-    locations = [location_of(item, "shards") for item in (listed if many else [listed])]
+    suffixes = Suffixes()
+    items = listed if many else lists.parts_of(listed, suffixes) if isinstance(listed, str) else [listed]
+    locations = [location_of(item, "shards") for item in items]
     if not locations:
         raise ArgumentError("A dataset needs at least one shard.")
-    finders: dict[str, Finder] = {}
+    finder_for = finders(options, cache, offline, suffixes, typed, given)
     found: list[Found] = []
     runs = groupby(locations, key=lambda url: (urls.host(url), bool(given) or _names_one_shard(url)))
-    for (host, plain), run in runs:
+    for (_, plain), run in runs:
         group = list(run)
-        if host not in finders:
-            source = open_source(group[0], options, cache=cache, offline=offline, source=given)
-            finders[host] = Finder(source, typed=typed)
+        finder = finder_for(group[0])
         if plain:
-            found += finders[host].named([(url, ("train", "it was named")) for url in group])
+            found += finder.named([(finder.pinned(url), ("train", "it was named")) for url in group])
         else:
-            found += [item for url in group for item in finders[host].find(url, detect=False).shards]
+            found += [item for url in group for item in finder.find(url, detect=False).shards]
     where = splits.some([urls.redact(location) for location in locations], 2)
+    sample_type = sample_type or tables.type_of([item.shard for item in found], where)
     return _plan(found, sample_type, where), where
 
 

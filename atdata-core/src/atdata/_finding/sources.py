@@ -38,7 +38,7 @@ def open_source(
     if isinstance(source, LocalSource | CachedSource) or urls.scheme(url) in ("file", "memory"):
         return source
     if offline is None:
-        offline = is_on("ATDATA_OFFLINE")
+        offline = is_on("ATDATA_OFFLINE") or getattr(source, "offline", False) is True
     return (
         CachedSource(source, url, CacheFolder.at(folder), size_cap(), offline) if cache or offline else source
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from atdata import plugins
@@ -13,6 +14,7 @@ Verdict = tuple[str, str]
 """A split, and the reason for it."""
 
 _NO_RULE = ("train", "no rule matched")
+_NUMBERED = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}\b.*")
 _FIRST = ("train", "validation", "test")
 
 
@@ -29,10 +31,11 @@ def some(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
-def by_rule(path: str, root: str) -> Verdict | None:
+def by_rule(path: str, root: str, named: Verdict | None = None) -> Verdict | None:
+    """`named` goes before the built-in rule, and after the plugins'."""
     answer = plugins._first("atdata_detect_split", str, path=path, root=urls.redact(root))
-    if answer is None:
-        return None
+    if answer is None or (named and answer[0].origin == "built in"):
+        return named
     plugin, split = answer
     return by_words(path) if plugin.origin == "built in" else (split, f"the plugin '{plugin.name}' says so")
 
@@ -46,9 +49,30 @@ def by_root(typed_name: str) -> Verdict:
     return _NO_RULE
 
 
-def detect(paths: Sequence[str], root: str, typed_name: str, *, searched: bool) -> dict[str, Verdict]:
-    """Give each path a split. In a `searched` folder, strays in subfolders are left out."""
-    ruled = {path: by_rule(path, root) for path in paths}
+def as_on_the_hub(paths: Sequence[str]) -> dict[str, Verdict] | None:
+    """Return the splits of files that are all named like `extra-00000-of-00002`, or all in `split=x`."""
+    names = {path: _NUMBERED.fullmatch(urls.name(path)) for path in paths}
+    found = {path: match[1] for path, match in names.items() if match}
+    if len(found) == len(paths) and any(w in WORDS for name in found.values() for w in words_of(name)):
+        return {
+            path: (WORDS.get(name, name), f"its name starts with '{name}'") for path, name in found.items()
+        }
+    folders = {path: re.search(r"(?:^|/)split=([^/]+)/", path) for path in paths}
+    found = {path: match[1] for path, match in folders.items() if match}
+    if len(found) == len(paths):
+        return {path: (canonical(name), f"it is in 'split={name}'") for path, name in found.items()}
+    return None
+
+
+def detect(
+    paths: Sequence[str], root: str, typed_name: str, *, searched: bool, hub: bool = False
+) -> dict[str, Verdict]:
+    """Give each path a split. In a `searched` folder, strays in subfolders are left out.
+
+    `hub` lets the names of Hugging Face and Hive count, which for plain tars they never have.
+    """
+    named = (as_on_the_hub(paths) if hub else None) or {}
+    ruled = {path: by_rule(path, root, named.get(path)) for path in paths}
     if searched and any("/" not in path for path in paths):
         if strays := [path for path, verdict in ruled.items() if verdict is None and "/" in path]:
             _warn(

@@ -1,10 +1,16 @@
-"""Telling shards, and how they are compressed, by their names."""
+"""Telling shards, their formats and how they are compressed, by their names."""
 
 from __future__ import annotations
 
 from atdata import plugins
 from atdata._shards.compression import Compression
+from atdata._shards.format import ShardFormat
+from atdata._shards.format_shard import FormatShard
+from atdata._shards.group_cache import GroupCache
+from atdata._shards.manifest import ShardEntry
+from atdata._shards.shard import Shard
 from atdata._storage import urls
+from atdata._storage.file import File
 from atdata.errors import ArgumentError, NotInstalledError, _install_hint, _suggest
 
 # Shards all the same: leaving them out of a folder would lose samples silently.
@@ -15,9 +21,35 @@ class Suffixes:
     def __init__(self) -> None:
         self._compressions = plugins._compressions()
         self._known = (".tar", *(suffix for c in self._compressions for suffix in c.suffixes), *_UNREAD)
+        self.formats, self._groups = plugins._formats(), GroupCache()
+        self._tables = tuple(suffix for known in self.formats for suffix in known.suffixes)
+        self._chosen: ShardFormat | None = None
 
     def is_shard(self, path: str) -> bool:
+        """Whether it is a tar."""
         return path.lower().endswith(self._known)
+
+    def is_table(self, path: str) -> bool:
+        return path.lower().endswith(self._tables)
+
+    def choose_format(self, name: str) -> bool:
+        """Take files for this format whatever their names, unless nothing provides it."""
+        self._chosen = next((known for known in self.formats if known.name == name), None)
+        return self._chosen is not None
+
+    def shard(self, file: File, entry: ShardEntry | None = None, partitions: int = 0) -> Shard:
+        name = urls.name(file.url).lower()
+        if found := self._chosen or next((f for f in self.formats if name.endswith(tuple(f.suffixes))), None):
+            return FormatShard(file, found, self._groups, partitions)
+        return Shard(file, self.compression_of(file.url), entry)
+
+    def table(self, file: File, format: str, partitions: int) -> Shard:
+        """Return a shard of the format that an index recorded for it."""
+        for known in self.formats:
+            if known.name == format:
+                return FormatShard(file, known, self._groups, partitions)
+        remedy = _install_hint("parquet") if format == "parquet" else "Install the plugin that provides it."
+        raise NotInstalledError(f"Nothing installed reads {file}, as {format}. {remedy}{plugins._failures()}")
 
     def compression_of(self, url: str) -> Compression | None:
         name = urls.name(url).lower()

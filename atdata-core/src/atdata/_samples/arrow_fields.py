@@ -1,0 +1,113 @@
+"""From an Arrow column to the values of a declared field."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from atdata._samples import arrow, kinds
+from atdata._samples.anything import ANYTHING
+from atdata._samples.arrays import ArrayType
+from atdata._samples.extensions import Extensions
+from atdata._samples.fitting import array_type_of, as_stored, narrowed
+from atdata._samples.kinds import Kind, Mismatch, Unreadable, required
+from atdata._samples.media import Draws, drawing
+from atdata.errors import AtdataError
+
+# A list's numbers have no width in Python, and so get none from their column.
+_WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "b": np.bool_}
+
+
+def decoded(kind: Kind, array: Any, feature: arrow.Feature | None, known: Extensions, draws: Draws) -> Any:
+    """Return a list of values or, for arrays of one shape, one array that may be Arrow's own memory."""
+    inner, named = required(kind), feature["_type"] if feature else None
+    try:
+        if (declared := array_type_of(inner)) and (arrays := _arrays(declared, array, named)) is not None:
+            return arrays
+        values = arrow.values_of(array, feature)
+    except AtdataError:
+        raise
+    except (ValueError, KeyError, OverflowError, NotImplementedError) as error:
+        raise Unreadable(f"its {array.type} can't be read ({error})") from error
+    if feature is None and _is_plain(kind, array):
+        return values
+    if named in arrow.FILES:
+        values = [None if cell is None else _file(inner, cell, known) for cell in values]
+    elif feature == arrow.FROM_FOLDER and inner.wire in (int, float, bool):
+        with suppress(ValueError):
+            values = [None if text is None else json.loads(text) for text in values]
+    elif inner.wire is bytes or _takes_files(inner):
+        values = [_content(cell) if _is_file(cell) else cell for cell in values]
+    if draws is None:
+        return [kind.decode(as_stored(kind, value)) for value in values]
+    for place, draw in enumerate(draws.tolist()):
+        with drawing(draw):
+            values[place] = kind.decode(as_stored(kind, values[place]))
+    return values
+
+
+def _is_plain(kind: Kind, array: Any) -> bool:
+    """Whether a column's values are of this kind as they come, so that none has to be looked at."""
+    if array.null_count and not (kind is ANYTHING or isinstance(kind, kinds.Nullable)):
+        return False
+    kind, stored = required(kind), array.type
+    if arrow.extension_of(stored):
+        return False
+    if isinstance(kind, kinds.Scalar | kinds.ScalarUnion):
+        return arrow.scalar_of(stored) in getattr(kind, "options", (kind.wire,))
+    if arrow.is_list(stored):
+        item = kind.item if isinstance(kind, kinds.Items) and kind.container is list else None
+        return kind is ANYTHING or (item is not None and _is_plain(item, array.flatten()))
+    if arrow.library().types.is_struct(stored) and isinstance(kind, kinds.Dictionary):
+        return kind.key.wire is str and all(_is_plain(kind.value, part) for part in array.flatten())
+    return kind is ANYTHING
+
+
+def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:
+    """Return a column of lists or tensors as arrays, or None to leave it to the slow way."""
+    if named in arrow.TENSORS or isinstance(array.type, arrow.library().FixedShapeTensorType):
+        return None if (numbers := arrow.numbers_of(array)) is None else declared.check(numbers)
+    if not arrow.is_list(array.type) or array.null_count:
+        return None
+    stacked = arrow.numbers_of(array)
+    numbers = arrow.numbers_of(array.flatten()) if stacked is None else stacked
+    if numbers is not None and declared.name != f"array[{numbers.dtype}]":
+        wide = numbers.dtype != np.uint64
+        numbers = (
+            narrowed(declared, numbers.astype(_WIDEST[numbers.dtype.kind], copy=False)) if wide else None
+        )
+    if numbers is None or stacked is not None:
+        return numbers
+    return [numbers[start:stop].copy() for start, stop in pairwise(arrow.offsets_of(array).tolist())]
+
+
+def _takes_files(kind: Kind) -> bool:
+    return isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members
+
+
+def _is_file(cell: Any) -> bool:
+    return type(cell) is dict and cell.keys() == {"bytes", "path"}
+
+
+def _content(cell: Any) -> bytes:
+    if not _is_file(cell):
+        raise Mismatch(f"is {kinds.describe(cell)}, where a file is expected")
+    if not cell["bytes"]:
+        raise Unreadable(f"it has only the path of its file, {cell['path']!r}, and not the content")
+    return cell["bytes"]
+
+
+def _file(kind: Kind, cell: Any, known: Extensions) -> Any:
+    data = _content(cell)
+    if kind.wire is bytes or _takes_files(kind):
+        return data
+    try:
+        return known.codecs["png"].decode(data)  # It goes by the content, and reads any kind of picture.
+    except AtdataError:
+        raise
+    except Exception as error:
+        raise Unreadable.because("the picture", error) from error

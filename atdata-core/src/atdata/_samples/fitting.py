@@ -1,0 +1,65 @@
+"""Fitting a table's values, which have few types, to the kinds that a class declares."""
+
+from __future__ import annotations
+
+import datetime as dt
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._samples import kinds
+from atdata._samples.anything import ANYTHING
+from atdata._samples.arrays import ArrayType
+from atdata._samples.kinds import Kind, Mismatch, convert_each, required
+from atdata._samples.layout import Layout
+from atdata._samples.sample import same
+
+
+def array_type_of(kind: Kind) -> ArrayType | None:
+    field_type = kind.field_type if isinstance(kind, kinds.Plugged) else None
+    return field_type if isinstance(field_type, ArrayType) else None
+
+
+def as_stored(kind: Kind, value: Any) -> Any:
+    """Return what `kind.decode` takes for this value. What doesn't fit is left for it to refuse."""
+    kind = required(kind)
+    if kind is ANYTHING:
+        return kind.encode(value)
+    if kind.wire is str and type(value) is dt.datetime:
+        return value.isoformat()
+    if (declared := array_type_of(kind)) and type(value) is list:
+        with suppress(ValueError):  # Its rows may differ in length.
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf" or same(array.tolist(), value):
+                fitted = narrowed(declared, array)
+                return value if fitted is None else fitted
+    if isinstance(kind, kinds.Items | kinds.FixedTuple) and type(value) in (list, np.ndarray):
+        values = value.tolist() if type(value) is np.ndarray else value
+        items = [kind.item] * len(values) if isinstance(kind, kinds.Items) else kind.items
+        fits = len(items) == len(values)
+        return convert_each([partial(as_stored, item) for item in items], values) if fits else values
+    if isinstance(kind, kinds.Dictionary) and type(value) is dict:
+        return {key: as_stored(kind.value, item) for key, item in value.items()}
+    if isinstance(kind, Layout) and type(value) is dict:
+        inner = {name: field.kind for field in kind.fields for name in (*field.members, field.name)}
+        return {name: as_stored(inner[name], item) if name in inner else item for name, item in value.items()}
+    return value
+
+
+def narrowed(declared: ArrayType, array: NDArray[Any]) -> NDArray[Any] | None:
+    """Return the numbers of a list in the declared dtype, or None if that would change them."""
+    with suppress(Mismatch):
+        return declared.check(array)
+    if "|" in declared.name or array.dtype.kind not in "biuf":
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            cast = array.astype(declared.name.removeprefix("array[").removesuffix("]"))
+            if cast.dtype.kind == array.dtype.kind == "f":  # A narrower float may round.
+                return cast if (np.isfinite(cast) == np.isfinite(array)).all() else None
+            return cast if ((cast == array) & (cast.astype(array.dtype) == array)).all() else None
+    except TypeError:
+        return None

@@ -1,0 +1,174 @@
+"""Parquet is a dataset like any other."""
+
+import os
+import pickle
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import atdata
+import atdata_parquet
+from atdata.errors import AtdataWarning, CheckpointError, UnsupportedError
+from atdata.testing import ShardFormatTests
+from support.http_server import FileServer
+from support.parquet_data import ids, ids_of_batches, numbered, parquet
+
+
+@atdata.packable
+class Id:
+    id: int
+
+
+class TestParquet(ShardFormatTests):
+    @pytest.fixture
+    def shard_format(self):
+        return atdata_parquet.atdata_shard_formats()[0]
+
+    @pytest.fixture
+    def write(self):
+        return lambda path, table: pq.write_table(table, path, row_group_size=70)
+
+
+def load(path="t", *arguments, **options):
+    return atdata.load_dataset(path, *arguments, split="train", **options)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with FileServer(tmp_path) as running:
+        running.pattern = f"{running.url}/t/part-{{0..2}}.parquet"
+        yield running
+
+
+def size_of(paths):
+    return sum(map(os.path.getsize, paths))
+
+
+def test_views_take_the_rows_that_they_would_of_a_list():
+    numbered("t")
+    ds, rows = load(), list(range(1200))
+    assert ids(ds[30:1100:7]) == rows[30:1100:7]
+    assert ids(ds.select([799, 3, 800, 3, 1199])) == [799, 3, 800, 3, 1199]
+    assert ids(ds.filter(lambda row: row.id % 9 == 0, eager=True)) == rows[::9]
+    assert ids(atdata.concatenate([ds[1190:], ds[:2]])) == [*rows[1190:], 0, 1]
+    assert ids_of_batches(ds.ordered(64)) == rows
+    assert ids(pickle.loads(pickle.dumps(ds))) == rows
+    assert ids(atdata.write_dataset(ds[::100], "copy")["train"]) == rows[::100]
+
+
+@pytest.mark.parametrize("window", ["auto", "6KB", None])
+@pytest.mark.parametrize("view", [slice(None), slice(77, 1101, 2), slice(None, None, -1)], ids=str)
+def test_ranks_share_a_shuffle_and_resume_it_locally_and_remotely_alike(server, window, view):
+    numbered("t")
+    local, remote, seen = load()[view], load(server.pattern)[view], []
+    for rank in range(4):
+        options = {"seed": 3, "window": window, "rank": rank, "world_size": 4}
+        whole, stopped = ids_of_batches(local.shuffled(16, **options)), iter(local.shuffled(16, **options))
+        first = ids_of_batches(islice(stopped, 3))
+        resumed = iter(remote.shuffled(16, **options))
+        resumed.load_state_dict(stopped.state_dict())
+        assert first + ids_of_batches(resumed) == whole != sorted(whole)
+        seen += whole
+    assert sorted(seen) == sorted(range(1200)[view])
+
+
+def test_one_large_group_is_mixed_across_windows_and_ranks():
+    numbered("t", files=1, rows=4000, group=4000)
+    first = ids(islice(load().shuffled(seed=0, window="4KB", rank=0, world_size=4), 100))
+    assert {n // 1000 for n in first} == {0, 1, 2, 3}
+
+
+def test_only_the_columns_and_groups_that_are_needed_are_fetched(server):
+    paths = numbered("t", blob=2000)
+    assert ids(load(server.pattern, Id)) == list(range(1200))
+    assert server.sent() < size_of(paths) / 25
+    ds = load(server.pattern)
+    server.reset()
+    assert ids([ds[510], ds[549], ds[500]]) == [510, 549, 500]
+    assert len(server.requests) == 1 and server.sent() < size_of(paths) / 23
+
+
+def test_a_pass_in_order_fetches_each_byte_once(server):
+    paths = numbered("t", blob=2000, group=400)
+    assert ids_of_batches(load(server.pattern).ordered(32)) == list(range(1200))
+    assert server.sent() < 1.03 * size_of(paths)
+
+
+def test_a_server_without_ranges_is_refused_with_the_way_out(server):
+    numbered("t")
+    server.ranges = False
+    with pytest.raises(UnsupportedError, match=r"part-0\.parquet is served without ranges.*convert"):
+        load(server.pattern)
+
+
+def test_what_was_read_with_the_cache_is_there_offline(server):
+    numbered("t")
+    online = list(load(server.pattern, cache=True))
+    server.stop()
+    assert list(load(server.pattern, offline=True)) == online
+
+
+def test_a_remote_file_that_was_replaced_is_an_error(server):
+    paths = numbered("t")
+    ds = load(server.pattern)
+    assert len(list(ds)) == 1200
+    os.replace(paths[2], paths[1])
+    with pytest.raises(atdata.ShardError, match=r"part-1\.parquet changed"):
+        list(ds)
+
+
+def test_a_group_that_was_kept_does_not_hide_a_replaced_file():
+    paths = numbered("t")
+    ds = load()
+    assert ds[0].id == 0
+    os.replace(paths[1], paths[0])
+    with pytest.raises(atdata.ShardError, match="changed"):
+        ds[1]
+
+
+def test_a_checkpoint_is_refused_by_other_rows():
+    parquet("t/a.parquet", id=[1, 2, 3, 4])
+    state = iter(load().ordered()).state_dict()
+    parquet("t/a.parquet", id=[1, 3, 2, 4])
+    with pytest.raises(CheckpointError):
+        iter(load().ordered()).load_state_dict(state)
+
+
+@pytest.mark.parametrize("batch_size", [None, 32])
+def test_a_damaged_group_is_an_error_when_it_is_due_or_is_skipped_alone(batch_size):
+    path = Path(numbered("t", compression="none", write_page_checksum=True)[1])
+    path.write_bytes(path.read_bytes().replace(b"row 520", b"row 521", 1))
+    flat, seen = ids_of_batches if batch_size else ids, []
+    with pytest.raises(atdata.ShardError, match=r"part-1\.parquet: its rows 100 to 149 .* download it again"):
+        for item in load().ordered(batch_size):
+            seen += flat([item])
+    assert seen == list(range(480 if batch_size else 500))
+    with pytest.warns(AtdataWarning):
+        kept = flat(load().shuffled(batch_size, seed=0, on_error="warn"))
+    assert sorted(kept) == [*range(500), *range(550, 1200)]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
+        (b"<html>Sign in</html>", "doesn't end as Parquet"),
+        (b"PAR1" + bytes(20) + b"\xff\xff\xff\x7fPAR1", "footer claims"),
+        (b"PAR1" + b"\xff" * 20 + b"\x14\0\0\0PAR1", "can't be read as parquet"),
+    ],
+)
+def test_a_file_that_is_no_parquet_says_what_it_is(content, words):
+    Path("a.parquet").write_bytes(content)
+    with pytest.raises(atdata.ShardError, match=rf"a\.parquet.*{words}"):
+        load("a.parquet")
+
+
+def test_a_program_may_end_while_groups_are_being_read_ahead(server):
+    numbered("t", rows=3000, group=100, blob=3000, compression="gzip")
+    code = f"import atdata; rows = iter(atdata.load_dataset({server.pattern!r})['train']); next(rows)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
