@@ -85,7 +85,7 @@ def _print(reports: dict[Shard, shards.Report], damaged: int) -> None:
     if plain := [urls.name(str(shard)) for shard in bare if not shard.compression]:
         output.line(
             f"No checksums in {some(plain)}: the structure is sound, but changed data would go unnoticed. "
-            "`atdata convert` adds checksums.",
+            "`atdata offsets` or `atdata convert` adds checksums.",
             "yellow",
         )
     if packed := [urls.name(str(shard)) for shard in bare if shard.compression]:
