@@ -12,11 +12,12 @@ from atdata.errors import AtdataError, SchemaError, ShardError
 
 if TYPE_CHECKING:
     from atdata import local as local
+    from atdata import media as media
     from atdata import plugins
     from atdata import ray as ray
     from atdata import torch as torch
     from atdata._builtin.splits import SplitRules
-    from atdata._dataset.combine import concatenate, interleave
+    from atdata._dataset.combine import concatenate, interleave, join, mix
     from atdata._dataset.dataset import Dataset
     from atdata._dataset.dataset_dict import DatasetDict
     from atdata._dataset.write import DatasetWriter, write_dataset
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from atdata._importing.importer import Importer
     from atdata._index.index import Index
     from atdata._load import load_dataset
+    from atdata._reading.options import Budget
     from atdata._samples.batch import SampleBatch
     from atdata._samples.extensions import Codec, FieldType
     from atdata._samples.markers import Member, Pad, Ragged
@@ -37,10 +39,39 @@ if TYPE_CHECKING:
 __version__ = _VERSION
 
 __all__ = [
-    "AtdataError", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
-    "FieldType", "FileInfo", "FsspecSource", "Importer", "Index", "Member", "PackableSample", "Pad", "Ragged",
-    "SampleBatch", "SchemaError", "ShardError", "Source", "SplitRules", "concatenate", "convert", "errors",
-    "hookimpl", "interleave", "load_dataset", "packable", "plugins", "write_dataset",
+    "AtdataError",
+    "Budget",
+    "Codec",
+    "Compression",
+    "Dataset",
+    "DatasetDict",
+    "DatasetWriter",
+    "DictSample",
+    "FieldType",
+    "FileInfo",
+    "FsspecSource",
+    "Importer",
+    "Index",
+    "Member",
+    "PackableSample",
+    "Pad",
+    "Ragged",
+    "SampleBatch",
+    "SchemaError",
+    "ShardError",
+    "Source",
+    "SplitRules",
+    "concatenate",
+    "convert",
+    "errors",
+    "hookimpl",
+    "interleave",
+    "join",
+    "load_dataset",
+    "mix",
+    "packable",
+    "plugins",
+    "write_dataset",
 ]  # fmt: skip
 
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
@@ -48,12 +79,13 @@ _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
     "_importing.convert": ("convert",),
     "_importing.importer": ("Importer",),
-    "_dataset.combine": ("concatenate", "interleave"),
+    "_dataset.combine": ("concatenate", "interleave", "join", "mix"),
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),
     "_index.index": ("Index",),
     "_load": ("load_dataset",),
     "_dataset.write": ("DatasetWriter", "write_dataset"),
+    "_reading.options": ("Budget",),
     "_samples.batch": ("SampleBatch",),
     "_samples.extensions": ("Codec", "FieldType"),
     "_samples.markers": ("Member", "Pad", "Ragged"),
@@ -69,7 +101,7 @@ _EXPORTS = {
 if not TYPE_CHECKING:  # Type checkers would take any name for valid.
 
     def __getattr__(name: str) -> Any:
-        if name in ("local", "plugins", "ray", "testing", "torch"):
+        if name in ("local", "media", "plugins", "ray", "testing", "torch", "transformers"):
             return importlib.import_module(f"atdata.{name}")
         if name == "S3Source":
             return errors.require("atdata_s3", extra="s3", purpose="S3Source").S3Source

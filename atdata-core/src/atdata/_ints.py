@@ -26,3 +26,8 @@ def grouped(numbers: Ints) -> dict[int, Ints]:
     # NumPy sorts narrow integers in linear time.
     order = np.argsort(numbers.astype(np.min_scalar_type(used[-1])), kind="stable")
     return dict(zip(used, np.split(order, np.searchsorted(numbers[order], used[1:])), strict=True))
+
+
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """Return `counts[0]` numbers from `starts[0]` on, then `counts[1]` from `starts[1]` on, and so forth."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

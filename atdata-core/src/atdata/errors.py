@@ -27,6 +27,7 @@ __all__ = [
     "ShardError",
     "StorageError",
     "UnsupportedError",
+    "WorkerError",
     "require",
 ]
 
@@ -93,6 +94,10 @@ class PluginError(AtdataError):
 
 class NotInstalledError(AtdataError, ImportError):
     """An optional library or plugin is needed, and is not installed."""
+
+
+class WorkerError(AtdataError, RuntimeError):
+    """A worker died, or took longer than it was given."""
 
 
 class AtdataWarning(UserWarning):

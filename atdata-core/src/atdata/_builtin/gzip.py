@@ -11,7 +11,7 @@ from atdata.hookspecs import hookimpl
 
 _RAW, _GZIP = -15, 31
 _LEVEL = 4  # The usual 6 saves 2% of a text shard, and takes four times as long on arrays of tokens.
-_PIECE = 1 << 20
+_PIECE = 1 << 17  # Shards that are read side by side each hold a few.
 _FEED = 1 << 17  # zlib copies what it leaves unconsumed, at every call.
 
 

@@ -8,6 +8,7 @@ import pickle
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -18,14 +19,14 @@ from atdata._finding.plans import open_shards
 from atdata._reading import views
 from atdata._reading.epoch import Epoch
 from atdata._reading.functions import return_type
-from atdata._reading.iterator import DatasetIterator
-from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
-from atdata._reading.plan import Filter, Map, Plan
+from atdata._reading.iterator import DatasetIterator, Outcomes
+from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of, whole_number
+from atdata._reading.plan import Composite, Filter, Map, Plan
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
 from atdata._storage.source import Source
 from atdata._workers.outcomes import outcomes
-from atdata.errors import ArgumentError, ShardError, UnsupportedError
+from atdata.errors import ArgumentError, DatasetNotFoundError, ShardError, UnsupportedError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -71,6 +72,8 @@ class Dataset(Generic[T]):
     @staticmethod
     def _of(plan: Plan, history: str, split: str | None = None) -> Dataset[Any]:
         dataset: Dataset[Any] = object.__new__(Dataset)
+        if len(history) > 2000:  # It can double with each view of two parts.
+            history = f"{history[:1000]} … {history[-900:]}"
         dataset._plan, dataset._history, dataset._split = plan, history, split
         return dataset
 
@@ -82,10 +85,9 @@ class Dataset(Generic[T]):
 
     def __repr__(self) -> str:
         plan = self._plan
-        samples = (
-            f"{plan.rows.count():,} samples, " if plan.whole and plan.listed and not plan.filtered else ""
-        )
-        shards = f"{len(plan.shards):,} shard{'s' * (len(plan.shards) != 1)}"
+        known = plan.whole and all(shard.entry or isinstance(shard, Composite) for shard in plan.shards)
+        samples = f"{plan.rows.count():,} samples, " if known and not plan.filtered else ""
+        shards = f"{len(plan.leaves):,} shard{'s' * (len(plan.leaves) != 1)}"
         return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {self._history})"
 
     def _repr_html_(self) -> str:
@@ -127,7 +129,7 @@ class Dataset(Generic[T]):
         except TypeError:
             raise UnsupportedError(
                 f"A dataset takes a row number or a slice, not {reprlib.repr(row)}. For several rows use "
-                "select(rows), and for a column, read batches."
+                "select(rows), and for a column, column(name)."
             ) from None
         if not isinstance(row, slice):
             return self.__getitems__([max(min(operator.index(row), 1 << 61), -(1 << 61))])[0]
@@ -149,50 +151,59 @@ class Dataset(Generic[T]):
     @overload
     def ordered(
         self, batch_size: None = None, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ...,
+        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
+        num_workers: int = ...,
     ) -> DatasetIterator[T]: ...
     @overload
     def ordered(
-        self, batch_size: int, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ...,
+        self, batch_size: int | Budget, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
+        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
+        num_workers: int = ...,
     ) -> DatasetIterator[SampleBatch[T]]: ...
     def ordered(
-        self, batch_size: int | None = None, *, drop_last: bool = False, rank: int = 0, world_size: int = 1,
-        equal_steps: bool = True, on_error: OnError = "raise",
+        self, batch_size: int | Budget | None = None, *, drop_last: bool = False, rank: int = 0,
+        world_size: int = 1, equal_steps: bool = True, on_error: OnError = "raise",
+        group_by: str | None = None,
+        num_workers: int = 0,
     ) -> DatasetIterator[Any]:
         """Yield samples, or with `batch_size` batches, in stored order.
 
         Ranks get disjoint parts and the same number of steps. `equal_steps=False` gives up the latter
         so that no sample is ever left out. `on_error="warn"` skips what is damaged, and counts it.
+        A `Budget` makes batches of like size, and `group_by` batches whose samples share a field's value.
+        `num_workers` decode and map in parallel, and change no batch.
         """
-        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
-        return DatasetIterator(Epoch(self._plan, options, None), outcomes)
+        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by)
+        return DatasetIterator(Epoch(self._plan, options, None), _run_by(num_workers))
 
     @overload
     def shuffled(
         self, batch_size: None = None, *, seed: int | None = ..., epoch: int = ...,
         window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ...,
+        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
+        num_workers: int = ...,
     ) -> DatasetIterator[T]: ...
     @overload
     def shuffled(
-        self, batch_size: int, *, seed: int | None = ..., epoch: int = ...,
+        self, batch_size: int | Budget, *, seed: int | None = ..., epoch: int = ...,
         window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ...,
+        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
+        num_workers: int = ...,
     ) -> DatasetIterator[SampleBatch[T]]: ...
     def shuffled(
-        self, batch_size: int | None = None, *, seed: int | None = None, epoch: int = 0,
+        self, batch_size: int | Budget | None = None, *, seed: int | None = None, epoch: int = 0,
         window: int | str | None = "auto", drop_last: bool = False, rank: int = 0, world_size: int = 1,
-        equal_steps: bool = True, on_error: OnError = "raise",
+        equal_steps: bool = True, on_error: OnError = "raise", group_by: str | None = None,
+        num_workers: int = 0,
     ) -> DatasetIterator[Any]:
         """Like `ordered`, in an order that the data, `seed`, `epoch` and `window` fix for good.
 
         `window=None` shuffles the whole dataset exactly. `window="256MB"` shuffles blocks, then the
         samples within that much data. `"auto"` is exact for local plain tars, and 100 MB otherwise.
         """
-        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error)
+        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by)
         shuffle = Shuffle.of(self._plan, seed, epoch, window, options.world_size)
-        return DatasetIterator(Epoch(self._plan, options, shuffle), outcomes)
+        return DatasetIterator(Epoch(self._plan, options, shuffle), _run_by(num_workers))
     # fmt: on
 
     def select(self, rows: Iterable[int]) -> Dataset[T]:
@@ -243,15 +254,22 @@ class Dataset(Generic[T]):
             parts[name]._split = name
         return DatasetDict(parts)
 
-    def filter(self, predicate: Callable[[T], Any], *, eager: bool = False) -> Dataset[T]:
+    def filter(
+        self, predicate: Callable[[T], Any], *, eager: bool = False, on_error: OnError = "raise"
+    ) -> Dataset[T]:
         """Keep the samples for which `predicate` is true.
 
         A lazy filter has no length. `eager=True` reads the dataset once now, and keeps the row numbers.
+        With `on_error="warn"` that pass leaves damaged samples out.
         """
         words = f"filter({_name_of(predicate)})"
         plan = self._plan.with_branches(lambda branch: branch.then(Filter(predicate)))
+        if Options(on_error=on_error).on_error == "warn" and not eager:
+            raise ArgumentError(
+                "A lazy filter reads nothing. Pass on_error to ordered or shuffled, or eager=True."
+            )
         if eager:
-            plan = views.settled(plan)
+            plan = views.settled(plan, on_error)
             plan.rows.count()
         return self._view(plan, words)
 
@@ -288,6 +306,89 @@ class Dataset(Generic[T]):
         plan = self._plan.retyped(sample_type)
         return self._view(plan, f"as_type({plan.sample_type.__name__})")
 
+    @property
+    def column_names(self) -> list[str]:
+        """The names of the fields. Without a class, they are those of the first sample."""
+        from atdata._reading import columns
+
+        return columns.names_of(self._plan)
+
+    def select_columns(self, names: str | Iterable[str]) -> Dataset[Any]:
+        """Return the samples with these fields alone. The others are not decoded."""
+        from atdata._reading import columns
+
+        wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        if not wanted or not all(isinstance(name, str) for name in wanted) or len(set(wanted)) < len(wanted):
+            raise ArgumentError(f"select_columns takes a list of different names, not {names!r}.")
+        return self._view(columns.narrowed(self._plan, wanted), f"select_columns({', '.join(wanted)})")
+
+    def column(self, name: str) -> Any:
+        """Return one field of all samples: an array of numbers or of like arrays, and else a list.
+
+        `"json.score"` looks inside a field, and `"__key__"` gives the keys.
+
+        >>> ds[:3].column("number"), ds[:2].column("__key__")
+        (array([0, 1, 2]), ['000000', '000001'])
+        """
+        from atdata._reading import columns
+
+        return columns.column(self._plan, name)
+
+    def sort(self, name: str, reverse: bool = False) -> Dataset[T]:
+        """Return the samples in the order of `column(name)`. Equals keep theirs; None and NaN come last."""
+        from atdata._reading import columns
+
+        plan = views.settled(self._plan)
+        plan = views.picked(plan, "select", rows=columns.sorting(plan, name, bool(reverse)))
+        return self._view(plan, f"sort({name!r}{', reverse=True' * bool(reverse)})")
+
+    def by_key(self, key: str) -> T:
+        """Return the one sample with this key. The first call reads all keys, and later ones are quick.
+
+        >>> ds.by_key("000007").number
+        7
+        """
+        from atdata._reading import measures
+
+        if not isinstance(key, str):
+            raise ArgumentError(
+                f"A key is a str, such as '000123', not {key!r}. For a row number, use ds[i]."
+            )
+        if "settled" not in self._plan.memo:
+            self._plan.memo["settled"] = views.settled(self._plan)
+        plan = self._plan.memo["settled"]
+        positions = measures.position_of(plan, key)
+        if not positions:
+            raise DatasetNotFoundError(f"No sample of {self._history} has the key {key!r}.")
+        if len(positions) > 1:
+            first, second = (measures.sample_at(plan, position) for position in positions)
+            raise ArgumentError(
+                f"The key {key!r} is there twice: row {positions[0]:,} is {first}, and "
+                f"row {positions[1]:,} is {second}. Take a part of the dataset first, or use a row number."
+            )
+        return views.samples_at(plan, views.row_numbers(positions))[0]
+
+    def pack(
+        self,
+        fields: str | Sequence[str],
+        length: int,
+        *,
+        split: bool = False,
+        pad: float | Mapping[str, float] = 0,
+        truncate: bool = False,
+    ) -> Dataset[Any]:
+        """Return rows of `length` tokens, made of the samples' `fields`. It reads their lengths once.
+
+        A row also has `position_ids`, from 0 in each piece, and `segment_ids`, from 1, with 0 for padding.
+        Samples stay whole, and one that is too long is an error unless `truncate`. With `split` they are
+        joined in order and cut, so that only the last row is padded.
+        """
+        from atdata._reading.pack import packed
+
+        plan = packed(self._plan, fields, length, split, pad, truncate)
+        options = ", split=True" * bool(split) + ", truncate=True" * bool(truncate)
+        return self._view(plan, f"pack({fields!r}, {length}{options})")
+
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""
         from atdata._exporting import to_webdataset
@@ -305,6 +406,10 @@ class Dataset(Generic[T]):
         from atdata._exporting import export
 
         export.to_parquet(self._plan, self._history, path, storage_options)
+
+
+def _run_by(num_workers: int) -> Outcomes:
+    return partial(outcomes, num_workers=whole_number("num_workers", num_workers, 0))
 
 
 def _name_of(function: Any) -> str:

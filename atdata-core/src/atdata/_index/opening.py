@@ -18,8 +18,11 @@ from atdata._finding.suffixes import Suffixes
 from atdata._index import names, record
 from atdata._index.index import Index
 from atdata._index.pins import Origin, PinnedFile
-from atdata._index.record import SavedShard, SavedSplit
+from atdata._index.record import SavedShard, SavedSplit, SavedView
+from atdata._orders.mixture import Mixture
 from atdata._orders.rows import from_recipe
+from atdata._reading.join import Joined
+from atdata._reading.pack import Packed
 from atdata._reading.plan import Branch, Plan
 from atdata._samples.compare import differences
 from atdata._samples.decoder import Decoder
@@ -31,6 +34,8 @@ from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError, AtdataError, DatasetNotFoundError, SchemaError
+
+_VIEWS: dict[str, Any] = {Joined.op: Joined, Packed.op: Packed}
 
 
 def index_of(reference: str, given: Any = None) -> Index:
@@ -78,7 +83,7 @@ def open_name(
         shards = dataset._plan.shards
         if chosen is None or chosen is dataset or wanted.intersection(shards[:1]):
             _check_type(dataset, saved.splits[name], reference)
-            for file in (shard.file for shard in shards):
+            for file in (shard.file for shard in dataset._plan.leaves):
                 if isinstance(file, PinnedFile) and file.local and not os.path.isfile(file.url):
                     raise file.missing()
     return loaded if chosen is None else chosen
@@ -93,6 +98,13 @@ def _check_type(dataset: Dataset[Any], stored: SavedSplit, reference: str) -> No
                 f"{reference} holds {writer.name} samples, which {reader.name} can't read: "
                 f"{'; '.join(found)}. Change the class, or leave it out to get the stored type."
             )
+
+
+def _is_weighted(recipe: dict[str, Any]) -> bool:
+    if recipe["op"] in ("mix", "shards"):
+        return False
+    below = recipe["of"] if isinstance(recipe["of"], list) else [recipe["of"]]
+    return len(set(recipe.get("weights", ()))) > 1 or any(map(_is_weighted, below))
 
 
 @dataclass
@@ -114,17 +126,21 @@ class _Opener:
             Branch(width, Decoder.of(sample_type, codec)) for codec, width in runs or [(None, 0)]
         )
         try:
+            files = [saved for saved in stored.shards if saved.view is None]
             # A shard that comes twice, as in the concatenation of two slices, is opened once.
-            opened = {saved: self._shard(saved) for saved in dict.fromkeys(stored.shards)}
-            shards = tuple(opened[saved] for saved in stored.shards)
-            rows = from_recipe(record.unpacked(stored.rows), ShardCounts(shards))
+            opened = {saved: self._shard(saved) for saved in dict.fromkeys(files)}
+            shards = tuple(self._view(saved.view) if saved.view else opened[saved] for saved in stored.shards)
+            rows = from_recipe(record.unpacked(stored.rows), ShardCounts(shards), more={"mix": Mixture})
             if rows.width != len(shards):
                 raise ValueError("its rows and its shards don't agree")
         except AtdataError:
             raise
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
             raise record.damaged(self.origin.reference, repr(error)) from None
-        return Plan(shards, rows, branches)
+        return Plan(shards, rows, branches, _is_weighted(stored.rows))
+
+    def _view(self, saved: SavedView) -> Shard:
+        return _VIEWS[saved.op]([self.plan(part, None) for part in saved.parts], **saved.arguments)
 
     def _shard(self, saved: SavedShard) -> Shard:
         in_store = self.index._store.locate(saved.url, self.store_then)
@@ -132,6 +148,8 @@ class _Opener:
         if saved.digest:
             entry = ShardEntry("shard", saved.samples, saved.size, saved.data_size, saved.digest)
         file = PinnedFile(self._source(url, bool(in_store)), url, saved, self.origin)
+        if saved.format:
+            return self.suffixes.table(file, saved.format, saved.partitions)
         return Shard(file, self.suffixes.compression_of(url), entry)
 
     def _source(self, url: str, stored: bool) -> Source:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from atdata._ints import Ints
 from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
-FORMAT = 1
+FORMAT = 2
+"""Only a record that holds a join, a pack or another format than tar needs 2."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -47,6 +49,12 @@ class SavedShard(msgspec.Struct, frozen=True, omit_defaults=True):
     content: str | None = None
     probe: str | None = None
     """A hash of some of the bytes, for a local file that was too large to read."""
+    format: str | None = None
+    """Of a file that is no tar."""
+    partitions: _Count = 0
+    """Folders above such a file whose names give it columns."""
+    view: SavedView | None = None
+    """In place of a file, for a join or a pack."""
 
 
 class SavedSplit(msgspec.Struct, frozen=True):
@@ -54,6 +62,24 @@ class SavedSplit(msgspec.Struct, frozen=True):
     schema: dict[str, Any] | None
     shards: list[SavedShard]
     rows: dict[str, Any]
+
+    def leaves(self) -> list[SavedShard]:
+        """Return the shards that are files, also those inside joins and packs."""
+        inside = (
+            [leaf for part in s.view.parts for leaf in part.leaves()] if s.view else [s] for s in self.shards
+        )
+        return [leaf for leaves in inside for leaf in leaves]
+
+
+class SavedView(msgspec.Struct, frozen=True):
+    op: str
+    arguments: dict[str, Any]
+    parts: list[SavedSplit]
+
+
+def format_of(splits: Iterable[SavedSplit]) -> int:
+    """Return the lowest format that holds these splits."""
+    return 2 if any(shard.view or shard.format for split in splits for shard in split.shards) else 1
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -80,7 +106,7 @@ class Record(msgspec.Struct, frozen=True):
 
     def dump(self) -> str:
         try:
-            return msgspec.json.encode(self).decode()
+            return msgspec.json.encode(replace(self, format=format_of(self.splits.values()))).decode()
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{error.object!r} is not UTF-8, so it can't be saved. Rename it.") from None
 

@@ -16,11 +16,13 @@ from atdata._finding.splits import in_order
 from atdata._index import record
 from atdata._index.names import is_name
 from atdata._index.pins import PinnedFile, pinned
-from atdata._index.record import Record, SavedSplit
+from atdata._index.record import Record, SavedShard, SavedSplit, SavedView
 from atdata._index.store import FOLDER, Store
 from atdata._reading import views
-from atdata._reading.plan import Plan
+from atdata._reading.plan import Composite, Plan
 from atdata._samples.schema import schema_of
+from atdata._shards.format_shard import FormatShard
+from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata.errors import ArgumentError, _warn
 
@@ -83,8 +85,13 @@ def described(plan: Plan) -> SavedSplit:
     plan = views.settled(plan)
     recipe = plan.rows.recipe()
     codecs = [branch.decoder.codec for branch in plan.branch_of_each_shard()]
-    shards = [replace(shard, codec=codec) for shard, codec in zip(pinned(plan.shards), codecs, strict=True)]
-    if shortened := [s for s in plan.shards if urls.redact(s.file.url) != s.file.url]:
+    files = [shard for shard in plan.shards if not isinstance(shard, Composite)]
+    pins = iter(pinned(files))
+    shards = [
+        _described_view(shard) if isinstance(shard, Composite) else _described_file(shard, next(pins), codec)
+        for shard, codec in zip(plan.shards, codecs, strict=True)
+    ]
+    if shortened := [s for s in files if urls.redact(s.file.url) != s.file.url]:
         _warn(
             f"{shortened[0]} is saved without its query or password, since an index stores no credentials. "
             "If it can't be read without them, save it with copy=True."
@@ -92,18 +99,32 @@ def described(plan: Plan) -> SavedSplit:
     layout = plan.branches[0].decoder.layout
     schema = schema_of(layout) if layout else None
     count = plan.rows.count() if plan.rows.counted() else None
+    if count is not None:
+        plan.rows.check()
     return SavedSplit(count, schema, shards, record.packed(recipe))
+
+
+def _described_file(shard: Shard, pin: SavedShard, codec: str | None) -> SavedShard:
+    if isinstance(shard, FormatShard):
+        return replace(pin, codec=codec, format=shard.format.name, partitions=shard.partitions)
+    return replace(pin, codec=codec)
+
+
+def _described_view(view: Composite) -> SavedShard:
+    return SavedShard(
+        view.op, None, view=SavedView(view.op, view.arguments, list(map(described, view.parts)))
+    )
 
 
 def folders_of(splits: Iterable[SavedSplit]) -> list[str]:
     """Return the folders of a store that the shards are in, also by way of a link."""
-    places = {shard.url for split in splits for shard in split.shards}
+    places = {shard.url for split in splits for shard in split.leaves()}
     places |= {os.path.realpath(url) for url in places if not urls.scheme(url)}
     return sorted({folder for url in places for folder in FOLDER.findall(url)})
 
 
 def ancestry_of(datasets: Iterable[Dataset[Any]]) -> list[str]:
-    files = (shard.file for dataset in datasets for shard in dataset._plan.shards)
+    files = (shard.file for dataset in datasets for shard in dataset._plan.leaves)
     origins = {id(file.origin): file.origin for file in files if isinstance(file, PinnedFile)}
     return list(dict.fromkeys(line for origin in origins.values() for line in origin.lineage))
 

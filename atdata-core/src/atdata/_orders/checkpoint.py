@@ -9,7 +9,7 @@ import msgspec
 
 from atdata.errors import CheckpointError
 
-VERSION = 1
+VERSION = 2
 MOST_STAGES = 100
 SEEDS = range(-(1 << 63), 1 << 64)
 
@@ -19,7 +19,7 @@ _Number = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Ranks = Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
+class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     version: Annotated[int, msgspec.Meta(ge=1)]
     dataset: str
     method: Method
@@ -29,6 +29,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     stages: Annotated[list[tuple[_Ranks, _Number]], msgspec.Meta(min_length=1, max_length=MOST_STAGES)]
     mark: tuple[_Number, list[tuple[_Number, _Number, _Number]]] | None
     """For uncounted shards: a position at or before the stages' sum, and the lanes' cursors there."""
+    batches: str | None = None
+    """Stands for a budget or groups, and the column behind them. Only this needs version 2."""
 
     def as_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self))

@@ -65,7 +65,12 @@ class Schedule:
     def mine(self) -> int:
         return share(self.taken, self.ranks, self.rank)
 
-    def totals(self) -> Iterator[int]:
+    def shares(self) -> Iterator[tuple[int, int, int]]:
+        """Yield for each step the samples of all ranks, where this rank's start, and their number."""
+        for total in self._totals():
+            yield total, share_start(total, self.ranks, self.rank), share(total, self.ranks, self.rank)
+
+    def _totals(self) -> Iterator[int]:
         full, last = self._shape
         return chain(repeat(self.batch_size * self.ranks, full), last)
 

@@ -17,6 +17,7 @@ from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate
 from atdata._shards import tar
 from atdata._shards.grouping import key_of, open_record
+from atdata._shards.opening import open_records
 from atdata._shards.records import Lost, Records
 from atdata._shards.table import Table
 from atdata.errors import AtdataError, SchemaError, ShardError
@@ -52,7 +53,9 @@ def batch_of(
 ) -> SampleBatch[Any] | None:
     """Return None unless the records are sound, and go straight into columns."""
     if fast := _fast(decoder, records):
-        return decoder.batch(*fast, allocate, **_given(draws))
+        return decoder.batch(*fast, allocate, draws)
+    if opened := open_records(records, decoder):
+        return decoder.member_batch(opened, allocate, draws)
     blocks = records.by_block()
     if len(blocks) == 1 and (block := blocks[0][0]) is not None:
         return _table(plan, records).batch(block, records.starts, decoder, allocate, draws)
@@ -85,7 +88,9 @@ def decode(plan: Plan, decoder: Decoder, records: Records, strict: bool, draws: 
                 mixed[at] = Failed(sample) if isinstance(sample, AtdataError) else sample
         return mixed
     fast = _fast(decoder, records)
-    samples = decoder.samples(*fast, **_given(draws)) if fast else None
+    samples = decoder.samples(*fast, draws) if fast else None
+    if not fast and not decoder.media and (opened := open_records(records, decoder)):
+        samples = decoder.member_samples(opened, draws)
     if samples is not None:
         return samples
     return [_decode_one(plan, decoder, records, number, strict, draws) for number in range(len(records))]
@@ -93,10 +98,6 @@ def decode(plan: Plan, decoder: Decoder, records: Records, strict: bool, draws: 
 
 def taken(draws: Draws, places: Any) -> Draws:
     return None if draws is None else draws[places]
-
-
-def _given(draws: Draws) -> dict[str, Any]:
-    return {} if draws is None else {"draws": draws}
 
 
 def _table(plan: Plan, records: Records) -> Table:
@@ -119,12 +120,12 @@ def _decode_one(
     if isinstance(record, Lost):
         return Failed(ShardError(record.problem))
     error: AtdataError
-    draw: Any = {} if draws is None else {"draw": int(draws[number])}
+    draw = 0 if draws is None else int(draws[number])
     try:
         if solo is None:
-            return decoder.members.sample(*open_record(record), **draw)
+            return decoder.members.sample(*open_record(record), draw)
         key = key_of(record, solo) if decoder.needs_keys or solo.extension != decoder.codec else ""
-        return decoder.members.sample(key, {solo.extension: record[solo.skip :]}, **draw)
+        return decoder.members.sample(key, {solo.extension: record[solo.skip :]}, draw)
     except Mismatch as mismatch:
         error = SchemaError(
             f"{place(plan, records, number)}: {mismatch.explain(decoder.sample_type.__name__)}"

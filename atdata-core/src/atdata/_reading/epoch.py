@@ -3,77 +3,55 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from atdata._ints import Ints
 from atdata._orders import checkpoint as checkpoints
+from atdata._orders.batches import Deal
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
-from atdata._orders.permutation import Words, key_of, scramble
-from atdata._orders.schedule import Schedule, Stage, share, share_start
+from atdata._orders.permutation import key_of
+from atdata._orders.schedule import Schedule, Stage
 from atdata._reading import prefetch, streams
-from atdata._reading.options import Options, Shuffle
+from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
 from atdata._reading.plan import Plan, after_flat_map
+from atdata._reading.steps import Cutter, Ready, Step, draws_at
 from atdata._reading.streams import Mark
-from atdata._samples.batch import SampleBatch
 from atdata._samples.stacking import Allocate
-from atdata._shards.reader import Read, WholeSteps, keep_freed_memory
+from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
 from atdata._shards.table import Table
+from atdata._storage.readahead import RANGE
 from atdata.errors import CheckpointError, _warn
 
-# Without batches, samples are still decoded some at a time: few at first, so that `head` stays cheap.
-_MOST_AT_ONCE = 256
-_MOST_BYTES_AT_ONCE = 512 << 10
-
-
-@dataclass
-class Step:
-    records: Records
-    start: int
-    stop: int
-    """The positions before and after it, counting the samples of all ranks."""
-    draws: Words | None = None
-    """A random number for each record, where decoding needs one."""
-
-    def part(self, places: Any, start: int, stop: int) -> Step:
-        """Return some of its records, given by a slice or by their places."""
-        records = self.records[places] if isinstance(places, slice) else self.records.take(places)
-        return Step(records, start, stop, None if self.draws is None else self.draws[places])
-
-
-def draws_at(plan: Plan, positions: Ints, key: int = 0) -> Words | None:
-    return scramble(positions, key_of("draws", key)) if plan.needs_draws else None
-
-
-@dataclass
-class Ready:
-    """A step that needs no more work."""
-
-    batch: SampleBatch[Any]
-    start: int
-    stop: int
+__all__ = ["Epoch", "Ready", "Step", "draws_at", "steps_in_order"]
 
 
 class Epoch:
     def __init__(
         self, plan: Plan, options: Options, shuffle: Shuffle | None, saved: Checkpoint | None = None
     ) -> None:
+        if options.on_error == "warn" and (rows := plan.rows.tolerant()) is not plan.rows:
+            plan = replace(plan, rows=rows)
         self.plan, self.options, self.shuffle, self._saved = plan, options, shuffle, saved
         self._stages: list[Stage] = [stage for stage in saved.stages if stage[1]] if saved else []
         self.start = sum(taken for _, taken in self._stages)
         self.position = self.start
         """Samples that the consumers of all ranks have received. The reader of the steps keeps it."""
         self._marks: deque[Mark] = deque([saved.mark] if saved and saved.mark else [])
-        self.draw_key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
+        self._key = self.draw_key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
         """Random decoding depends on it. A loader that doesn't shuffle sets one for each epoch."""
         self._broken = False
+        self._planner = None
+        if options.sizing:
+            from atdata._reading.sizing import Planner  # It reads the sizes through an epoch of its own.
+
+            self._planner = Planner.of(plan, options.sizing, options.on_error == "raise")
         if options.world_size > 1:
             plan.length("Reading on several ranks")
         if shuffle and shuffle.window is None and (plan.compressed or not plan.local) and plan.forward_only:
@@ -84,7 +62,7 @@ class Epoch:
         if self.plan.flat:
             raise after_flat_map("Resuming")
         saved, shuffle = checkpoints.parse(state), self.shuffle
-        if saved.dataset != self.plan.identity:
+        if not self.plan.is_identified_by(saved.dataset):
             raise CheckpointError(
                 "The checkpoint is of other data: the shards, or the views of them, differ from those it "
                 "was saved with. Load the same dataset, or start the epoch afresh."
@@ -102,6 +80,16 @@ class Epoch:
                         f"{getattr(shuffle, name)}. Pass the same {name}."
                     )
             shuffle = replace(shuffle, seed=saved.seed, epoch=saved.epoch, window=saved.window)
+        batches = self._planner and self._planner.identity
+        if saved.batches != batches and any(taken for _, taken in saved.stages):
+            then, now = (
+                (text or "a plain batch_size").partition(" #")[0] for text in (saved.batches, batches)
+            )
+            raise CheckpointError(
+                f"The checkpoint was saved with {then}, and can't resume with {now}"
+                f"{', since the sizes or groups have changed' * (then == now)}. Pass the same, or start the "
+                "epoch afresh."
+            )
         epoch = Epoch(self.plan, self.options, shuffle, saved)
         epoch._check()
         return epoch
@@ -115,7 +103,7 @@ class Epoch:
             return "ordered"
         if self.shuffle.window is None:
             return "exact"
-        if plan.whole and self.options.world_size == 1 and not plan.ours and not plan.has_tables:
+        if plan.whole and self.options.fills and not plan.ours and not plan.has_tables:
             return "lanes"
         return "windows" if plan.forward_only else "blocks"
 
@@ -129,8 +117,12 @@ class Epoch:
         )
 
     @cached_property
-    def schedule(self) -> Schedule:
+    def schedule(self) -> Schedule | Deal:
         options = self.options
+        if self._planner and options.sizing:
+            batches = self._planner.batches(self.method, self._key, self.shuffle and self.shuffle.window)
+            ranks = options.rank, options.world_size
+            return Deal(batches, self.start, *ranks, options.sizing.drop_last, options.equal_steps)
         size, drop_last = options.batch_size or 1, options.drop_last
         remaining = self.plan.rows.count() - self.start
         return Schedule(remaining, size, options.rank, options.world_size, drop_last, options.equal_steps)
@@ -155,7 +147,7 @@ class Epoch:
 
     def _checkpoint(self, identity: str) -> Checkpoint:
         stages = self._stages_at(self.position)
-        if self.method in ("exact", "lanes"):  # What was taken is a prefix, whoever took it.
+        if self.method in ("exact", "lanes") or self._planner:  # What was taken is a prefix, whoever took it.
             stages = [(1, self.position)]
         if len(stages) > checkpoints.MOST_STAGES:
             raise CheckpointError(
@@ -166,7 +158,8 @@ class Epoch:
         shuffle = self.shuffle or Shuffle(0, 0, None)
         mark = self._marks[0] if self._marks else None
         facts = (self.method, shuffle.seed, shuffle.epoch, shuffle.window, stages, mark)
-        return Checkpoint(checkpoints.VERSION, identity, *facts)
+        batches = self._planner.identity if self._planner and identity else None
+        return Checkpoint(2 if batches else 1, identity, *facts, batches)
 
     def _forget_marks(self) -> None:
         while len(self._marks) > 1 and self._marks[1][0] <= self.position:
@@ -179,9 +172,9 @@ class Epoch:
     @cached_property
     def _order(self) -> Order:
         shuffle, schedule = self.shuffle, self.schedule if self.options.world_size > 1 else None
-        key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
+        assert not isinstance(schedule, Deal)
         return Order(
-            self.method, key, shuffle.window if shuffle else None, self._stages_at(self.start), schedule
+            self.method, self._key, shuffle.window if shuffle else None, self._stages_at(self.start), schedule
         )
 
     @property
@@ -191,7 +184,7 @@ class Epoch:
     @property
     def _streams(self) -> bool:
         """Whether to read the shards as they come. Counting first would read foreign ones twice."""
-        if self.method != "ordered" or self.plan.has_tables:
+        if self.method != "ordered" or self.plan.has_tables or self._planner:
             return self.method == "lanes"
         alone = all(ranks == 1 for ranks, _ in self._order.stages)
         return (
@@ -203,7 +196,7 @@ class Epoch:
         if not self._streams:
             if self.start > self.plan.rows.count():
                 raise checkpoints.malformed("it has read more samples than there are")
-        elif not self.plan.whole or self.plan.has_tables:
+        elif not self.plan.whole or self.plan.has_tables or self._planner:
             raise checkpoints.malformed("its order doesn't suit the dataset")
         elif self._mark:
             count = 1 if self.method == "ordered" else streams.count_for(len(self.plan.shards))
@@ -213,18 +206,47 @@ class Epoch:
     def _records(self, steps: WholeSteps | None) -> Iterator[Any]:
         keep_freed_memory()
         strict = self.options.on_error == "raise"
+        if self._planner:
+            return self._of_deal(strict)
         if self._streams:
             return streams.records(self.plan.shards, self._order, self._mark, strict, self._note)
         return prefetch.records(self.plan, self._order, strict, steps)
 
+    def _dealt(self) -> Iterator[Chunk]:
+        assert isinstance(self.schedule, Deal)
+        return map(self.plan.rows.resolve, self.schedule.positions())
+
+    def _of_deal(self, strict: bool) -> Iterator[Any]:
+        window = (self.shuffle and self.shuffle.window) or AUTO_WINDOW
+        reader = self.plan.reader(strict=strict, budget=min(window, AUTO_WINDOW))
+        if not self.plan.local:
+            return reader.read_remote(reader.bounded(reader.opened(self._dealt(), ahead=0), 2 * window))
+        most = 2 * window if self.plan.compressed else min(window, RANGE)
+        step = max(most // self.plan.sample_size, 1)
+        parts = (
+            (a[at : at + step], b[at : at + step]) for a, b in self._dealt() for at in range(0, len(a), step)
+        )
+        return reader.read_from_disk(reader.bounded(parts, 2 * window), None)
+
     def steps(self, *, read: bool = True) -> Iterator[Step]:
         """Yield this rank's steps. Without `read`, their records name the rows but hold no data."""
-        return self._steps(self._records(None) if read else prefetch.unread(self.plan, self._order))
+        if read:
+            return self._steps(self._records(None))
+        if self._planner:
+            return self._steps(Records.at(*chunk, []) for chunk in self._dealt())
+        return self._steps(prefetch.unread(self.plan, self._order))
 
     def steps_or_batches(self, allocate: Allocate = np.empty) -> Iterator[Step | Ready]:
         """Like `steps`, but the reader decodes those that it can while it reads them."""
         size, [first, *others] = self.options.batch_size, self.plan.branches
-        if size is None or others or first.operations or self.plan.needs_draws or self._streams:
+        if (
+            size is None
+            or others
+            or first.operations
+            or self.plan.needs_draws
+            or self._planner
+            or self._streams
+        ):
             return self.steps()
         # On several ranks, the last two steps may be short.
         whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
@@ -238,79 +260,19 @@ class Epoch:
             self.plan.warn_of_weights("Shuffling" if self.shuffle else "Reading on several ranks")
         if (
             ranks > 1
-            and not self.options.drop_last
+            and not (self.options.sizing or self.options).drop_last
             and (left := self.schedule.remaining - self.schedule.taken)
         ):
             _warn(
                 f"The last {left} of this epoch's samples are left out, since {ranks} ranks must take the "
                 "same number of steps. Pass equal_steps=False to keep them."
             )
+        cutter = Cutter(self.plan, self.options, self.start, self.draw_key)
         if size is None:
-            return self._runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)
-        return self._batches(chunks, self.schedule.totals() if ranks > 1 else repeat(size))
-
-    def _batches(self, chunks: Iterator[Read], totals: Iterable[int]) -> Iterator[Step | Ready]:
-        rank, ranks, position = self.options.rank, self.options.world_size, self.start
-        chunk: Any = None
-        used = 0
-        for total in totals:
-            parts: list[Records] = []
-            wanted = share(total, ranks, rank)
-            while wanted:
-                if chunk is None or used == len(chunk):
-                    chunk = None  # Lets a whole window go before the next one is read.
-                    chunk, used = next(chunks, None), 0
-                    if chunk is None:
-                        break
-                if type(chunk) is SampleBatch:
-                    yield Ready(chunk, position, position + total)
-                    chunk, wanted = None, 0
-                    break
-                parts.append(chunk[used : used + wanted])
-                used, wanted = used + len(parts[-1]), wanted - len(parts[-1])
-            if parts:
-                first = position + share_start(total, ranks, rank)
-                yield self._step(Records.join(parts), position, position + total - wanted, first, 1)
-            if wanted:
-                return
-            position += total
-
-    def _runs(self, chunks: Iterator[Records], end: int | None) -> Iterator[Step]:
-        position, most, together = self.start, 1, self.plan.mapped_together
-        rank, ranks = self.options.rank, self.options.world_size
-        for chunk in _in_multiples(chunks, together) if together > 1 else chunks:
-            used = 0
-            while used < len(chunk):
-                first = int(chunk[used : used + 1].lengths[0])
-                fitting = _MOST_BYTES_AT_ONCE // (first + 1) + 1 if first else 16
-                records = chunk[used : used + max(min(most, fitting) // together, 1) * together]
-                stop = position + len(records) * ranks
-                yield self._step(
-                    records, position, stop if end is None else min(stop, end), position + rank, ranks
-                )
-                position, used, most = stop, used + len(records), min(2 * most, _MOST_AT_ONCE)
-            del chunk
-
-    def _step(self, records: Records, start: int, stop: int, first: int, stride: int) -> Step:
-        """The records have the positions `first`, `first + stride` and so on."""
-        if not self.plan.needs_draws:
-            return Step(records, start, stop)
-        return Step(
-            records, start, stop, draws_at(self.plan, first + stride * np.arange(len(records)), self.draw_key)
+            return cutter.runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)
+        return cutter.batches(
+            chunks, repeat((size, 0, size)) if self.options.fills else self.schedule.shares()
         )
-
-
-def _in_multiples(chunks: Iterator[Records], size: int) -> Iterator[Records]:
-    """Move the cuts between chunks, so that a function of `size` samples gets that many."""
-    held: list[Records] = []
-    for chunk in chunks:
-        held.append(chunk)
-        if (count := sum(map(len, held))) >= size:
-            chunk, cut = Records.join(held), count - count % size
-            held = [chunk[cut:].lean()] if cut < count else []
-            yield chunk[:cut]
-    if held:
-        yield Records.join(held)
 
 
 def steps_in_order(plan: Plan) -> Iterator[Step]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import secrets
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, Literal
 
 from atdata._orders.checkpoint import SEEDS
 from atdata._reading.plan import Plan
+from atdata._samples.kinds import as_python
 from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError
 
@@ -17,17 +19,74 @@ OnError = Literal["raise", "warn"]
 
 
 @dataclass(frozen=True)
+class Budget:
+    """A `batch_size` of samples of like size, whose number times the largest size is at most `most`.
+
+    A size is the length of `field`, or its value if that is a number.
+
+    >>> [batch.number for batch in ds.ordered(atdata.Budget("number", 18))]
+    [[0, 1, 2, 3], [4, 5], [6, 7], [8, 9]]
+    """
+
+    field: str
+    most: int | float
+
+    def __post_init__(self) -> None:
+        most = as_python(self.most)
+        if not isinstance(self.field, str) or type(most) not in (int, float) or not 0 < most < math.inf:
+            raise ArgumentError(
+                f"Budget takes a field's name and a positive number, as in Budget('input_ids', 16384), not "
+                f"{self.field!r} and {self.most!r}."
+            )
+        object.__setattr__(self, "most", int(most) if most == int(most) else most)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What decides the batches, where a plain number doesn't."""
+
+    budget: Budget | None
+    group_by: str | None
+    size: int
+    drop_last: bool
+
+    def __str__(self) -> str:
+        """Checkpoints keep this text."""
+        if self.budget:
+            return f"Budget({self.budget.field!r}, {self.budget.most}), group_by={self.group_by!r}"
+        return f"batch_size={self.size}, group_by={self.group_by!r}, drop_last={self.drop_last}"
+
+
+@dataclass(frozen=True)
 class Options:
-    batch_size: int | None = None
+    batch_size: Any = None
+    """An int or None, once it has been checked."""
     drop_last: bool = False
     rank: int = 0
     world_size: int = 1
     equal_steps: bool = True
     on_error: OnError = "raise"
+    group_by: InitVar[str | None] = None
+    sizing: Sizing | None = None
+    """Made of a `Budget` or `group_by`. It takes over `drop_last`, and under a budget `batch_size` is 1."""
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, group_by: str | None) -> None:
+        budget = self.batch_size if isinstance(self.batch_size, Budget) else None
         if self.batch_size is not None:
-            object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size, 1))
+            object.__setattr__(
+                self, "batch_size", 1 if budget else whole_number("batch_size", self.batch_size, 1)
+            )
+        if group_by is not None and (
+            not isinstance(group_by, str) or not group_by or self.batch_size is None
+        ):
+            raise ArgumentError(
+                "group_by takes a field's name, and needs a batch_size, as in (32, group_by='bucket')."
+            )
+        if budget or group_by:
+            object.__setattr__(
+                self, "sizing", Sizing(budget, group_by, self.batch_size or 1, bool(self.drop_last))
+            )
+            object.__setattr__(self, "drop_last", False)
         object.__setattr__(self, "world_size", whole_number("world_size", self.world_size, 1, 1 << 16))
         object.__setattr__(self, "rank", whole_number("rank", self.rank, 0, self.world_size - 1))
         if self.on_error not in ("raise", "warn"):
@@ -36,7 +95,7 @@ class Options:
     @property
     def fills(self) -> bool:
         """Whether a batch that lost samples is filled up from the next step. Ranks would drift apart."""
-        return self.world_size == 1
+        return self.world_size == 1 and self.sizing is None
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ import numpy as np
 import xxhash
 
 from atdata._ints import Ints
-from atdata._orders.rows import Chain, Rows, Whole
+from atdata._orders.folding import as_tables
+from atdata._orders.rows import Chain, Recipe, Rows, Whole
 from atdata._samples.decoder import Decoder
 from atdata._shards.counts import ShardCounts, over
 from atdata._shards.reader import ShardReader
+from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.table import Fields, Table
 from atdata._storage.file import File
@@ -197,7 +199,7 @@ class Plan:
     def needs_draws(self) -> bool:
         """Whether decoding is random, as a crop is."""
         retypes = [operation for operation in self._operations if isinstance(operation, Retype)]
-        own = any(getattr(step.decoder, "needs_draws", False) for step in (*self.branches, *retypes))
+        own = any(step.decoder.needs_draws for step in (*self.branches, *retypes))
         return own or any(part.needs_draws for part in self._parts)
 
     def retyped(self, sample_type: type) -> Plan:
@@ -257,7 +259,16 @@ class Plan:
     @cached_property
     def identity(self) -> str:
         """Stands for the samples and their order, wherever the shards are kept."""
-        facts = (list(over(methodcaller("fingerprint"), self.shards)), self.rows.recipe(), self.filtered)
+        return self._identity(self.rows.recipe())
+
+    def is_identified_by(self, text: str) -> bool:
+        """Release 1.0 stood for a tall pile of views by a table of its rows."""
+        return text == self.identity or text == self._identity(
+            as_tables(self.rows.recipe(), ShardCounts(self.shards))
+        )
+
+    def _identity(self, recipe: Recipe) -> str:
+        facts = (list(over(methodcaller("fingerprint"), self.shards)), recipe, self.filtered)
         text = msgspec.json.encode(facts, enc_hook=lambda rows: xxhash.xxh3_128_hexdigest(rows.astype("<i8")))
         return xxhash.xxh3_128_hexdigest(text)
 
@@ -273,6 +284,12 @@ class Plan:
             raise self.not_seekable(f"{purpose} needs the length")
         return self.rows.count()
 
+    def exact_length(self, purpose: str) -> int:
+        """Like `length`, for a use that goes by row numbers, which damage of unknown extent makes a guess."""
+        count = self.length(purpose)
+        self.rows.check()
+        return count
+
     @cached_property
     def damage(self) -> str | None:
         """What counting the rows showed to be wrong, so that the count includes lost samples."""
@@ -281,6 +298,10 @@ class Plan:
             filter(None, (s.offsets().problem for s in self.shards if s.opened and not isinstance(s, Table))),
             None,
         )
+
+    def check_seekable(self, purpose: str) -> None:
+        if (self.compressed or not self.local) and self.forward_only:
+            raise self.not_seekable(f"{purpose} needs ranged reads", "write the dataset anew")
 
     def not_seekable(self, need: str, other_way: str = "iterate over it") -> UnsupportedError:
         shard = self.forward_only or self.shards[0]
@@ -322,6 +343,20 @@ class Composite(Table):
     @property
     def opened(self) -> bool:
         return True
+
+    @staticmethod
+    def records_of(part: Plan, positions: Ints, strict: bool, fields: Fields) -> Records:
+        """Read rows of a part, for all its own fields unless `fields` are fewer."""
+        plain = fields is not None and not any(branch.operations for branch in part.branches)
+        reader = (
+            ShardReader(part.shards, strict=strict, fields=lambda _: fields)
+            if plain
+            else part.reader(strict=strict)
+        )
+        chunk = part.rows.resolve(positions)
+        if part.local:
+            return reader.read(chunk)
+        return Records.join(list(reader.read_remote(reader.opened([chunk], ahead=0))))  # type: ignore[arg-type]
 
     def fingerprint(self) -> str:
         facts = self.op, self.arguments, [part.identity for part in self.parts]

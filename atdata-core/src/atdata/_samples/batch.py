@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from atdata._samples import showing
 from atdata._samples.layout import Layout, is_sample_type, layout_of
 from atdata._samples.sample import AS_IN_A_DICT, DictSample
 from atdata._samples.stacking import Allocate, Shape, stack
@@ -130,6 +131,8 @@ class SampleBatch(Generic[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         cls = self._layout.cls if self._layout else None
         return _restore, (cls, self._columns, self._length, self._samples, self._shapes)
+
+    _repr_html_ = showing.as_html
 
     def __repr__(self) -> str:
         name = self._layout.name if self._layout else "DictSample"

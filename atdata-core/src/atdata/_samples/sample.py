@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from atdata._samples import extensions
+from atdata._samples import extensions, showing
 from atdata._samples.annotations import keep_names
 from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.kinds import Kind, Mismatch, describe
 from atdata._samples.layout import TOO_DEEP, is_generated, is_sample_type, layout_of
+from atdata._samples.markers import KEY
 from atdata.errors import SchemaError, _suggest
 
 C = TypeVar("C", bound=type)
@@ -39,8 +40,12 @@ class PackableSample:
 
     @property
     def as_wds(self) -> dict[str, Any]:
-        """The sample as `webdataset.TarWriter` takes it, under a new unique key."""
-        return {"__key__": uuid.uuid4().hex, "msgpack": PackableSample.packed.fget(self)}  # type: ignore[attr-defined]
+        """The sample as `webdataset.TarWriter` takes it, under its own key or else a new unique one."""
+        fields = () if isinstance(self, dict) else layout_of(type(self)).fields
+        keys = [getattr(self, field.attribute) for field in fields if field.is_key]
+        key = dict.get(self, KEY) if isinstance(self, dict) else next(iter(keys), None)
+        key = key if isinstance(key, str) and key else uuid.uuid4().hex
+        return {KEY: key, "msgpack": PackableSample.packed.fget(self)}  # type: ignore[attr-defined]
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -75,6 +80,7 @@ def packable(cls: C) -> C:
 
 def _prepare(cls: type) -> None:
     keep_names(cls)
+    showing.prepare(cls)
     # The __eq__ that dataclasses generate raises on arrays.
     if "__eq__" not in vars(cls) or is_generated(cls, "__eq__"):
         cls.__eq__ = _equal_samples  # type: ignore[method-assign, assignment]
@@ -171,9 +177,8 @@ class DictSample(dict[str, Any]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __repr__(self) -> str:
-        return f"DictSample({super().__repr__()})"
-
+    __repr__ = showing.dict_repr
+    _repr_html_ = showing.as_html
     packed = PackableSample.packed
     as_wds = PackableSample.as_wds
 

@@ -1,0 +1,97 @@
+"""Which documents make each packed row. Saved views and checkpoints rely on this: it may never change."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._ints import Ints, ranges
+
+_ROWS_IN_A_WINDOW = 256
+"""Only a window's last row stays far from full, so this bounds what windows cost in padding."""
+_FEWEST, _MOST = 1 << 10, 1 << 14
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Parts of documents, row after row."""
+
+    counts: Ints
+    """How many each row has."""
+    documents: Ints
+    starts: Ints
+    lengths: Ints
+
+
+class WholeDocuments:
+    """First fit, longest first, within windows of neighbours. What is longer than a row is cut to fit."""
+
+    def __init__(self, sizes: NDArray[Any], length: int) -> None:
+        self._sizes, self._length = sizes, length
+        fitted = np.minimum(sizes, length)
+        used = np.flatnonzero(fitted).astype(np.uint32)
+        mean = int(fitted.sum(dtype=np.int64)) // max(len(used), 1)
+        window = min(max(_ROWS_IN_A_WINDOW * length // max(mean, 1), _FEWEST), _MOST)
+        counts = [np.zeros(1, np.int64)]
+        for start in range(0, len(used), window):
+            some = used[start : start + window]
+            rows = _first_fit(fitted[some].astype(np.int64), length)
+            some[:] = some[np.argsort(rows, kind="stable")]
+            counts.append(np.bincount(rows))
+        self._documents, self._bounds = used, np.cumsum(np.concatenate(counts))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def pieces(self, rows: Ints) -> Pieces:
+        counts = self._bounds[rows + 1] - self._bounds[rows]
+        documents = self._documents[ranges(self._bounds[rows], counts)].astype(np.int64)
+        lengths = np.minimum(self._sizes[documents], self._length).astype(np.int64)
+        return Pieces(counts, documents, np.zeros_like(lengths), lengths)
+
+
+def _first_fit(sizes: Ints, length: int) -> NDArray[np.uint16]:
+    """Return each document's row. Rows are numbered by their first documents."""
+    # Filling one row at a time with the longest that fits gives what first fit gives. A key is a size, and
+    # below that what makes the earlier of two equals come first.
+    keys = np.sort(sizes * _MOST + (_MOST - 1 - np.arange(len(sizes)))).tolist()
+    taken: list[int] = []
+    ends, take, pop, size_bits = [], taken.append, keys.pop, -_MOST
+    while keys:
+        room, place = (length + 1) * _MOST, len(keys)
+        while place:
+            take(key := pop(place - 1))
+            room -= key & size_bits
+            place = bisect_left(keys, room, 0, place - 1)
+        ends.append(len(taken))
+    documents, starts = _MOST - 1 - np.array(taken) % _MOST, np.array([0, *ends])
+    numbers = np.argsort(np.argsort(np.minimum.reduceat(documents, starts[:-1])))
+    rows = np.empty(len(sizes), np.uint16)
+    rows[documents] = np.repeat(numbers, np.diff(starts))
+    return rows
+
+
+class SplitDocuments:
+    """All documents in order, cut into rows."""
+
+    def __init__(self, sizes: NDArray[Any], length: int) -> None:
+        self._length, self._documents = length, np.flatnonzero(sizes).astype(np.uint32)
+        self._bounds = np.zeros(len(self._documents) + 1, np.int64)
+        np.cumsum(sizes[self._documents], dtype=np.int64, out=self._bounds[1:])
+
+    def __len__(self) -> int:
+        return -(-int(self._bounds[-1]) // self._length)
+
+    def pieces(self, rows: Ints) -> Pieces:
+        bounds, begins = self._bounds, rows * self._length
+        ends = np.minimum(begins + self._length, bounds[-1])
+        firsts = np.searchsorted(bounds, begins, "right") - 1
+        counts = np.searchsorted(bounds, ends) - firsts
+        used = ranges(firsts, counts)
+        starts = np.maximum(bounds[used], np.repeat(begins, counts))
+        stops = np.minimum(bounds[used + 1], np.repeat(ends, counts))
+        return Pieces(counts, self._documents[used].astype(np.int64), starts - bounds[used], stops - starts)

@@ -1,0 +1,246 @@
+"""Documents packed into rows of one length."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._ints import Ints, ranges
+from atdata._orders.packing import SplitDocuments, WholeDocuments
+from atdata._reading import columns, measures
+from atdata._reading.decoding import Draws, Failed, place, samples_of
+from atdata._reading.options import whole_number
+from atdata._reading.plan import Composite, Plan
+from atdata._samples.batch import SampleBatch, from_columns
+from atdata._samples.decoder import Decoder
+from atdata._samples.kinds import Mismatch, as_python, describe
+from atdata._samples.rebuild import rebuild
+from atdata._samples.sample import DictSample
+from atdata._samples.stacking import Allocate
+from atdata._shards.records import Block, Records
+from atdata._shards.table import Fields
+from atdata.errors import ArgumentError, AtdataError, SchemaError, ShardError, _suggest
+
+_IDS = ("position_ids", "segment_ids")
+_LONGEST = 1 << 28
+_SIZE, _START, _LENGTH = range(3)
+
+
+def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, truncate: bool) -> Plan:
+    names = [fields] if isinstance(fields, str) else list(fields) if isinstance(fields, Sequence) else []
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ArgumentError(f"pack takes a field's name, or a list of different names, not {fields!r}.")
+    if taken := set(names).intersection(_IDS):
+        raise ArgumentError(f"pack makes {taken.pop()!r} itself. Leave it out of the fields.")
+    for name in pad if isinstance(pad, Mapping) else ():
+        if name not in names:
+            raise ArgumentError(f"pad names {name!r}, which is not packed.{_suggest(str(name), names)}")
+    length = whole_number("length", length, 1, _LONGEST)
+    measures.check_measurable(plan, "pack")
+    plan.check_seekable("pack")
+    part = columns.narrowed(plan, names, tokens=True)
+    sizes = measures.measured(part, measures.length_of(tuple(names)))
+    dtypes = _dtypes(part, names, sizes)
+    pads = [as_python(pad.get(name, 0) if isinstance(pad, Mapping) else pad) for name in names]
+    for name, value, dtype in zip(names, pads, dtypes, strict=True):
+        if type(value) not in (bool, int, float) or _exactly([value], np.dtype(dtype)) is None:
+            raise ArgumentError(
+                f"{name!r} is of {dtype}, which can't be padded with {value!r}. Pad it with another number."
+            )
+    pads = [
+        np.array([value], dtype).tobytes().hex() for value, dtype in zip(pads, dtypes, strict=True)
+    ]  # JSON has no NaN.
+    options = {"length": length, "split": bool(split), "truncate": bool(truncate)}
+    table = Packed([part], fields=names, dtypes=dtypes, pads=pads, **options)  # type: ignore[arg-type]
+    table.sizes = sizes
+    table.count()
+    described = [{"name": name, "type": f"array[{dtype}]"} for name, dtype in table.dtypes.items()]
+    return Plan.of(
+        [table], Decoder.of(rebuild({"version": 1, "types": [{"name": "Packed", "fields": described}]}))
+    )
+
+
+def _dtypes(plan: Plan, names: list[str], sizes: NDArray[Any]) -> list[str]:
+    """Those of the first document that isn't empty."""
+    if not sizes.any():
+        return ["int64"] * len(names)
+    records = measures.records_at(plan, np.array([np.argmax(sizes > 0)]))
+    [sample] = samples_of(plan, records, True, None)
+    if type(sample) is Failed:
+        raise sample.error
+    for name in names:
+        if _exactly(sample[name], None) is None:
+            problem = f"field {name!r} is {describe(sample[name])}, and only numbers are packed"
+            raise SchemaError(f"{place(plan, records, 0)}: {problem}.")
+    return [np.asarray(sample[name]).dtype.name for name in names]
+
+
+def _exactly(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any] | None:
+    """Return numbers as an array, or None if that would change one."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        return None
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        return None
+    if dtype is None or array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(dtype)
+    return cast if np.array_equal(cast, array, equal_nan=True) else None
+
+
+@dataclass
+class _Rows(Block):
+    counts: Ints
+    records: Records
+    """One for each piece, row after row."""
+    pieces: Ints
+
+    def take(self, places: Ints) -> _Rows:
+        counts = self.counts[places]
+        used = ranges(self._firsts[places], counts)
+        return _Rows(counts, self.records.take(used), self.pieces[used])
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        return np.cumsum(self.counts) - self.counts
+
+
+class Packed(Composite):
+    op = "pack"
+
+    def __init__(
+        self,
+        parts: Sequence[Plan],
+        *,
+        fields: list[str],
+        dtypes: list[str],
+        pads: list[str],
+        length: int,
+        split: bool,
+        truncate: bool,
+    ) -> None:
+        given = {"fields": fields, "dtypes": dtypes, "pads": pads}
+        super().__init__(parts, given | {"length": length, "split": split, "truncate": truncate})
+        [self._part], self._length, self._split, self._truncate = parts, length, split, truncate
+        self._pads = {
+            name: np.frombuffer(bytes.fromhex(pad), dtype)[0]
+            for name, pad, dtype in zip(fields, pads, dtypes, strict=True)
+        }
+        self.dtypes = {name: pad.dtype for name, pad in self._pads.items()} | dict.fromkeys(
+            _IDS, np.dtype(np.int32)
+        )
+
+    @cached_property
+    def sizes(self) -> NDArray[Any]:
+        return measures.measured(self._part, measures.length_of(tuple(self._pads)))
+
+    @cached_property
+    def _rows(self) -> SplitDocuments | WholeDocuments:
+        if self._split:
+            return SplitDocuments(self.sizes, self._length)
+        if not self._truncate and len(over := np.flatnonzero(self.sizes > self._length)):
+            raise ArgumentError(
+                f"{measures.sample_at(self._part, over[0])} has {self.sizes[over[0]]:,} tokens, and a row "
+                f"holds {self._length:,} ({len(over):,} of the samples are too long). Pass split=True to go "
+                "on in the next row, or truncate=True to drop the rest."
+            )
+        return WholeDocuments(self.sizes, self._length)
+
+    def count(self) -> int:
+        return len(self._rows)
+
+    def data_size(self) -> int:
+        return max(len(self.sizes) * self._part.sample_size, self.count())
+
+    def read(self, rows: Ints, fields: Fields, strict: bool) -> Block:
+        pieces = self._rows.pieces(rows)
+        documents, again = np.unique(pieces.documents, return_inverse=True)
+        records = self.records_of(self._part, documents, strict, None).take(again)
+        table = np.stack([self.sizes[pieces.documents], pieces.starts, pieces.lengths], axis=1)
+        return _Rows(pieces.counts, records, table)
+
+    def _filled(
+        self, block: _Rows, allocate: Allocate
+    ) -> tuple[dict[str, NDArray[Any]], dict[int, AtdataError]]:
+        """Return the columns, and why some rows are spoiled."""
+        counts, pieces, records = block.counts, block.pieces, block.records
+        out = {name: allocate((len(counts), self._length), dtype) for name, dtype in self.dtypes.items()}
+        for name, column in out.items():
+            column.fill(self._pads.get(name, 0))
+        # A long document may have a piece in many of the rows.
+        _, firsts, again = np.unique(
+            records.shards << 42 | records.rows, return_index=True, return_inverse=True
+        )
+        samples = samples_of(self._part, records.take(firsts), False, None)
+        documents = [
+            self._arrays(s, records, n, pieces[n, _SIZE])
+            for s, n in zip(samples, firsts.tolist(), strict=True)
+        ]
+        rows = np.repeat(np.arange(len(counts)), counts)
+        before = np.cumsum(pieces[:, _LENGTH]) - pieces[:, _LENGTH]
+        places = rows * self._length + before - before[block._firsts][rows]
+        segments = np.arange(1, len(rows) + 1) - block._firsts[rows]
+        *flat, position_ids, segment_ids = [column.reshape(-1) for column in out.values()]
+        counting, errors = np.arange(pieces[:, _LENGTH].max(), dtype=np.int32), {}
+        facts = np.stack([again, places, pieces[:, _START], pieces[:, _LENGTH], segments], axis=1)
+        for document, at, start, length, segment in facts.tolist():
+            arrays, where = documents[document], slice(at, at + length)
+            if isinstance(arrays, AtdataError):
+                errors[at // self._length] = arrays
+                continue
+            for column, array in zip(flat, arrays, strict=True):
+                column[where] = array[start : start + length]
+            position_ids[where], segment_ids[where] = counting[:length], segment
+        return out, errors
+
+    def _arrays(self, sample: Any, records: Records, number: int, size: int) -> list[Any] | AtdataError:
+        if type(sample) is Failed:
+            return type(sample.error)(f"{sample.error} It spoils the whole packed row that it is in.")
+        arrays = []
+        for name, pad in self._pads.items():
+            if (array := _exactly(sample[name], pad.dtype)) is None:
+                return SchemaError(
+                    f"{place(self._part, records, number)}: field {name!r} is {describe(sample[name])}, "
+                    f"which doesn't fit {pad.dtype}, the type of the first sample's. Store one type."
+                )
+            if len(array) != size:
+                return ShardError(
+                    f"{place(self._part, records, number)} has changed since it was packed. Pack it again."
+                )
+            arrays.append(array)
+        return arrays
+
+    def batch(
+        self, block: Any, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
+    ) -> SampleBatch[Any] | None:
+        layout = decoder.layout
+        if (
+            layout is None
+            or not layout.inert
+            or not all(f.stacks and f.name in self.dtypes for f in layout.fields)
+        ):
+            return None
+        out, errors = self._filled(block.take(places), allocate)
+        try:
+            values = {field.attribute: field.kind.decode(out[field.name]) for field in layout.fields}
+        except Mismatch:
+            return None
+        return None if errors else from_columns(layout, values, len(places), {})
+
+    def samples(self, block: Any, places: Ints, decoder: Decoder, draws: Draws) -> list[Any]:
+        out, errors = self._filled(block.take(places), np.empty)
+        rows = ({name: column[row].copy() for name, column in out.items()} for row in range(len(places)))
+        return [errors.get(number) or self._sample(row, decoder) for number, row in enumerate(rows)]
+
+    def _sample(self, row: dict[str, Any], decoder: Decoder) -> Any:
+        try:
+            return decoder.layout.decode(row) if decoder.layout else DictSample(row)
+        except Mismatch as mismatch:
+            return SchemaError(f"{self}: {mismatch.explain(decoder.sample_type.__name__)}")

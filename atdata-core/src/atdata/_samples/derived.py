@@ -1,0 +1,75 @@
+"""Sample types made of other types' fields, for a view with fewer or more of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atdata._samples.annotations import hints_of
+from atdata._samples.kinds import describe
+from atdata._samples.layout import is_sample_type, layout_of
+from atdata._samples.markers import StoredAs
+from atdata._samples.rebuild import _Sample, attribute_names
+from atdata.errors import SchemaError
+
+_UNDECLARED: dict[str, Any] = {"any": Any, "array": NDArray, "ints": list[int], "str": str, "int": int}
+
+
+class Column(NamedTuple):
+    name: str
+    """As stored."""
+    source: type | str
+    """The class that has the field, or a key of `_UNDECLARED`."""
+    optional: bool = False
+    """Whether a sample without an undeclared field has None there."""
+
+    @staticmethod
+    def like(name: str, value: Any) -> Column:
+        """Return one for a field of no declared type, of which this is the first value."""
+        return Column(name, "array") if isinstance(value, np.ndarray) else Column(name, "any", True)
+
+
+@cache
+def derived(name: str, columns: tuple[Column, ...]) -> type:
+    """The fields keep their types, markers and defaults. The class has none of their classes' methods."""
+    attributes = attribute_names([column.name for column in columns])
+    specs, after_default = [], False
+    for column in columns:
+        annotation, default = _declaration(column)
+        if attributes[column.name] != column.name:
+            annotation = Annotated[annotation, StoredAs(column.name)]
+        field = (
+            dataclasses.field(default_factory=default)
+            if default
+            else dataclasses.field(kw_only=after_default)
+        )
+        specs.append((attributes[column.name], annotation, field))
+        after_default |= default is not None
+    namespace = {"__atdata_attributes__": attributes, "__module__": __name__}
+    cls: Any = dataclasses.make_dataclass(name, specs, bases=(_Sample,), namespace=namespace)
+    cls.__atdata_recipe__ = derived, (name, columns)
+    return cls
+
+
+def _declaration(column: Column) -> tuple[Any, Any]:
+    if isinstance(column.source, str):
+        return _UNDECLARED[column.source], type(None) if column.optional else None
+    field = next(field for field in layout_of(column.source).fields if field.name == column.name)
+    return hints_of(column.source)[field.attribute], field.default
+
+
+def fields_of(sample: Any) -> Mapping[Any, Any]:
+    """Return a sample's values by their stored names."""
+    if isinstance(sample, Mapping):
+        return sample
+    if not is_sample_type(type(sample)):
+        raise SchemaError(
+            f"A sample is {describe(sample)}, which has no named fields. "
+            "Let the function given to map return a dict or a packable."
+        )
+    return {field.name: getattr(sample, field.attribute) for field in layout_of(type(sample)).fields}

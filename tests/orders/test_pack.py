@@ -1,0 +1,164 @@
+"""`Dataset.pack`."""
+
+import hashlib
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import atdata
+from atdata.errors import ArgumentError, UnsupportedError
+from atdata.local import LocalIndex
+from support.documents import documents, sizes_of, tokens
+from support.http_server import FileServer
+from support.tars import unbatch
+from support.training_data import resumed, saved, warnings_allowed
+
+
+def pieces_of(rows, length):
+    """Check each row's form, and return its pieces."""
+    pieces = []
+    for row in rows:
+        assert row.ids.shape == row.position_ids.shape == row.segment_ids.shape == (length,)
+        counts = np.bincount(row.segment_ids)[1:].tolist()
+        padding = [0] * (length - sum(counts))
+        assert counts and all(counts)
+        assert (
+            row.segment_ids.tolist()
+            == [n for n, count in enumerate(counts, 1) for _ in range(count)] + padding
+        )
+        assert row.position_ids.tolist() == [at for count in counts for at in range(count)] + padding
+        *own, rest = np.split(row.ids, np.cumsum(counts))
+        assert rest.tolist() == padding
+        pieces += [piece.tolist() for piece in own]
+    return pieces
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 40), max_size=30), st.integers(1, 32))
+def test_no_token_is_lost_or_repeated(tmp_path_factory, sizes, length):
+    ds = documents(tmp_path_factory.mktemp("documents"), sizes)
+    stored = [tokens(number, size).tolist() for number, size in enumerate(sizes) if size]
+    whole, split = ds.pack("ids", length, truncate=True), ds.pack("ids", length, split=True)
+    assert sorted(pieces_of(unbatch(whole.ordered(3)), length)) == [ids[:length] for ids in stored]
+    assert [token for piece in pieces_of(split, length) for token in piece] == [
+        t for ids in stored for t in ids
+    ]
+    assert len(split) == -(-sum(sizes) // length)
+    assert list(whole) == unbatch(whole.ordered(4)) == [whole[row] for row in range(len(whole))]
+
+
+def test_lists_are_packed_with_their_own_padding(tmp_path):
+    samples = [
+        {"ids": ids, "labels": ids, "weights": [0.5] * len(ids)} for ids in ([], [1, 2, 3], [4], [5, 6])
+    ]
+    ds = atdata.write_dataset(samples, tmp_path)["train"]
+    batch = next(ds.pack(["ids", "labels", "weights"], 4, pad={"labels": -100}).ordered(2))
+    assert {name: column.tolist() for name, column in batch.items()} == {
+        "ids": [[1, 2, 3, 4], [5, 6, 0, 0]],
+        "labels": [[1, 2, 3, 4], [5, 6, -100, -100]],
+        "weights": [[0.5] * 4, [0.5, 0.5, 0, 0]],
+        "position_ids": [[0, 1, 2, 0], [0, 1, 0, 0]],
+        "segment_ids": [[1, 1, 1, 2], [1, 1, 0, 0]],
+    }
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("documents")
+
+
+@pytest.fixture(scope="module")
+def ds(folder):
+    return documents(folder, sizes_of(3000, 120))
+
+
+def test_rows_are_nearly_full_and_never_change(ds):
+    # The smallest window, one that follows the sizes, and the largest.
+    views = [
+        ds.pack("ids", 64, truncate=True),
+        ds.pack("ids", 200),
+        atdata.concatenate([ds] * 7).pack("ids", 4096),
+    ]
+    found = [view.column("ids") for view in views]
+    assert all((ids != 0).mean() > 0.98 for ids in found)
+    assert [hashlib.sha256(ids.tobytes()).hexdigest()[:16] for ids in found] == [
+        "487e054763d26327",
+        "4d63cdea1e73e43b",
+        "12a17f24c0a55110",
+    ]
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_packed_view_resumes_on_other_ranks_remote_and_by_name(ds, folder, split):
+    packed = ds[:500].pack("ids", 128, split=split)
+    first = packed.shuffled(8, seed=0, window="100KB")
+    seen = unbatch([next(first), next(first)])
+    with FileServer(folder) as server:
+        remote = atdata.load_dataset(f"{server.url}/", split="train")[:500].pack("ids", 128, split=split)
+        LocalIndex().save("packed", remote)
+        named = pickle.loads(pickle.dumps(atdata.load_dataset("@local/packed", split="train")))
+        for rank in range(2):
+            rest = named.shuffled(5, seed=0, window="100KB", rank=rank, world_size=2, num_workers=2 * rank)
+            seen += unbatch(resumed(rest, saved(first)))
+    assert sorted(pieces_of(seen, 128)) == sorted(pieces_of(packed, 128))
+
+
+def test_packs_are_mixed_and_mixtures_packed(ds):
+    parts = [ds[:100], ds[100:130]]
+    mixed = atdata.mix([part.pack("ids", 128) for part in parts], [1, 1], 40, tag="source")
+    assert [(row.ids[0] > 1_000_000, row.source) for row in unbatch(mixed.ordered(8))].count((True, 1)) == 20
+    mixed = atdata.mix(parts, [1, 1], 200)
+    expected = [ids.tolist() for ids in mixed.column("ids") if len(ids)]
+    assert sorted(pieces_of(mixed.pack("ids", 128), 128)) == sorted(expected)
+
+
+def test_sizes_are_read_once_and_again_if_their_copy_is_damaged(ds, folder, atdata_home):
+    with FileServer(folder) as server:
+
+        def fetched():
+            before = server.sent()
+            assert len(atdata.load_dataset(f"{server.url}/", split="train").pack("ids", 200)) == count
+            return server.sent() - before
+
+        count = len(ds.pack("ids", 200))
+        assert fetched() < 100_000
+        for path in atdata_home.glob("cache/columns/*"):
+            path.write_bytes(path.read_bytes()[:200] + b"x" + path.read_bytes()[201:])
+        assert fetched() > 2_000_000
+
+
+def test_what_can_t_be_packed_is_refused_before_the_first_batch(ds, tmp_path):
+    odd = [{"a": [1], "b": [1]}, {"a": [1, 2], "b": [1]}, {"a": [1], "b": None}]
+    odd = atdata.write_dataset(odd, tmp_path)["train"]
+    assert len(odd[:1].pack(["a", "b"], 4)) == 1
+    for action, error, problem in [
+        (
+            lambda: ds.pack("ids", 20),
+            ArgumentError,
+            r"train-000000.tar, sample '\d+' has \d+ tokens.*split=True",
+        ),
+        (lambda: odd.pack(["a", "b"], 4), atdata.SchemaError, r"sample '000001'.*'a' has 2, 'b' has 1"),
+        (lambda: odd[::2].pack("b", 4), atdata.SchemaError, r"sample '000002'.*None"),
+        (lambda: ds.pack("number", 200), atdata.SchemaError, "only lists and 1-D arrays"),
+        (lambda: ds.pack("id", 200), ArgumentError, "Did you mean 'ids'"),
+        (lambda: ds.pack("ids", 200, pad=0.5), ArgumentError, "can't be padded with 0.5"),
+        (lambda: ds.pack("ids", 200, pad={"labels": 1}), ArgumentError, "'labels', which is not packed"),
+        (lambda: ds.map(lambda row: row).pack("ids", 200), UnsupportedError, "a map.*write_dataset"),
+        (lambda: ds.filter(bool).pack("ids", 200), UnsupportedError, "lazy filter.*write_dataset"),
+    ]:
+        with pytest.raises(error, match=problem):
+            action()
+
+
+def test_a_damaged_document_spoils_its_row_alone(tmp_path):
+    packed = documents(tmp_path, [2] * 6, max_shard_samples=None).pack("ids", 4)
+    shard = tmp_path / "train-000000.tar"
+    shard.write_bytes(shard.read_bytes().replace(tokens(2, 2).tobytes(), bytes(8)))
+    packed = atdata.load_dataset(tmp_path, split="train").pack("ids", 4)
+    with pytest.raises(atdata.ShardError, match="sample '000002'"):
+        list(packed)
+    with warnings_allowed():
+        assert [row.ids[0] for row in unbatch(packed.ordered(2, on_error="warn"))] == [1, 40_001]
