@@ -9,7 +9,6 @@ import pytest
 
 import atdata
 from atdata import DatasetWriter, load_dataset, write_dataset
-from atdata._shards import manifest
 from support import failing_writer
 from support.typed_data import Row, contents, numbers, rows
 
@@ -215,15 +214,15 @@ for n in range(int(sys.argv[2]), int(sys.argv[2]) + 10):
 
 
 def test_a_remote_manifest_that_arrives_after_its_request_failed_still_finds_its_shards(monkeypatch):
-    url, late, write = f"memory://{os.urandom(8).hex()}/", [], manifest.write
+    url, late, write = f"memory://{os.urandom(8).hex()}/", [], atdata.Source.create_over
 
     def timing_out(*arguments):
         late.append(arguments)
         raise atdata.errors.StorageError("The request timed out.")
 
     write_dataset(rows(2), url)
-    monkeypatch.setattr(manifest, "write", timing_out)
-    with pytest.raises(OSError, match="timed out"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="timed out"):
+        patch.setattr(atdata.Source, "create_over", timing_out)
         write_dataset(rows(5, 7), url, overwrite=True)
     assert contents(load_dataset(url)) == {"train": [0, 1]}
     write(*late[0])

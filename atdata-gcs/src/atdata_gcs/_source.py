@@ -6,12 +6,15 @@ import logging
 import os
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 import atdata
 from atdata.errors import DatasetExistsError, require
 
 # gcsfs logs a traceback for each refusal, even one that credentials then get past. Ours says it once.
 logging.getLogger("gcsfs").addHandler(logging.NullHandler())
+
+_CONNECTING, _SILENCE = 30, 60
 
 
 class GcsStore(atdata.FsspecSource):
@@ -36,6 +39,13 @@ class GcsStore(atdata.FsspecSource):
         # The class that gcsfs exports speaks gRPC, whose channel can hang a forked worker.
         core = require("gcsfs.core", extra="gcs", purpose="A gs:// URL")
         options = {**self.options, "use_listings_cache": False, "skip_instance_cache": True}
+        if options.get("requests_timeout") is None and "timeout" not in (options.get("session_kwargs") or {}):
+            from aiohttp import ClientTimeout
+
+            # Older releases of gcsfs wait for ever on a connection that has stalled.
+            options["requests_timeout"] = ClientTimeout(
+                total=None, sock_connect=_CONNECTING, sock_read=_SILENCE
+            )
         return core.GCSFileSystem(**options | ({"token": "anon"} if anonymous else {}))
 
     def describe(self, fs: Any, path: str) -> tuple[int, str | None]:
@@ -67,9 +77,35 @@ class GcsStore(atdata.FsspecSource):
             with suppress(FileNotFoundError):  # Emulators ignore the condition below.
                 self.describe(fs, path)
                 raise DatasetExistsError(f"{url} already exists.")
-            fs.pipe_file(path, data, mode="create")
+            _upload(fs, path, data, "0")
 
         self.call(url, put, writes=True)
 
+    def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
+        def put(fs: Any, path: str) -> atdata.FileInfo:
+            with suppress(FileNotFoundError):
+                if self.describe(fs, path) == (file.size, file.version):
+                    return atdata.FileInfo(file.url, len(data), _upload(fs, path, data, file.version))
+            raise DatasetExistsError(f"{file.url} has changed since it was read.")
+
+        return self.call(file.url, put, writes=True)
+
     def copy(self, url: str, to: str) -> None:
         self.call(url, lambda fs, path: fs.cp_file(path, to), writes=True)
+
+
+def _upload(fs: Any, path: str, data: bytes, generation: str | None) -> str | None:
+    """Write over this generation, which is "0" for none, and return the new one."""
+    bucket, _, key = path.partition("/")
+    # Only the newest releases of gcsfs can put this condition on `pipe_file`.
+    about = fs.call(
+        "POST",
+        f"{fs._location}/upload/storage/v1/b/{quote(bucket)}/o",
+        uploadType="media",
+        name=key,
+        ifGenerationMatch=generation,
+        headers={"Content-Type": "application/octet-stream"},
+        data=data,
+        json_out=True,
+    )
+    return about.get("generation")

@@ -11,7 +11,9 @@ from typing import Any
 import atdata
 from atdata.errors import ArgumentError, DatasetExistsError, require
 
-_LARGEST_COPY = 5 << 30
+# A store is silent while it copies, and s3fs waits 15 seconds for an answer.
+_LARGEST_COPY, _COPY_PART = 150 << 20, 64 << 20
+_BAD_TOKEN = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _CREDENTIALS = ("key", "secret", "username", "profile", "session", "aws_access_key_id")
 
 
@@ -41,7 +43,11 @@ class S3Store(atdata.FsspecSource):
 
     def connect(self, anonymous: bool) -> Any:
         config = {"max_pool_connections": 32, **(self.options.get("config_kwargs") or {})}
-        options = {"anon": anonymous, **self.options, "config_kwargs": config}
+        # R2 refuses an upload whose parts differ in size.
+        options = {"anon": anonymous, "fixed_upload_size": True, **self.options, "config_kwargs": config}
+        if options.get("requester_pays"):  # Older releases of s3fs leave it out of `call_s3`.
+            more = options.get("s3_additional_kwargs") or {}
+            options["s3_additional_kwargs"] = {"RequestPayer": "requester", **more}
         return _s3fs().S3FileSystem(**options | {"use_listings_cache": False, "skip_instance_cache": True})
 
     def describe(self, fs: Any, path: str) -> tuple[int, str | None]:
@@ -71,42 +77,86 @@ class S3Store(atdata.FsspecSource):
             return PermissionError(str(error)) if refused else error
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         cause = f"HTTP {status}: {response.get('Error', {}).get('Message') or error}"
-        if status in (409, 412):  # A condition failed: If-Match on a read, or If-None-Match on a write.
-            reading = getattr(error.__cause__, "operation_name", "") == "GetObject"
-            return FileNotFoundError(cause) if reading else FileExistsError(cause)
+        operation = getattr(error.__cause__, "operation_name", "")
+        if status in (409, 412):  # A condition failed.
+            return FileNotFoundError(cause) if operation == "GetObject" else FileExistsError(cause)
+        # An answer to HEAD has no body, so there a token that has expired is a bare 400.
+        if (status, operation) == (400, "HeadObject") or response.get("Error", {}).get("Code") in _BAD_TOKEN:
+            return PermissionError(cause)
         if status in (401, 403) or isinstance(error, PermissionError):
             return PermissionError(cause)
         return {404: FileNotFoundError, 501: NotImplementedError}.get(status, OSError)(cause)
 
     def create_new(self, url: str, data: bytes) -> None:
         def put(fs: Any, path: str) -> None:
-            # Some stores ignore the condition, and some refuse it. For those, looking first is all there is.
-            with suppress(FileNotFoundError):
-                self.describe(fs, path)
+            # Some stores ignore a condition, and some refuse it. For those, looking first is all there is.
+            if self._found(fs, path) is not None:
                 raise DatasetExistsError(f"{url} already exists.")
-            try:
-                fs.call_s3("put_object", Body=data, IfNoneMatch="*", **_object(path))
-            except OSError as error:
-                if not isinstance(self.explain(error), NotImplementedError):
-                    raise
-                fs.call_s3("put_object", Body=data, **_object(path))
+            self._call_if(fs, "put_object", {"IfNoneMatch": "*"}, Body=data, **_object(path))
 
         self.call(url, put, writes=True)
 
+    def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
+        def put(fs: Any, path: str) -> atdata.FileInfo:
+            with suppress(FileNotFoundError):
+                if self.describe(fs, path) == (file.size, file.version):
+                    condition = {"IfMatch": file.version} if file.version else {}
+                    answer = self._call_if(fs, "put_object", condition, Body=data, **_object(path))
+                    return atdata.FileInfo(file.url, len(data), answer.get("ETag"))
+            raise DatasetExistsError(f"{file.url} has changed since it was read.")
+
+        return self.call(file.url, put, writes=True)
+
     def copy(self, url: str, to: str) -> None:
         def copy(fs: Any, path: str) -> None:
-            target = fs._strip_protocol(to)
-            if self.describe(fs, path)[0] <= _LARGEST_COPY:
+            target, size = fs._strip_protocol(to), self.describe(fs, path)[0]
+            if size <= _LARGEST_COPY:
                 fs.call_s3("copy_object", CopySource=_object(path), **_object(target))
-                return
-            try:
-                fs.cp_file(path, target)
-            except BaseException:  # s3fs leaves the parts behind.
-                with suppress(OSError):
-                    _abort_uploads(fs, **_object(target))
-                raise
+            else:
+                self._copy_in_parts(fs, path, target, size)
 
-        self.call(url, copy, writes=True)
+        with suppress(DatasetExistsError):  # Another writer was making the same copy.
+            return self.call(url, copy, writes=True)
+        return self.call(url, copy, writes=True)
+
+    def _copy_in_parts(self, fs: Any, path: str, target: str, size: int) -> None:
+        # A writer that stalls before the last request must not replace what has been written since.
+        old = self._found(fs, target)
+        condition = {"IfNoneMatch": "*"} if old is None else {"IfMatch": old[1]} if old[1] else {}
+        upload = _object(target)
+        upload["UploadId"] = fs.call_s3("create_multipart_upload", **upload)["UploadId"]
+        step = max(_COPY_PART, -(-size // 10_000))
+
+        def copy_part(number: int, start: int) -> dict[str, Any]:
+            part = {
+                "CopySource": _object(path),
+                "CopySourceRange": f"bytes={start}-{min(start + step, size) - 1}",
+            }
+            answer = fs.call_s3("upload_part_copy", PartNumber=number, **part, **upload)
+            return {"PartNumber": number, "ETag": answer["CopyPartResult"]["ETag"]}
+
+        try:
+            parts = [copy_part(number, start) for number, start in enumerate(range(0, size, step), 1)]
+            self._call_if(
+                fs, "complete_multipart_upload", condition, MultipartUpload={"Parts": parts}, **upload
+            )
+        except BaseException:
+            with suppress(Exception):
+                fs.call_s3("abort_multipart_upload", **upload)
+            raise
+
+    def _found(self, fs: Any, path: str) -> tuple[int, str | None] | None:
+        with suppress(FileNotFoundError):
+            return self.describe(fs, path)
+        return None
+
+    def _call_if(self, fs: Any, method: str, condition: dict[str, str], **arguments: Any) -> Any:
+        try:
+            return fs.call_s3(method, **condition, **arguments)
+        except OSError as error:
+            if not isinstance(self.explain(error), NotImplementedError):
+                raise
+        return fs.call_s3(method, **arguments)
 
     def _settings_given(self) -> dict[str, Any]:
         return {**self.options, **(self.options.get("client_kwargs") or {})}
@@ -165,9 +215,3 @@ async def _take(body: Any, count: int) -> bytes:
     finally:
         body.close()
     return b"".join(pieces)
-
-
-def _abort_uploads(fs: Any, Bucket: str, Key: str) -> None:
-    for upload in fs.call_s3("list_multipart_uploads", Bucket=Bucket, Prefix=Key).get("Uploads", []):
-        if upload["Key"] == Key:
-            fs.call_s3("abort_multipart_upload", Bucket=Bucket, Key=Key, UploadId=upload["UploadId"])

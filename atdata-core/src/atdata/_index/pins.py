@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import xxhash
 from msgspec.structs import replace
 
 from atdata._index.record import SavedShard
+from atdata._publishing.kept import kept_path
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.remote import replaced
 from atdata._storage.source import FileInfo, Source
-from atdata.errors import MissingFileError, ShardError
+from atdata.errors import AtdataError, MissingFileError, ShardError
 
 MOST_HASHED = 2 << 30
 """Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
@@ -33,11 +35,23 @@ class Origin:
 class PinnedFile(File):
     """A shard of an entry. One that atdata wrote is checked by its digest, and any other here."""
 
-    __slots__ = ("origin", "saved")
+    __slots__ = ("home", "origin", "saved")
 
     def __init__(self, source: Source, url: str, saved: SavedShard, origin: Origin) -> None:
         super().__init__(source, url)
         self.saved, self.origin = saved, origin
+        self.home = url
+        """Where it was written. Its `url` is another once an overwrite has kept it aside."""
+        if self.local and not os.path.isfile(url):
+            self.follow()
+
+    def follow(self) -> bool:
+        if self.saved.digest and self.url == self.home:
+            kept = urls.join(urls.parent(self.home), kept_path(self.home, self.saved.digest, self.saved.size))
+            with suppress(AtdataError):
+                self._info, self.url = self.source.stat(kept), kept
+                return True
+        return False
 
     @property
     def info(self) -> FileInfo:
@@ -46,6 +60,8 @@ class PinnedFile(File):
             try:
                 same = file.info and (self.saved.digest or self._is_unchanged(file))
             except MissingFileError as error:
+                if self.follow():
+                    return self.info
                 raise self.missing() from error
             if not same:
                 raise ShardError(
@@ -70,7 +86,9 @@ class PinnedFile(File):
         )
 
     def afresh(self) -> File:
-        return PinnedFile(self.source, self.url, self.saved, self.origin)
+        fresh = PinnedFile(self.source, self.home, self.saved, self.origin)
+        fresh.url = self.url
+        return fresh
 
 
 def pinned(shards: Sequence[Shard]) -> list[SavedShard]:
@@ -109,11 +127,12 @@ def _pin(shard: Shard, hash_local: bool) -> SavedShard:
 
 
 def _location(file: File) -> str:
+    url = file.home if isinstance(file, PinnedFile) else file.url
     if not file.local:
-        return urls.redact(file.url)
-    folder, name = os.path.split(file.url)
+        return urls.redact(url)
+    folder, name = os.path.split(url)
     # A path with ".." works only as long as the folder that it was typed in is there.
-    return os.path.join(os.path.realpath(folder), name) if ".." in folder.split(os.sep) else file.url
+    return os.path.join(os.path.realpath(folder), name) if ".." in folder.split(os.sep) else url
 
 
 def _stamp(file: File) -> tuple[int | None, str | None]:

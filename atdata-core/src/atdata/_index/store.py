@@ -11,7 +11,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -19,13 +19,15 @@ from typing import Any
 from atdata._finding.finder import Finder
 from atdata._finding.sources import open_source
 from atdata._index.record import Record
+from atdata._publishing import kept
+from atdata._publishing.folder import Folder
 from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY, explained
 from atdata._storage.lock import locked
 from atdata._storage.source import Source
-from atdata.errors import AtdataError, MissingFileError
+from atdata.errors import AtdataError, MissingFileError, _warn
 
 FOLDER = re.compile(r"copy-[0-9a-f]{32}")
 _SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets)")
@@ -103,11 +105,27 @@ class Store:
         for half_written in filter(TEMPORARY.fullmatch, marks):
             self.unmark(half_written)
         idle = [folder for folder in marks if FOLDER.fullmatch(folder) and not self._busy(folder)]
-        kept = needed() if idle else set()
+        wanted = needed() if idle else set()
         for folder in idle:
-            if folder not in kept:
+            if folder not in wanted:
                 self._delete(self.at(folder))
             self.unmark(folder)
+
+    def free_kept(self, removed: Collection[str], index: kept.Catalogue) -> None:
+        """Delete the shards that overwrites kept aside for these records alone, wherever they were."""
+        places = {urls.parent(url) for text in removed for url, _ in kept.shards_of(text)}
+        for url in sorted(place for place in places if not (urls.is_http(place) or FOLDER.search(place))):
+            options = self.options if urls.host(url) == urls.host(self.url) else None
+            try:
+                folder = Folder(open_source(url, options, cache=False), url)
+                if not folder.below(kept.KEPT):
+                    continue
+            except AtdataError:  # It may need options that no index stores. Its next overwrite frees them.
+                continue
+            try:
+                kept.free(folder, removed, index)
+            except AtdataError as error:
+                _warn(f"The old shards in {folder.at(kept.KEPT)} were not freed: {error}")
 
     def _mark_of(self, folder: str) -> str:
         return self.at(f"pending/{folder}")

@@ -1,43 +1,41 @@
-"""Changing a dataset's folder all at once.
-
-New shards are written to a hidden staging folder. One write of the manifest, which points there, makes
-them the dataset. Only then do they get their final names, and the old ones go. So wherever a writer
-stops, the manifest describes a whole dataset, and the next writer can finish or clear what was left.
-"""
+"""One write of some splits to a folder: what it may replace, where it stages, and what it publishes."""
 
 from __future__ import annotations
 
 import os
-import re
 import secrets
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from atdata._finding import splits
-from atdata._finding.finder import Finder
 from atdata._finding.patterns import folder_name, location_of
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
+from atdata._publishing import appending, kept, notes, stages
+from atdata._publishing.folder import Folder, Survey, checked_name, final_names
+from atdata._publishing.notes import Receipt
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema
-from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata._storage import urls
-from atdata._storage.local import TEMPORARY, LocalSource, explained
-from atdata._storage.lock import locked
-from atdata._storage.readahead import each
+from atdata._storage.lock import Hold
 from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
+
+_LONGEST_FILE_NAME = 255
 
 
 class Destination:
-    """One write of some splits to a folder. It pickles, so that other processes can write shards."""
+    """It pickles, so that other processes can write shards.
+
+    `job` stands for the input and options of a write that can be resumed. Its stages outlive a failure, and
+    the same job finds them again.
+    """
 
     def __init__(
         self,
@@ -47,9 +45,19 @@ class Destination:
         *,
         overwrite: bool,
         storage_options: Mapping[str, Any] | None,
+        append: bool = False,
+        job: str | None = None,
     ) -> None:
-        self.folder, self.form, self._overwrite = location_of(path), form, overwrite
-        self._stages = {_checked_name(name): f"{STAGING}/{name}.{secrets.token_hex(8)}" for name in names}
+        self.folder, self.form = location_of(path), form
+        self._overwrite, self._append, self._resumable = overwrite, append, job is not None
+        if overwrite and append:
+            raise ArgumentError("overwrite=True replaces a split, and append=True adds to it. Pass only one.")
+        settings = repr((job, append, form.max_size, form.max_samples, form.suffix))
+        self._stages = {
+            name: stages.new(name) if job is None else stages.of_job(name, settings)
+            for name in (_fitting(name, form) for name in names)
+        }
+        self._run = "" if job is None else f"{secrets.token_hex(6)}-"
         if isinstance(path, str) and path.startswith("@"):
             raise ArgumentError(f"{path} is a name in an index, not a folder. Use index.save(name, dataset).")
         if os.path.isfile(self.folder) or Suffixes().is_shard(urls.name(self.folder)):
@@ -57,25 +65,49 @@ class Destination:
         self.source = open_source(self.folder, storage_options, cache=False)
         if urls.is_http(self.folder):
             raise self.source._read_only(self.folder)
-        self._local = isinstance(self.source, LocalSource)
-        self._typed_name, self._committing = folder_name(os.fspath(path)), False
-        self._before, files = self._survey()
-        self._check_names(self._before)
-        if not self._before.unsettled:  # Refuse now what would be refused after hours of writing.
-            self._check_free((f"{name}-000000{form.suffix}" for name in self._stages), self._before, files)
+        self._folder = Folder(self.source, self.folder, folder_name(os.fspath(path)))
+        self._sent: dict[str, Receipt] = {}
+        self._sent_files: set[str] = set()
+        self.published = False
+        """Whether the data is in the folder. A job that was stopped may have got that far."""
+        found = self._resumed() if self._resumable else self._folder.survey()
+        self.manifest = found.manifest
+        """The dataset as it was found, and once this write is published, as it left it."""
+        if not self.published:
+            self._check_early(found)
+        self._firsts = {name: appending.count(self.existing(name)) for name in self._stages}
 
     def __str__(self) -> str:
         return urls.redact(self.folder)
 
+    def existing(self, split: str) -> Split | None:
+        """Return the split that is appended to."""
+        return self.manifest.splits.get(split) if self._append else None
+
+    def first(self, split: str) -> int:
+        """Return the number from which keys count."""
+        return self._firsts[split]
+
     def writer(self, split: str, prefix: str = "") -> ShardsWriter:
         """Return a writer of staged shards. Each writer of one split needs its own `prefix`, without dots."""
-        stem, suffix = f"{self._stages[split]}/{prefix}", self.form.suffix
+        stem, suffix = f"{self._stages[split]}/{self._run}{prefix}", self.form.suffix
         return ShardsWriter(self.source, self.folder, lambda number: f"{stem}{number:06d}{suffix}", self.form)
+
+    def note(self, split: str, task: str, entries: list[ShardEntry], extra: Any = None) -> None:
+        """Record finished work for a later run of the job. `extra` is any JSON value."""
+        if self._resumable:
+            notes.write_note(self._folder, self._stages[split], task, entries, extra)
+
+    def notes(self, split: str) -> dict[str, tuple[list[ShardEntry], Any]]:
+        return notes.read_notes(self._folder, self._stages[split]) if self._resumable else {}
 
     def check_schema(self, schema: Schema | None, manifest: Manifest | None = None) -> None:
         """Refuse a type other than that of the splits that stay."""
-        for name, split in (manifest or self._before).splits.items():
-            if name not in self._stages and schema and split.schema and split.schema != schema:
+        for name, split in (manifest or self.manifest).splits.items():
+            if name in self._stages:
+                if self._append:
+                    appending.check_type(split, schema, self._about(name))
+            elif schema and split.schema and split.schema != schema:
                 new, old = layout_of(rebuild(schema)), layout_of(rebuild(split.schema))
                 if found := differences(old, new) or differences(new, old):
                     raise SchemaError(
@@ -83,77 +115,154 @@ class Destination:
                         f"{'; '.join(found)}. Write to another folder, or overwrite all splits at once."
                     )
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> AbstractContextManager[Hold]:
         """Keep other writers from publishing."""
-        with ExitStack() as stack:
-            with explained(str(self)):
-                if self._local:
-                    os.makedirs(self.folder, exist_ok=True)
-                stack.enter_context(locked(self.source, self.folder))
-            yield
+        return self._folder.held()
 
-    def publish(self, written: Mapping[str, Split]) -> None:
-        """Make the staged shards that `written` lists the dataset's splits, and remove all others."""
-        with self.held():
-            old, files = self._survey()
-            self._check_names(old)
-            if old.unsettled:
-                self._settle(old)
-                old, files = self._survey()
-            self._check(old, written, files)
-            everything = {**old.splits, **written}
-            ordered = {name: everything[name] for name in splits.in_order(everything)}
-            new = Manifest(manifests.VERSION, ordered, self._obsolete(old, files))
-            self._committing = True
-            manifests.write(self.source, self.folder, new)
-            self._settle(new)
-            with suppress(StorageError):  # The write is complete, and the next one clears what is left.
-                # What killed writers of these splits left goes too. One that runs is refused in the end.
-                self._clear(lambda stage: stage.removeprefix(f"{STAGING}/").rpartition(".")[0] in written)
-                self._remove(filter(TEMPORARY.fullmatch, files))
+    def publish(self, written: Mapping[str, Split], keyed: Collection[str] = ()) -> None:
+        """Make the staged shards that `written` lists the dataset's splits, or append them to those.
+
+        The samples of the splits in `keyed` have keys of their own, which are never renumbered.
+        """
+        self.manifest = self._folder.publish(lambda found, hold: self._change(written, keyed, found, hold))
+        self._finish()
 
     def discard(self) -> None:
-        """Remove what was staged, unless the manifest came to rely on it."""
-        if self._committing and not self._local:  # A request that seemed to fail may still arrive.
+        """Remove what was staged, unless the manifest came to rely on it or the job may be resumed."""
+        # In a bucket, a request that seemed to fail may still arrive.
+        if self._resumable or (self._sent and not self._folder.local):
             return
         with suppress(AtdataError):
-            manifest = Finder(self.source).manifest(self.folder) or Manifest(manifests.VERSION, {})
-            used = {_stage_of(entry.path) for split in manifest.splits.values() for entry in split.shards}
-            self._clear(lambda stage: stage in self._stages.values() and stage not in used)
+            seen = self._folder.look()
+            listed = self._folder.parsed(seen).splits.values() if seen else ()
+            used = {stages.of_file(entry.path) for split in listed for entry in split.shards}
+            self._folder.clear(set(self._stages.values()) - used, self._folder.below(STAGING))
 
-    def _survey(self) -> tuple[Manifest, set[str]]:
-        """Return the dataset that is there, and the folder's files."""
-        finder = Finder(self.source)
-        files = set(self.source.list(self.folder))
-        return finder.manifest(self.folder) or self._adopt(finder.shard_paths(files), files), files
-
-    def _adopt(self, paths: list[str], files: set[str]) -> Manifest:
-        """List the shards of a folder without a manifest, so that writing one doesn't hide them."""
-        others = tuple(
-            path.removesuffix(manifests.NAME) for path in files if path.endswith(f"/{manifests.NAME}")
+    def overtaken(self) -> StorageError:
+        return StorageError(
+            f"The shards staged in {self} are gone: another writer finished the same split first, or they "
+            "were deleted. Nothing of this write was published; run it again."
         )
-        found: dict[str, list[ShardEntry]] = {}
-        for path in paths:
-            verdict = None if path.startswith(others) else splits.by_rule(path, self.folder)
-            if verdict or "/" not in path:
-                split, _ = verdict or splits.by_root(self._typed_name)
-                found.setdefault(split, []).append(ShardEntry(path))
-        return Manifest(manifests.VERSION, {name: Split(entries) for name, entries in found.items()})
 
-    def _obsolete(self, old: Manifest, files: set[str]) -> list[str]:
-        """Return the shards that this write replaces and that atdata wrote. No other is ever deleted."""
-        replaced = [entry for name in self._stages if name in old.splits for entry in old.splits[name].shards]
-        return [entry.path for entry in replaced if entry.digest or urls.offsets_of(entry.path) in files]
+    def _about(self, split: str) -> str:
+        return f"The split '{split}' of {self}"
 
-    def _check_names(self, old: Manifest) -> None:
+    def _resumed(self) -> Survey:
+        """See whether the job's earlier run had published, and finish any write that involves its stages."""
+        found = self._folder.survey()
+        involved = {*found.manifest.abandoned, *map(stages.of_file, final_names(found.manifest))}
+        if involved.intersection(self._stages.values()):
+            self._folder.publish(lambda found, hold: None)
+            found = self._folder.survey()
+        receipts = {
+            name: notes.read_receipt(self._folder, stage)
+            for name, stage in self._stages.items()
+            if f"{stage}/{stages.RECEIPT}" in found.staged
+        }
+        # All splits land at once, so one that is there speaks for the others.
+        if any(r and r.is_in(found.manifest.splits.get(name)) for name, r in receipts.items()):
+            self._finish()
+        return found
+
+    def _finish(self) -> None:
+        self.published = True
+        with suppress(StorageError):  # The write is complete, and a later one clears what is left.
+            own = set(self._stages.values())
+            staged = {path for stage in own for path in self._folder.below(stage)}
+            if self._resumable:  # While any work is noted, a receipt must say that it is published.
+                self._folder.remove(path for path in staged if urls.name(path) != stages.RECEIPT)
+                staged = {path for path in staged if urls.name(path) == stages.RECEIPT}
+            self._folder.clear(own, staged)
+
+    def _check_early(self, found: Survey) -> None:
+        """Refuse now what would be refused after hours of writing."""
+        self._check_names(found)
+        if not found.manifest.unsettled:
+            trial = {}
+            for name, stage in self._stages.items():
+                old = self.existing(name) or Split([])
+                appending.check_ours(old, self._about(name))
+                trial[name] = Split([*old.shards, ShardEntry(f"{stage}/0{self.form.suffix}")])
+            self._check_free(self._with(trial, found), found)
+
+    def _change(
+        self, written: Mapping[str, Split], keyed: Collection[str], found: Survey, hold: Hold
+    ) -> Manifest | None:
+        if self._sent and self._has_landed(found):
+            return None
+        self._sent = {}
+        self._check_names(found)
+        whole, receipts = {}, {}
+        for name, split in written.items():
+            old = found.manifest.splits.get(name)
+            if self._append and old and not split.shards:
+                continue
+            self._check_split(name, split, found)
+            before = old if self._append else None
+            whole[name] = appending.joined(before, split, self._about(name)) if before else split
+            position = len(whole[name].shards) - len(split.shards)
+            if name not in keyed and (first := appending.count(before)) != self.first(name):
+                out = self.writer(name, f"from{first}-{secrets.token_hex(4)}-")
+                if again := appending.renumbered(self._folder, split.shards, out, self.first(name), first):
+                    whole[name] = replace(whole[name], shards=[*whole[name].shards[:position], *again])
+            receipts[name] = Receipt(position, [entry.digest for entry in whole[name].shards[position:]])
+        if not whole:
+            return None
+        new = self._with(whole, found)
+        self._check_free(new, found)
+        finals = final_names(new)
+        kept.set_aside(self._folder, found, new, finals, next(iter(self._stages.values())), hold)
+        for name, receipt in receipts.items():
+            if self._resumable and receipt.digests:
+                notes.write_receipt(self._folder, self._stages[name], receipt)
+                found.staged.add(f"{self._stages[name]}/{stages.RECEIPT}")
+        self._sent, self._sent_files = receipts, set(finals)
+        return new
+
+    def _has_landed(self, found: Survey) -> bool:
+        """Whether the manifest that this write sent was written, and another writer has finished it."""
+        if self._sent_files and self._sent_files <= found.staged:
+            return False  # Samples that look like these are another writer's.
+        if all(receipt.is_in(found.manifest.splits.get(name)) for name, receipt in self._sent.items()):
+            return True
+        if self._sent_files:
+            self._sent = {}
+            raise StorageError(
+                f"This write to {self} stalled, and another writer replaced the same split meanwhile. See "
+                "what the folder holds now, and run the write again if it should hold these samples."
+            )
+        return False
+
+    def _with(self, whole: Mapping[str, Split], found: Survey) -> Manifest:
+        """Return the manifest in which these splits are as given."""
+        old = found.manifest
+        everything = {**old.splits, **whole}
+        replaced = [
+            e for name in whole if name in old.splits and not self._append for e in old.splits[name].shards
+        ]
+        others = sorted(found.stages - set(self._stages.values()))
+        rivals = [stage for stage in others if any(stages.is_for(stage, name) for name in whole)]
+        return replace(
+            old,
+            splits={name: everything[name] for name in splits.in_order(everything)},
+            # No shard is ever deleted that atdata didn't write.
+            obsolete=[e.path for e in replaced if e.digest or urls.offsets_of(e.path) in found.files],
+            # A writer of the same split that still runs is refused in the end, unless both append.
+            abandoned=[stage for stage in rivals if not self._append or stages.is_dead(stage)],
+            appended=[name for name, split in whole.items() if self._append and split.staged],
+        )
+
+    def _check_names(self, found: Survey) -> None:
+        old, left = found.manifest, found.interrupted or found.manifest
         for name in self._stages:
             # A write that was adding this split, and never finished, can be run again as it was.
-            unfinished = name in old.splits and old.splits[name].staged and not old.obsolete
-            if name in old.splits and not (self._overwrite or unfinished):
+            unfinished = (
+                name in left.splits and left.splits[name].staged and not (left.obsolete or left.appended)
+            )
+            if name in old.splits and not (self._overwrite or self._append or unfinished):
                 raise DatasetExistsError(
-                    f"{self} already holds the split '{name}'. Pass overwrite=True to replace it, or choose "
-                    "another split or folder."
+                    f"{self} already holds the split '{name}'. Pass overwrite=True to replace it or "
+                    "append=True to add to it, or choose another split or folder."
                 )
             for other in (*old.splits, *self._stages):
                 if other != name and other.casefold() == name.casefold():
@@ -162,85 +271,31 @@ class Destination:
                         "their shards would replace each other. Choose another name."
                     )
 
-    def _check_free(self, finals: Iterable[str], old: Manifest, files: set[str]) -> None:
-        if taken := sorted(files.intersection(finals).difference(self._obsolete(old, files))):
+    def _check_free(self, new: Manifest, found: Survey) -> None:
+        if taken := sorted(found.files.intersection(final_names(new).values()).difference(new.obsolete)):
             raise DatasetExistsError(
                 f"{self} holds {splits.some(taken)}, which atdata didn't write and won't replace. Move that "
                 "away, or write to another folder."
             )
 
-    def _check(self, old: Manifest, written: Mapping[str, Split], files: set[str]) -> None:
-        staged = set(self._staged())
-        for name, split in written.items():
+    def _check_split(self, name: str, split: Split, found: Survey) -> None:
+        old = found.manifest
+        if split.shards or split.schema:
             self.check_schema(split.schema, old)
-            if not split.shards and name in old.splits and old.splits[name].shards:
-                raise ArgumentError(
-                    f"There are no samples for '{name}', so {self} is left as it is. "
-                    "Was the iterator used up?"
-                )
-            if not all({entry.path, urls.offsets_of(entry.path)} <= staged for entry in split.shards):
-                raise self.overtaken()
-            self._check_free((_final_path(name, n, e.path) for n, e in enumerate(split.shards)), old, files)
+        if not split.shards and name in old.splits and old.splits[name].shards:
+            raise ArgumentError(
+                f"There are no samples for '{name}', so {self} is left as it is. Was the iterator used up?"
+            )
+        if not all({entry.path, urls.offsets_of(entry.path)} <= found.staged for entry in split.shards):
+            raise self.overtaken()
 
-    def overtaken(self) -> StorageError:
-        return StorageError(
-            f"The shards staged in {self} are gone: another writer finished the same split first, or they "
-            "were deleted. Nothing of this write was published; run it again."
+
+def _fitting(split: Any, form: ShardFormat) -> str:
+    shard = f"{checked_name(split)}-000000{form.suffix}"
+    over = max(len(name.encode()) for name in (shard, urls.offsets_of(shard))) - _LONGEST_FILE_NAME
+    if over > 0:
+        raise ArgumentError(
+            f"The split's name {split!r} would give its files names of over {_LONGEST_FILE_NAME} bytes, "
+            f"which most disks refuse. Shorten it by {over} or more."
         )
-
-    def _settle(self, manifest: Manifest) -> None:
-        """Give staged shards their final names, and remove replaced ones. It is safe to do again."""
-        moves: dict[str, str] = {}
-        settled = {}
-        for name, split in manifest.splits.items():
-            entries = list(split.shards)
-            for number, entry in enumerate(entries):
-                if entry.path.startswith(f"{STAGING}/"):
-                    entries[number] = replace(
-                        entry, path=_final_path(_checked_name(name), number, entry.path)
-                    )
-                    final = entries[number].path
-                    moves |= {entry.path: final, urls.offsets_of(entry.path): urls.offsets_of(final)}
-            settled[name] = replace(split, shards=entries)
-        self._each(lambda path: self.source.copy(self._url(path), self._url(moves[path])), moves)
-        self._remove({*manifest.obsolete, *map(urls.offsets_of, manifest.obsolete)} - set(moves.values()))
-        manifests.write(self.source, self.folder, Manifest(manifests.VERSION, settled))
-        with suppress(StorageError):
-            self._clear(set(map(_stage_of, moves)).__contains__)
-
-    def _url(self, path: str) -> str:
-        return urls.join(self.folder, path)
-
-    def _staged(self) -> list[str]:
-        return [f"{STAGING}/{path}" for path in self.source.list(self._url(STAGING))]
-
-    def _each(self, function: Any, paths: Iterable[str]) -> None:
-        list((map if self._local else each)(function, paths))
-
-    def _remove(self, paths: Iterable[str]) -> None:
-        self._each(lambda path: self.source.delete(self._url(path)), list(paths))
-
-    def _clear(self, unwanted: Callable[[str], bool]) -> None:
-        """Remove whole stages, each of which holds one writer's shards of one split."""
-        if not self._local:
-            self._remove(path for path in self._staged() if unwanted(_stage_of(path)))
-            return
-        with suppress(OSError):  # There is no staging folder, or it is still in use.
-            for name in os.listdir(self._url(STAGING)):
-                if unwanted(f"{STAGING}/{name}"):
-                    shutil.rmtree(self._url(f"{STAGING}/{name}"), ignore_errors=True)
-            os.rmdir(self._url(STAGING))
-
-
-def _checked_name(split: Any) -> str:
-    if not isinstance(split, str) or not re.fullmatch(r"\w[\w.-]{0,99}", split):
-        raise ArgumentError(f"A split's name is up to 100 letters, digits, '_', '-' and '.', not {split!r}.")
-    return split
-
-
-def _stage_of(path: str) -> str:
-    return "/".join(path.split("/")[:2])
-
-
-def _final_path(split: str, number: int, staged: str) -> str:
-    return f"{split}-{number:06d}.{urls.name(staged).partition('.')[2]}"
+    return str(split)

@@ -16,8 +16,9 @@ from atdata.errors import FormatError, ShardError
 NAME = "atdata.json"
 STAGING = ".atdata-staging"
 """The folder in which shards wait until their write is complete."""
-VERSION = 1
-_LARGEST = 512 << 20
+VERSION = 2
+"""The newest that this release reads. It writes the lowest that holds the content."""
+LARGEST = 512 << 20
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 42)]
 
 
@@ -54,10 +55,20 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     splits: dict[str, Split]
     obsolete: list[str] = []
     """Shards that a write has replaced, and has not removed yet."""
+    abandoned: list[str] = []
+    """Stages of other writers that a write has overtaken, and has not removed yet."""
+    appended: list[str] = []
+    """The splits whose staged shards were appended, which a later write must not take for a first try."""
+    retired: list[str] = []
+    """Names that no shard gets again, since a writer that stalled may yet delete them."""
+    revision: int = 0
+    """Tells this manifest from an earlier one of the same shards, where a stalled writer must know."""
 
     def __post_init__(self) -> None:
-        for path in self.obsolete:
+        for path in (*self.obsolete, *self.abandoned):
             _check_path(path)
+        if strange := [path for path in self.abandoned if path.rpartition("/")[0] != STAGING]:
+            raise ValueError(f"{strange[0]!r} is no stage")
         paths = [entry.path for split in self.splits.values() for entry in split.shards]
         if len(set(paths)) != len(paths):
             raise ValueError("a shard is listed twice")
@@ -65,7 +76,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def unsettled(self) -> bool:
         """Whether the files in the folder are a mix of two writes. The manifest itself is right."""
-        return bool(self.obsolete) or any(split.staged for split in self.splits.values())
+        return bool(self.obsolete or self.abandoned) or any(split.staged for split in self.splits.values())
 
 
 class NotAManifest(FormatError):
@@ -101,10 +112,12 @@ def read(source: Source, folder: str) -> Manifest:
     file = File(source, urls.join(folder, NAME))
     for _ in range(4):
         with suppress(ShardError):  # A writer replaced it just now.
-            return parse(file.afresh().read_all(_LARGEST), str(file))
-    return parse(file.read_all(_LARGEST), str(file))
+            return parse(file.afresh().read_all(LARGEST), str(file))
+    return parse(file.read_all(LARGEST), str(file))
 
 
-def write(source: Source, folder: str, manifest: Manifest) -> None:
-    with source.create(urls.join(folder, NAME)) as out:
-        out.write(msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+def dump(manifest: Manifest) -> bytes:
+    # A reader of version 1 ignores the keys that it doesn't know. These two it would finish wrongly.
+    special = manifest.appended or (manifest.retired and manifest.unsettled)
+    lowest = msgspec.structs.replace(manifest, version=2 if special else 1)
+    return msgspec.json.format(msgspec.json.encode(lowest), indent=1) + b"\n"

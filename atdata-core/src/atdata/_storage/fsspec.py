@@ -7,6 +7,8 @@ import json
 import os
 import re
 import threading
+import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -33,15 +35,20 @@ _SECRET_NAME = re.compile("secret|token|pass|key|credential|auth|sas|connection_
 _PART = 16 << 20
 _LARGEST_OBJECT, _MOST_PARTS = 5 << 40, 9_000  # S3 allows 10,000, and a size hint can be a little short.
 
-# Never emptied: a forked child that collected its parent's file systems would stall.
+_BETWEEN_RENEWALS = 10.0
+
+# A forked child keeps all of these alive: if it collected its parent's file systems, it would stall.
 _connected: dict[tuple[object, ...], Any] = {}
+_dropped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_inherited: list[Any] = []
 _connecting = threading.RLock()
 
 
 def _after_fork() -> None:
     global _connecting
     _connecting = threading.RLock()
-    if _connected:
+    _inherited.extend(_dropped.values())
+    if _connected or _inherited:
         from fsspec.asyn import reset_lock
 
         reset_lock()
@@ -72,6 +79,7 @@ class FsspecSource(Source):
         self._settings = hashlib.sha256(json.dumps(settings, default=id).encode()).digest()
         self._signed: bool | None = None
         self._searched = False
+        self._renewed = 0.0
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({urls.redact(self._url)!r})"
@@ -112,7 +120,11 @@ class FsspecSource(Source):
 
         Raise `FileNotFoundError` if that version of the file is gone.
         """
-        data = fs.cat_file(path, start=start, end=stop)
+        from fsspec import AbstractFileSystem
+
+        # The base class reads through `open`, which would fetch a further block for each range.
+        opens = getattr(fs.cat_file, "__func__", None) is AbstractFileSystem.cat_file
+        data = fs.cat_file(path, start=start, end=stop, **({"cache_type": "none"} if opens else {}))
         if self.describe(fs, path) != (file.size, file.version):
             raise FileNotFoundError(path)
         return data
@@ -125,15 +137,18 @@ class FsspecSource(Source):
         """Return `action(file system, path)`, with its errors made atdata's and cleared of secrets."""
         with self._explained(url):
             signed = self._decide(ask_network=writes)
+        fs = None
         try:
             with self._explained(url):
                 fs = self._filesystem(anonymous=not signed)
                 return action(fs, fs._strip_protocol(url))
         except AccessError:
             with self._explained(url):
-                if signed or not self._decide(ask_network=True):
+                if not (self._renew(fs) if signed else self._decide(ask_network=True)):
                     raise
-        return self.call(url, action)
+        with self._explained(url):
+            fs = self._filesystem(anonymous=False)
+            return action(fs, fs._strip_protocol(url))
 
     def stat(self, url: str) -> FileInfo:
         size, version = self.call(url, self.describe)
@@ -224,6 +239,17 @@ class FsspecSource(Source):
                     self._signed, self._searched = self.find_credentials(ask_network=True), True
         return self._signed
 
+    def _renew(self, refused: Any) -> bool:
+        """Drop a file system whose credentials may have been renewed since. Tell whether to try again."""
+        with _connecting:
+            keys = [key for key, fs in _connected.items() if fs is refused]
+            # Some stores refuse each request for an absent file, and connecting is slow.
+            if refused is None or (keys and abs(time.time() - self._renewed) < _BETWEEN_RENEWALS):
+                return False
+            for key in keys:
+                self._renewed, _dropped[id(refused)] = time.time(), _connected.pop(key)
+        return True
+
     def _filesystem(self, *, anonymous: bool) -> Any:
         shared = (os.getpid(), self._settings, anonymous)
         own = (*shared, threading.get_ident())
@@ -252,7 +278,7 @@ class FsspecSource(Source):
         if isinstance(error, FileNotFoundError):
             return MissingFileError(f"{url} does not exist ({cause}). Check the URL.")
         if isinstance(error, PermissionError):
-            remedy = "Check the credentials, and what they allow."
+            remedy = "Check the credentials, what they allow, and whether they have expired."
             if not self._signed:
                 remedy = "No credentials were found: set them up, or pass them in storage_options."
             return AccessError(f"{url}: access was refused ({cause}). {remedy}")

@@ -7,75 +7,159 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from atdata._storage import urls
-from atdata._storage.file import File
-from atdata._storage.local import LocalSource
+from atdata._storage.conditional import Seen, look, swap
+from atdata._storage.local import LocalSource, explained
 from atdata._storage.source import Source
-from atdata.errors import AtdataError, DatasetExistsError, MissingFileError, ShardError
+from atdata.errors import AtdataError, StorageError
 
 _BEAT = 2.0
 _SILENCE = 15.0
+_LARGEST = 1024
+
+
+class Overtaken(StorageError):
+    """Another writer has taken the folder, or changed it."""
+
+
+class Hold:
+    """A lock of the operating system, which lasts as long as its holder."""
+
+    leased = False
+    """Whether it can be taken from a holder that has only stalled, and will go on."""
+
+    def check(self) -> None:
+        """Raise `Overtaken` if the folder is no longer held."""
 
 
 @contextmanager
-def locked(source: Source, folder: str) -> Iterator[None]:
+def locked(source: Source, folder: str) -> Iterator[Hold]:
     """Hold the folder. A holder that is killed frees it: at once on disk, after a silence elsewhere."""
-    if not isinstance(source, LocalSource):
-        with _leased(source, urls.join(folder, ".atdata.lock")):
-            yield
-        return
+    with ExitStack() as stack:
+        if isinstance(source, LocalSource):
+            # On NFS a folder's lock holds on one host only, and a file's on all. Release 1.0 takes the first.
+            with explained(folder):
+                both = _lock_folder(stack, folder), _lock_file(stack, os.path.join(folder, ".atdata.flock"))
+            if all(both):
+                yield Hold()
+                return
+        yield stack.enter_context(_leased(source, urls.join(folder, ".atdata.lock")))
+
+
+def _flock(stack: ExitStack, descriptor: int) -> bool:
+    """Wait for the lock, and keep it until the stack closes. Return False if the disk has no such locks."""
     import fcntl
 
-    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except OSError:  # Network file systems don't lock folders.
-            with _leased(source, urls.join(folder, ".atdata.lock")):
-                yield
-        else:
-            yield
-    finally:
-        os.close(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    except OSError:
+        return False
+    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A child that was forked has it open too.
+    return True
+
+
+def _lock_folder(stack: ExitStack, folder: str) -> bool:
+    return _flock(stack, os.open(folder, os.O_RDONLY))
+
+
+def _lock_file(stack: ExitStack, path: str) -> bool:
+    while True:
+        with ExitStack() as attempt:
+            descriptor = _open_for_all(path)
+            works = _flock(attempt, descriptor)
+            with suppress(FileNotFoundError):  # The holder before removes the file as it leaves.
+                if not works or os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                    attempt.callback(_remove, path)
+                    stack.enter_context(attempt.pop_all())
+                    return works
+
+
+def _open_for_all(path: str) -> int:
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(path, flags, 0o666)
+    except PermissionError:  # Another user may have made it just now, and not yet opened it to all.
+        time.sleep(0.2)
+        descriptor = os.open(path, flags, 0o666)
+    with suppress(OSError):
+        os.fchmod(descriptor, 0o666)
+    return descriptor
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.remove(path)
+
+
+class _Lease(Hold):
+    """A lock file that keeps changing to show life. This needs no agreement between clocks."""
+
+    leased = True
+
+    def __init__(self, source: Source, url: str) -> None:
+        self._source, self._url, self._token = source, url, secrets.token_hex(16).encode()
+        self._renewing = threading.RLock()
+        self._held: Seen | None = None
+        self._renewed = 0.0
+
+    def acquire(self) -> None:
+        holder, since = None, time.monotonic()
+        while not ((holder is None or time.monotonic() - since > _SILENCE) and self._take(holder)):
+            time.sleep(0.05 + secrets.randbelow(200) / 1000)
+            if (now := look(self._source, self._url, _LARGEST)) != holder:
+                holder, since = now, time.monotonic()
+
+    def _take(self, old: Seen | None) -> bool:
+        # The wall clock, unlike the monotonic one, goes on while a machine is suspended.
+        began, data = time.time(), self._token + secrets.token_hex(8).encode()
+        self._held, self._renewed = swap(self._source, self._url, old, data, _LARGEST), began
+        return self._held is not None
+
+    def _own(self) -> Seen | None:
+        now = look(self._source, self._url, _LARGEST)
+        return now if now is not None and now.data.startswith(self._token) else None
+
+    def renew(self) -> None:
+        with self._renewing:
+            # An earlier renewal may have arrived although its request failed.
+            if self._held is not None and not self._take(self._held) and (own := self._own()):
+                self._take(own)
+
+    def check(self) -> None:
+        if self._held is None or time.time() - self._renewed > _SILENCE / 2:
+            with self._renewing:
+                if time.time() - self._renewed > _SILENCE / 2:
+                    self.renew()
+                if self._held is None:
+                    raise Overtaken(
+                        f"{urls.redact(self._url)} was taken by another writer while this one stalled. "
+                        "Try again."
+                    )
+
+    def release(self) -> None:
+        with suppress(AtdataError):  # It then runs out.
+            self.check()
+            self._source.delete(self._url)
 
 
 @contextmanager
-def _leased(source: Source, url: str) -> Iterator[None]:
-    """Hold a lock file, and keep changing it to show life. This needs no agreement between clocks."""
-    token = secrets.token_hex(16).encode()
-    _acquire(source, url, token)
-    done = threading.Event()
+def _leased(source: Source, url: str) -> Iterator[Hold]:
+    lease, done = _Lease(source, url), threading.Event()
 
     def beat() -> None:
         while not done.wait(_BEAT):
-            with suppress(AtdataError), source.create(url) as out:
-                out.write(token + secrets.token_hex(8).encode())
+            with suppress(AtdataError):
+                lease.renew()
 
+    lease.acquire()
     thread = threading.Thread(target=beat, daemon=True)
     thread.start()
     try:
-        yield
+        yield lease
     finally:
         done.set()
         thread.join()
-        source.delete(url)
-
-
-def _acquire(source: Source, url: str, token: bytes) -> None:
-    seen, since = None, time.monotonic()
-    while True:
-        with suppress(DatasetExistsError):
-            source.create_new(url, token)
-        try:
-            holder = File(source, url).read_all(1024)
-        except (MissingFileError, ShardError):  # Released or renewed just now.
-            holder = None
-        if holder == token:
-            return
-        if holder is None or holder != seen:
-            seen, since = holder, time.monotonic()
-        elif time.monotonic() - since > _SILENCE:
-            source.delete(url)
-        time.sleep(0.1 + secrets.randbelow(200) / 1000)
+        lease.release()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -91,6 +91,20 @@ class Source(ABC):
                 out.write(data)
         else:
             raise DatasetExistsError(f"{urls.redact(url)} already exists.")
+
+    def create_over(self, file: FileInfo, data: bytes) -> FileInfo:
+        """Replace this version of a small file and describe the new one, or raise `DatasetExistsError`.
+
+        Override this if the store can check and write in one step. A writer that stalls between the two
+        steps here can undo another's write.
+        """
+        with suppress(MissingFileError):
+            now = self.stat(file.url)
+            if (now.size, now.version) == (file.size, file.version):
+                with self.create(file.url) as out:
+                    out.write(data)
+                return self.stat(file.url)
+        raise DatasetExistsError(f"{urls.redact(file.url)} has changed since it was read.")
 
     def copy(self, url: str, to: str) -> None:
         """Copy a file, as atomically as `create`. Override this if the store can do it in place."""

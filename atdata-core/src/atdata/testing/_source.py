@@ -189,6 +189,18 @@ class SourceTests(ReadOnlySourceTests):
             source.create_new(url, b"second")
         assert _whole(source, url) == brief(b"first")
 
+    def test_create_over_replaces_only_the_version_that_was_read(self, source: Source, url: str) -> None:
+        first = source.stat(url)
+        second = source.create_over(first, b"second")
+        with pytest.raises(DatasetExistsError):
+            source.create_over(first, b"late")
+        assert _whole(source, url) == brief(b"second")
+        third = source.create_over(second, b"the third")
+        source.delete(url)
+        with pytest.raises(DatasetExistsError):
+            source.create_over(third, b"late")
+        assert not _exists(source, url)
+
     def test_a_copy_outlives_its_original(self, source: Source, folder: str, url: str, put: Put) -> None:
         put("old.bin", b"old")
         copies = [f"{folder}/old.bin", f"{folder}/new/copy.bin"]

@@ -1,0 +1,206 @@
+"""Keeping the replaced shards that a version saved by name still needs.
+
+They lie in a hidden folder under their digests. Beside them is a claim for each index record that needs
+some, so one person's removal never frees what another's index needs. A shard with no claim goes.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Protocol, cast
+
+import msgspec
+import xxhash
+
+from atdata import plugins
+from atdata._finding.suffixes import Suffixes
+from atdata._publishing.folder import Folder, Survey
+from atdata._shards.manifest import LARGEST, Manifest, ShardEntry
+from atdata._shards.shard import Shard
+from atdata._storage import urls
+from atdata._storage.conditional import look
+from atdata._storage.file import File
+from atdata._storage.lock import Hold
+from atdata.errors import AtdataError, _warn
+
+KEPT = ".atdata-kept"
+_DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
+_SHARD = re.compile(r"[0-9a-f]{32}-[0-9]+(?=\.)")
+
+
+class Catalogue(Protocol):
+    """What is asked of an `Index`, which lies above this layer."""
+
+    prefix: str
+
+    @property
+    def store(self) -> str: ...
+
+    def records(self, *, latest: bool) -> Iterable[tuple[str, int, str]]: ...
+
+
+def kept_path(shard: str, digest: str, size: int | None) -> str:
+    """Return where a shard is kept, relative to the folder that it was in."""
+    return f"{KEPT}/{digest}-{size}.tar{urls.name(shard).rpartition('.tar')[2]}"
+
+
+def set_aside(
+    folder: Folder, found: Survey, new: Manifest, finals: Mapping[str, str], stage: str, hold: Hold
+) -> None:
+    """Keep those of the shards that `new` replaces which an index needs. They pass through `stage`."""
+    coming = {(finals.get(e.path), e.digest, e.size) for split in new.splits.values() for e in split.shards}
+    obsolete = set(new.obsolete) & found.files
+    replaced = (e for split in found.manifest.splits.values() for e in split.shards if e.path in obsolete)
+    by_parent: dict[str, dict[str, str]] = {}
+    for entry in (_described(folder, entry) for entry in replaced):
+        if entry.digest and (entry.path, entry.digest, entry.size) not in coming:
+            going = by_parent.setdefault(os.path.dirname(entry.path), {})
+            going[kept_path(entry.path, entry.digest, entry.size)] = entry.path
+    for parent, going in by_parent.items():
+        home, above = Folder(folder.source, folder.at(parent)), f"{parent}/" * bool(parent)
+        there = home.below(KEPT)
+        claimed, failures = _review(home, there, going, (), (), hold)
+        if failures:
+            _warn(
+                f"{failures[0]} So all shards that this write replaces are kept, in "
+                f"{urls.redact(home.at(KEPT))}. Delete that folder when no saved version needs them."
+            )
+        files = {}
+        for kept in claimed & going.keys():
+            pair = {going[kept]: kept, urls.offsets_of(going[kept]): urls.offsets_of(kept)}
+            files |= {
+                path: above + to for path, to in pair.items() if path in found.files and to not in there
+            }
+        # A writer that stalled here would copy whatever has the shard's name by then. So it copies to its own
+        # stage, and from there only if nothing has changed.
+        passing = {path: f"{stage}/kept-{number}" for number, path in enumerate(files)}
+        if files:
+            try:
+                folder.copy(passing, hold)
+            finally:
+                folder.confirm(found)
+            folder.copy({passing[path]: to for path, to in files.items()}, hold)
+
+
+def free(home: Folder, removed: Collection[str], index: Catalogue) -> None:
+    """Drop the claims of records that were removed, and delete the shards that no other record needs."""
+
+    def change(found: Survey, hold: Hold) -> None:
+        _review(home, home.below(KEPT), (), removed, [index], hold)
+
+    home.publish(change)
+
+
+def shards_of(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the location and the kept path of each shard of ours in a record, whatever its format."""
+    try:
+        pending = [msgspec.json.decode(text)]
+    except (msgspec.DecodeError, RecursionError):
+        return
+    while pending:
+        match value := pending.pop():
+            case {"url": str(url), "digest": str(digest), "size": int(size)}:
+                yield url, kept_path(url, digest, size)
+            case dict():
+                pending += value.values()
+            case list():
+                pending += value
+
+
+def _review(
+    home: Folder,
+    there: set[str],
+    going: Collection[str],
+    removed: Collection[str],
+    more: Iterable[Catalogue],
+    hold: Hold,
+) -> tuple[set[str], list[str]]:
+    """Bring the claims up to date, and delete what has none.
+
+    Return the paths that are claimed, and why an index could not be asked.
+    """
+    claims = {path for path in there if path.endswith(".claim")}
+    candidates = {path for path in (*there, *going) if _SHARD.match(urls.name(path))}
+    fresh, asked, failures = _ask(home, candidates, more)
+    if failures and going:
+        fresh[f"{KEPT}/unasked-{_hash(' '.join(sorted(going)))}.claim"] = set(going)
+    elif failures:  # That index may need them, by a record that is younger than the claims.
+        return candidates, failures
+    gone = tuple(f"-{_hash(text)}.claim" for text in removed)
+    stale = {path for path in claims - fresh.keys() if path.endswith(gone) or path.startswith(tuple(asked))}
+    claimed: set[str] = set()
+    for path in sorted((claims - stale) | fresh.keys()):
+        seen = look(home.source, home.at(path), LARGEST) if path in claims else None
+        old = set(seen.data.decode(errors="replace").split()) if seen else set()
+        claimed |= old | fresh.get(path, set())
+        if fresh.get(path, set()) - old:
+            hold.check()
+            with home.source.create(home.at(path)) as out:
+                out.write("".join(f"{kept}\n" for kept in sorted(old | fresh[path])).encode())
+    needed = claimed | set(map(urls.offsets_of, claimed))
+    home.remove((there & candidates) - needed, hold)
+    home.remove(stale, hold)
+    if home.local and there:
+        with suppress(OSError):  # It is still in use.
+            os.rmdir(home.at(KEPT))
+    return claimed, failures
+
+
+def _ask(
+    home: Folder, candidates: set[str], more: Iterable[Catalogue]
+) -> tuple[dict[str, set[str]], set[str], list[str]]:
+    """Return the claims that the indexes make, how those indexes' claims begin, and the failures."""
+    digests, here = {urls.name(path)[:32] for path in candidates}, _place(home.url)
+    claims: dict[str, set[str]] = {}
+    asked: set[str] = set()
+    failures = []
+    listed = (item.partition("=")[0].strip() for item in os.environ.get("ATDATA_INDEXES", "").split(","))
+    for given in (*more, *dict.fromkeys(["local", *filter(None, listed)])):
+        try:
+            index = _open(given) if isinstance(given, str) else given
+            if index is None or (start := _start_of(index)) in asked:
+                continue
+            for _, _, text in index.records(latest=False):
+                if not digests.isdisjoint(_DIGEST.findall(text)):
+                    ours = ((url, kept) for url, kept in shards_of(text) if kept in candidates)
+                    if needs := {kept for url, kept in ours if _place(urls.parent(url)) == here}:
+                        claims[f"{start}{_hash(text)}.claim"] = needs
+            asked.add(start)
+        except (AtdataError, OSError) as error:
+            prefix = given if isinstance(given, str) else given.prefix
+            failures.append(f"The index @{prefix} can't be asked which shards it needs: {error}")
+    return claims, asked, failures
+
+
+def _open(prefix: str) -> Catalogue | None:
+    found: Any = plugins._first("atdata_index", object, name=prefix)
+    return cast(Catalogue, found[1]) if found else None
+
+
+def _start_of(index: Catalogue) -> str:
+    # Two machines may each have an index of their own at the same path.
+    machine = "" if urls.scheme(index.store) else socket.gethostname()
+    return f"{KEPT}/index{_hash(f'{machine} {urls.redact(index.store)}')}-"
+
+
+def _place(folder: str) -> str:
+    folder = folder.removeprefix("file://")
+    return urls.redact(folder).rstrip("/") if urls.scheme(folder) else os.path.realpath(folder)
+
+
+def _hash(text: str) -> str:
+    return xxhash.xxh3_128_hexdigest(text.encode(errors="backslashreplace"))
+
+
+def _described(folder: Folder, entry: ShardEntry) -> ShardEntry:
+    """A shard whose manifest was lost is still known by its offsets."""
+    if entry.digest is None:
+        with suppress(AtdataError):
+            shard = Shard(File(folder.source, folder.at(entry.path)), Suffixes().compression_of(entry.path))
+            if found := shard.stored_offsets():
+                return ShardEntry(entry.path, len(found), found.size, found.data_size, found.digest)
+    return entry
