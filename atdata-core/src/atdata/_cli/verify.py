@@ -19,28 +19,31 @@ from atdata._finding.patterns import location_of
 from atdata._finding.sources import open_source
 from atdata._finding.splits import some
 from atdata._load import is_index_name, load_dataset
-from atdata._reading.epoch import Step
+from atdata._reading.epoch import Epoch, Step
 from atdata._reading.options import Options
-from atdata._reading.plan import Plan
+from atdata._reading.plan import Composite, Plan
 from atdata._reading.run_step import run_step
 from atdata._samples.decoder import Decoder
 from atdata._shards import verify as shards
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
+from atdata._shards.table import Table
 from atdata._storage import urls
-from atdata.errors import MissingFileError
+from atdata.errors import AtdataError, MissingFileError, NotInstalledError
 
 _DECODED_AT_ONCE = 256
 
 
 def verify(path: output.DatasetPath, as_json: output.Json = False) -> None:
     """Read every byte, and report each damaged shard. Exits with 1 if there is one."""
-    decoders = dict(chain.from_iterable(map(_with_decoders, _datasets(path).values())))
+    decoders = dict(chain.from_iterable(_with_decoders(ds._plan) for ds in _datasets(path).values()))
     reports = {}
     for shard in output.with_progress("Verifying", list(decoders)):
         decoder = decoders[shard]
         decode = partial(_undecodable, Plan.of([shard], decoder)) if decoder.layout else None
-        reports[shard] = shards.verify(shard, decode)
+        reports[shard] = (
+            _read_through(shard, decoder) if isinstance(shard, Table) else shards.verify(shard, decode)
+        )
     damaged = sum(bool(report.problems) for report in reports.values())
     if as_json:
         listed = [{"path": str(shard), **asdict(report)} for shard, report in reports.items()]
@@ -63,10 +66,26 @@ def _datasets(path: str) -> dict[str, Dataset[Any]]:
         return datasets_of(finder.from_manifest(location, manifest, None), None, location)
 
 
-def _with_decoders(dataset: Dataset[Any]) -> Iterator[tuple[Shard, Decoder]]:
-    plan = dataset._plan
-    decoders = [branch.decoder for branch in plan.branch_of_each_shard()]
-    return zip(plan.shards, decoders, strict=True)
+def _with_decoders(plan: Plan) -> Iterator[tuple[Shard, Decoder]]:
+    for shard, branch in zip(plan.shards, plan.branch_of_each_shard(), strict=True):
+        if isinstance(shard, Composite):
+            yield from chain.from_iterable(map(_with_decoders, shard.parts))
+        else:
+            yield shard, branch.decoder
+
+
+def _read_through(table: Table, decoder: Decoder) -> shards.Report:
+    """A file of another format judges its own rows."""
+    report, plan, options = shards.Report(), Plan.of([table], decoder), Options(on_error="warn")
+    try:
+        report.samples = table.count()
+        for step in Epoch(plan, options, None).steps():
+            report.note(run_step(plan, step, options).skipped)
+    except NotInstalledError:
+        raise
+    except AtdataError as error:
+        report.note([str(error)])
+    return report
 
 
 def _undecodable(plan: Plan, records: Records) -> Iterator[str]:
@@ -82,6 +101,9 @@ def _print(reports: dict[Shard, shards.Report], damaged: int) -> None:
         if report.more:
             output.line(f"{shard} has {counted(report.more, 'more problem')}.")
     bare = [shard for shard, report in reports.items() if not report.checksums and not report.problems]
+    if tables := [urls.name(str(shard)) for shard in bare if isinstance(shard, Table)]:
+        output.line(f"Every row of {some(tables)} can be read. Only its format's own checks apply.", "yellow")
+    bare = [shard for shard in bare if not isinstance(shard, Table)]
     if plain := [urls.name(str(shard)) for shard in bare if not shard.compression]:
         output.line(
             f"No checksums in {some(plain)}: the structure is sound, but changed data would go unnoticed. "

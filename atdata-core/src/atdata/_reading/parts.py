@@ -11,6 +11,7 @@ from atdata._ints import Ints, grouped
 from atdata._orders.rows import Pick, Whole
 from atdata._reading.plan import Branch, Plan
 from atdata._shards.counts import ShardCounts, over
+from atdata._shards.format_shard import FormatShard
 from atdata._shards.shard import Shard
 from atdata._shards.table import Table
 from atdata.errors import ArgumentError, ShardError
@@ -106,6 +107,11 @@ def _sizes(plan: Plan, numbers: Ints, rows: Ints) -> Ints:
         shard = plan.shards[number]
         if not isinstance(shard, Table) and (shard.opened or shard.file.local):
             sizes[here] = shard.offsets().lengths[rows[here]]
+        elif plan.whole and isinstance(shard, FormatShard):
+            # A group's last row stands for all of it, so that no two parts read the same group.
+            group = np.searchsorted(shard.borders, rows[here], "right")
+            first, stop = shard.borders[group - 1], shard.borders[group]
+            sizes[here] = (rows[here] + 1 == stop) * (stop - first) * (shard.data_size() // shard.count())
         else:
             sizes[here] = shard.data_size() // shard.count()
     return sizes

@@ -9,8 +9,10 @@ import numpy as np
 
 from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
+from atdata._reading.groups import by_groups
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
+from atdata._shards.arrow_block import merged
 from atdata._shards.reader import Chunk, Read, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
@@ -35,7 +37,8 @@ def unread(plan: Plan, order: Order) -> Iterator[Records]:
 
 def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
     if order.window is not None:
-        yield from _in_windows(plan, order, strict)
+        windows = _in_windows(plan, order, strict)
+        yield from map(merged, windows) if plan.has_tables else windows
         return
     reader = plan.reader(strict=strict)
     scattered = order.method == "exact" or not plan.rows.ascending
@@ -113,7 +116,7 @@ def _limit_passes(plan: Plan, passes: int) -> None:
 
 def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
     count, size = plan.rows.count(), plan.sample_size
-    windows = order.windows(count, size)
+    windows = by_groups(plan, order.windows(count, size))
     if order.method == "windows" and not plan.rows.ascending:
         _limit_passes(plan, count * size // windows.window)
     chunks: Iterable[Chunk] = map(plan.rows.resolve, windows.positions(order.spans(count)))

@@ -27,14 +27,14 @@ class Shard:
     It stands for the version of the file that was there at the first read. Reading another one is an error.
     """
 
-    __slots__ = ("_fingerprint", "_looked", "_offsets", "_replay", "compression", "entry", "file")
+    __slots__ = ("_fingerprint", "_looked", "_offsets", "_replay", "_scanned", "compression", "entry", "file")
 
     def __init__(self, file: File, compression: Compression | None, entry: ShardEntry | None = None) -> None:
         self.file, self.compression = file, compression
         self.entry = entry if entry and entry.digest else None
         """What a manifest or an index says about a shard that atdata wrote."""
         self._offsets: Offsets | None = None
-        self._looked = False
+        self._looked = self._scanned = False
         self._fingerprint: str | None = None
         self._replay: Replay | None = None
 
@@ -42,7 +42,7 @@ class Shard:
         """Leave out offsets that the next process can read for itself, and all that is in nameless files."""
         own, slots = object.__getstate__(self)  # type: ignore[misc]
         found = self._offsets
-        if found is not None and (found.checksums is not None or not isinstance(found.starts, np.ndarray)):
+        if found is not None and not (self._scanned and isinstance(found.starts, np.ndarray)):
             slots |= {"_offsets": None, "_looked": False}
         return own, slots | {"_replay": None}
 
@@ -55,20 +55,30 @@ class Shard:
 
     def stored_offsets(self) -> Offsets | None:
         if not self._looked:
-            # A signed URL is valid for one object, so the server refuses its neighbour in any way it likes.
-            signed = urls.redact(self.file.url) != self.file.url
-            beside = File(self.file.source, urls.offsets_of(self.file.url))
-            found = None
-            with suppress(MissingFileError, AccessError):
-                try:
-                    found = paging.read(beside) if self._may_be_offsets(beside) else None
-                except AtdataError:
-                    if not signed:
-                        raise
+            url, entry = self.file.url, self.entry
+            found = self._beside(url)
+            if entry and not (found is not None and self._is_listed(entry, found)):
+                self.file.follow()
+            if self.file.url != url:  # Another thread may have followed.
+                found = self._beside(self.file.url)
             if found is not None:
                 self._offsets = self._compared(found)
             self._looked = True
         return self._offsets if self._offsets is not None and self._offsets.checksums is not None else None
+
+    def _beside(self, url: str) -> Offsets | None:
+        # A signed URL is valid for one object, so the server refuses its neighbour in any way it likes.
+        signed = urls.redact(url) != url
+        beside = File(self.file.source, urls.offsets_of(url))
+        with suppress(*((AtdataError,) if signed else (MissingFileError, AccessError))):
+            return paging.read(beside) if self._may_be_offsets(beside) else None
+        return None
+
+    def _is_listed(self, entry: ShardEntry, found: Offsets) -> bool:
+        """Whether these are the entry's offsets, and their shard is there."""
+        with suppress(MissingFileError):
+            return (found.digest, found.size) == (entry.digest, entry.size) and bool(self.file.info)
+        return False
 
     def _may_be_offsets(self, beside: File) -> bool:
         """False if the server takes the shard's name from the query, and so sends the shard again."""
@@ -107,7 +117,7 @@ class Shard:
         if self._offsets is None:
             self.stored_offsets()
         if self._offsets is None:
-            self._offsets = self._counted()
+            self._offsets, self._scanned = self._counted(), True
         return self._offsets
 
     def _counted(self) -> Offsets:

@@ -58,6 +58,10 @@ class File:
         """Return the same location, with its version not yet fixed."""
         return File(self.source, self.url)
 
+    def follow(self) -> bool:
+        """Move to where a replaced shard was kept aside, and tell whether there is such a place."""
+        return False
+
     def read(self, start: int, stop: int) -> bytes:
         data = self.source.read(self.info, start, stop)
         if len(data) != stop - start:
