@@ -214,8 +214,8 @@ def test_newer_formats_are_refused(tmp_path):
     change(tmp_path / "train-000000.offsets", 8, b"\x02")
     with pytest.raises(FormatError, match=r"offsets has format version 2.*Upgrade"):
         list(atdata.Dataset[Row](tmp_path))
-    (tmp_path / "atdata.json").write_text(json.dumps({"version": 2, "splits": "another shape"}))
-    with pytest.raises(FormatError, match=r"atdata\.json has format version 2.*Upgrade"):
+    (tmp_path / "atdata.json").write_text(json.dumps({"version": 99, "splits": "another shape"}))
+    with pytest.raises(FormatError, match=r"atdata\.json has format version 99.*Upgrade"):
         atdata.load_dataset(tmp_path)
 
 
