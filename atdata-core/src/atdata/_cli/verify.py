@@ -21,7 +21,7 @@ from atdata._finding.splits import some
 from atdata._load import is_index_name, load_dataset
 from atdata._reading.epoch import Epoch, Step
 from atdata._reading.options import Options
-from atdata._reading.plan import Composite, Plan
+from atdata._reading.plan import Plan
 from atdata._reading.run_step import run_step
 from atdata._samples.decoder import Decoder
 from atdata._shards import verify as shards
@@ -68,8 +68,8 @@ def _datasets(path: str) -> dict[str, Dataset[Any]]:
 
 def _with_decoders(plan: Plan) -> Iterator[tuple[Shard, Decoder]]:
     for shard, branch in zip(plan.shards, plan.branch_of_each_shard(), strict=True):
-        if isinstance(shard, Composite):
-            yield from chain.from_iterable(map(_with_decoders, shard.parts))
+        if parts := getattr(shard, "parts", ()):
+            yield from chain.from_iterable(map(_with_decoders, parts))
         else:
             yield shard, branch.decoder
 
