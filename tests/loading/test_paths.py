@@ -203,7 +203,7 @@ class TestManifest:
             ("", "no valid manifest"),
             ('{"version": 1, "splits": {', "no valid manifest"),
             ("<html>", "web page"),
-            ('{"version": 2, "splits": 5}', "format version 2.*Upgrade"),
+            ('{"version": 99, "splits": 5}', "format version 99.*Upgrade"),
             ('{"version": 1, "splits": {"a": {"shards": [{"path": "../a.tar"}]}}}', "no path inside"),
             ('{"version": 1, "splits": {"a": {"shards": [{"path": "/a.tar"}]}}}', "no path inside"),
             ('{"version": 1, "splits": {}, "obsolete": ["../a.tar"]}', "no path inside"),

@@ -76,6 +76,14 @@ def test_ranks_share_a_shuffle_and_resume_it_locally_and_remotely_alike(server, 
     assert sorted(seen) == sorted(range(1200)[view])
 
 
+@pytest.mark.parametrize("method", ["ordered", "shuffled"])
+def test_workers_give_the_same_batches(method):
+    numbered("t")
+    options = {"seed": 1} if method == "shuffled" else {}
+    alone, shared = (getattr(load(), method)(90, num_workers=n, **options) for n in (0, 2))
+    assert [batch.text for batch in alone] == [batch.text for batch in shared]
+
+
 def test_one_large_group_is_mixed_across_windows_and_ranks():
     numbered("t", files=1, rows=4000, group=4000)
     first = ids(islice(load().shuffled(seed=0, window="4KB", rank=0, world_size=4), 100))

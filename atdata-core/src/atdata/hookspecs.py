@@ -48,8 +48,11 @@ def atdata_pin(url: str, source: Any) -> str | None:
 
 
 @_hookspec(firstresult=True)
-def atdata_configuration(url: str, name: str | None, source: Any) -> Mapping[str, list[str]] | None:
-    """Return each split's files, relative to the folder `url`, or None. `name` is that of `load_dataset`."""
+def atdata_configuration(url: str, name: str | None, source: Any) -> Mapping[Any, list[str]] | None:
+    """Return each split's files, relative to the folder `url`, or None. `name` is that of `load_dataset`.
+
+    Files under the key None get their splits from their names.
+    """
 
 
 @_hookspec(firstresult=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from atdata import plugins
-from atdata._finding import patterns, splits, tables
+from atdata._finding import configurations, patterns, splits, tables
 from atdata._finding.splits import Verdict, some
 from atdata._finding.suffixes import Suffixes
 from atdata._shards import manifest as manifests
@@ -70,35 +70,12 @@ class Finder:
         return answer[1] if answer else location
 
     def _configured(self, folder: str, name: str | None, detect: bool) -> Contents | None:
-        """Return the files that a plugin gives a folder, as by its dataset card."""
-        kind: Any = Mapping
-        answer = plugins._first("atdata_configuration", kind, url=folder, name=name, source=self._source)
-        if answer is None and name is not None:
-            raise ArgumentError(
-                f"{urls.redact(folder)} has no configurations, so there is no {name!r}. Leave name out."
-                + plugins._failures()
-            )
-        if answer is None:
+        verdicts = configurations.files_of(folder, name, self._source, self._suffixes)
+        if verdicts is None:
             return None
-        plugin, given = answer
-        unread = [
-            path
-            for paths in given.values()
-            for path in paths
-            if not (self._suffixes.is_shard(path) or self._suffixes.is_table(path))
-        ]
-        if unread:
-            raise UnsupportedError(
-                f"{urls.redact(folder)}: {some(unread)} can't be read in place. Make shards of such files "
-                f"with `atdata convert`, or choose others with data_files.{plugins._failures()}"
-            )
-        if not detect and len(given) > 1:
-            _warn(
-                f"{urls.redact(folder)}: its splits {some(list(given))} are taken as one. Use load_dataset."
-            )
-        reason = f"the plugin '{plugin.name}' says so"
-        located = [(urls.join(folder, path), (split, reason)) for split in given for path in given[split]]
-        return Contents(self.named(located, folder), {})
+        if not detect:
+            verdicts = list(_all_train(path for path, _ in verdicts).items())
+        return Contents(self.named([(urls.join(folder, p), verdict) for p, verdict in verdicts], folder), {})
 
     def _expand(self, root: str, pattern: str) -> list[str]:
         """A wildcard finds tars or, only where there is none, tables."""

@@ -7,9 +7,11 @@ import os
 import re
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from atdata._storage import urls
+from atdata._storage.redirects import Targets
 from atdata._storage.remote import RETRIES, Retries, replaced, scrub
 from atdata._storage.source import FileInfo, Source
 from atdata.errors import AccessError, ArgumentError, MissingFileError, StorageError, _suggest
@@ -19,14 +21,34 @@ _PASSING = {408, 425, 429, 500, 502, 503, 504}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _HEADER_TEXT = re.compile(r"[\t\x20-\x7e]*")
 _PIECE = 1 << 20
+_LARGEST_ANSWER = 64 << 20
+_RATE_LIMIT = re.compile(r";\s*r=0\s*;\s*t=([0-9]{1,9})")
 _STEP = 512 << 10
 
 
 class HttpSource(Source):
-    """Reads with GET alone, since a presigned URL is signed for one method."""
+    """Reads with GET alone, since a presigned URL is signed for one method.
 
-    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+    `options` are `headers`, `timeout` and `retries`. The headers never follow a redirect to another server.
+    With `immutable`, what a URL names is known never to change: a redirect's target is then used again
+    until it is refused, and a `FileInfo` needs only the URL and the size.
+    """
+
+    def __init__(self, options: Mapping[str, Any] | None = None, *, immutable: bool = False) -> None:
         self._headers, self._timeout, self._retries = _checked({**_DEFAULTS, **(options or {})})
+        self._targets = Targets() if immutable else None
+
+    def fetch(self, url: str) -> tuple[bytes, Mapping[str, str]]:
+        """Return the body and the headers of an answer of up to 64 MiB, such as an API's, in one request."""
+        retries = Retries(url, self._retries)
+        while True:
+            with _retrying(url, retries), self._get(url, {}) as response:
+                body = bytearray()
+                while piece := response.read(_PIECE):
+                    body += piece
+                    if len(body) > _LARGEST_ANSWER:
+                        raise StorageError(f"{urls.redact(url)} answers with over 64 MiB. Check the URL.")
+                return bytes(body), response.headers
 
     def stat(self, url: str) -> FileInfo:
         retries = Retries(url, self._retries)
@@ -67,7 +89,7 @@ class HttpSource(Source):
                 if response.status == 416 and stop is None:
                     return
                 began = at
-                for piece in _body(file, response, at, stop):
+                for piece in _body(file, response, at, stop, self._targets is None):
                     at += len(piece)
                     retries.progress()
                     yield piece
@@ -88,7 +110,8 @@ class HttpSource(Source):
         from atdata._storage import http_client
 
         headers = {"Accept-Encoding": "identity", "User-Agent": "atdata", **headers}
-        response = http_client.get(url, headers, self._headers, self._timeout)
+        send = partial(http_client.get, url, headers, self._headers, self._timeout)
+        response = self._targets.request(url, send, http_client.release) if self._targets else send()[0]
         try:
             if pinned and response.status in (404, 410, 412):
                 raise replaced(url)
@@ -100,7 +123,7 @@ class HttpSource(Source):
 
 
 class _Busy(Exception):
-    """The server asks to be tried again. The arguments are its status and the seconds to wait."""
+    """The server asks to be tried again. The arguments are those of `Retries.failure`."""
 
 
 @contextmanager
@@ -126,11 +149,13 @@ def _retrying(url: str, retries: Retries) -> Iterator[None]:
         retries.failure(f"{type(cause).__name__}: {cause}")
 
 
-def _body(file: FileInfo, response: Any, at: int, stop: int | None) -> Generator[bytes, None, None]:
+def _body(
+    file: FileInfo, response: Any, at: int, stop: int | None, mutable: bool
+) -> Generator[bytes, None, None]:
     """Yield what the response holds of the bytes `at` to `stop`. It may start earlier, and end early."""
     position, size = _extent(file.url, response)
     changed_size = None not in (size, file.size) and size != file.size
-    if response.status == 416 or changed_size or _version(response) not in (file.version, None):
+    if response.status == 416 or changed_size or (mutable and _version(response) not in (file.version, None)):
         raise replaced(file.url)
     if position > at:
         raise StorageError(
@@ -168,7 +193,9 @@ def _refusal(url: str, response: Any) -> Exception:
     status, shown = f"HTTP {response.status} {scrub(response.reason or '')}".strip(), urls.redact(url)
     if response.status in _PASSING:
         wait = response.headers.get("Retry-After", "")
-        return _Busy(status, float(wait) if wait.isdecimal() else 0)
+        limits = _RATE_LIMIT.findall(response.headers.get("RateLimit", "")) if response.status == 429 else []
+        # `t` is rounded down to whole seconds.
+        return _Busy(status, float(wait) if wait.isdecimal() else 0, max([0, *(int(t) + 1 for t in limits)]))
     if response.status in (404, 410):
         return MissingFileError(f"{shown} does not exist ({status}). Check the URL.")
     if response.status in (401, 403, 407):

@@ -50,10 +50,15 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
     ConnectionCls = _SecureConnection
 
 
-def get(url: str, headers: Mapping[str, str], private: Mapping[str, str], timeout: float) -> Any:
-    """Return the response, with its body unread. `private` headers go to the URL's own server only."""
-    first = url
-    private = {**_basic("Authorization", url), **private}
+def get(
+    url: str, headers: Mapping[str, str], private: Mapping[str, str], timeout: float, start: str | None = None
+) -> tuple[Any, str]:
+    """Return the response, with its body unread, and the URL that gave it.
+
+    `private` headers go to the URL's own server only. `start` is where it is known to redirect to.
+    """
+    first, url = url, start or url
+    private = {**_basic("Authorization", first), **private}
     for _ in range(_REDIRECTS + 1):
         query = quote(urls.split_query(url)[1].partition("#")[0], safe=string.punctuation)
         response = _manager(os.getpid(), _proxy(*_origin(url))).urlopen(
@@ -68,7 +73,7 @@ def get(url: str, headers: Mapping[str, str], private: Mapping[str, str], timeou
         )
         target = response.get_redirect_location()
         if not target:
-            return response
+            return response, url
         release(response)
         url = urljoin(url, target)
         if not urls.is_http(url):
