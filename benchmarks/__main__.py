@@ -13,7 +13,10 @@ from pathlib import Path
 
 from benchmarks import harness
 
-NAMES = ("local", "scaling", "remote", "index", "codecs", "training", "convert")
+NAMES = (
+    "local", "scaling", "scale", "remote", "index", "publishing", "codecs", "training", "loaders", "media",
+    "frameworks", "mixing", "writing", "convert", "in_place",
+)  # fmt: skip
 
 
 def main() -> None:

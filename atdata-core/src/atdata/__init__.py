@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from atdata import ray as ray
     from atdata import torch as torch
     from atdata._builtin.splits import SplitRules
-    from atdata._dataset.combine import concatenate, interleave, join, mix
+    from atdata._dataset.combine import concatenate, interleave, join
     from atdata._dataset.dataset import Dataset
     from atdata._dataset.dataset_dict import DatasetDict
+    from atdata._dataset.mix import mix
     from atdata._dataset.write import DatasetWriter, write_dataset
     from atdata._importing.convert import convert
     from atdata._importing.importer import Importer
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
     from atdata._samples.markers import Member, Pad, Ragged
     from atdata._samples.sample import DictSample, PackableSample, packable
     from atdata._shards.compression import Compression
+    from atdata._shards.format import Outline, RangedFile, ShardFormat
     from atdata._storage.fsspec import FsspecSource
+    from atdata._storage.http import HttpSource
     from atdata._storage.source import FileInfo, Source
     from atdata.hookspecs import hookimpl
     from atdata_s3 import S3Source as S3Source
@@ -39,39 +42,11 @@ if TYPE_CHECKING:
 __version__ = _VERSION
 
 __all__ = [
-    "AtdataError",
-    "Budget",
-    "Codec",
-    "Compression",
-    "Dataset",
-    "DatasetDict",
-    "DatasetWriter",
-    "DictSample",
-    "FieldType",
-    "FileInfo",
-    "FsspecSource",
-    "Importer",
-    "Index",
-    "Member",
-    "PackableSample",
-    "Pad",
-    "Ragged",
-    "SampleBatch",
-    "SchemaError",
-    "ShardError",
-    "Source",
-    "SplitRules",
-    "concatenate",
-    "convert",
-    "errors",
-    "hookimpl",
-    "interleave",
-    "join",
-    "load_dataset",
-    "mix",
-    "packable",
-    "plugins",
-    "write_dataset",
+    "AtdataError", "Budget", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
+    "FieldType", "FileInfo", "FsspecSource", "HttpSource", "Importer", "Index", "Member", "Outline",
+    "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "SchemaError", "ShardError",
+    "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "errors", "hookimpl", "interleave",
+    "join", "load_dataset", "mix", "packable", "plugins", "write_dataset",
 ]  # fmt: skip
 
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
@@ -79,7 +54,8 @@ _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
     "_importing.convert": ("convert",),
     "_importing.importer": ("Importer",),
-    "_dataset.combine": ("concatenate", "interleave", "join", "mix"),
+    "_dataset.combine": ("concatenate", "interleave", "join"),
+    "_dataset.mix": ("mix",),
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),
     "_index.index": ("Index",),

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from atdata import _kernel
-from atdata._cli import cache, convert, head, index, inspect, output, plugins, verify
+from atdata._cli import cache, convert, head, index, inspect, offsets, output, plugins, verify
 from atdata._version import VERSION
 from atdata.errors import AtdataError, AtdataWarning
 
@@ -20,6 +20,7 @@ app.command()(convert.convert)
 app.command()(inspect.inspect)
 app.command()(head.head)
 app.command()(verify.verify)
+app.command()(offsets.offsets)
 app.command()(index.ls)
 app.command()(index.log)
 app.command()(index.save)

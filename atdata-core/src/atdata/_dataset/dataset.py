@@ -17,16 +17,17 @@ from atdata._dataset.dataset_dict import DatasetDict
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
 from atdata._reading import views
+from atdata._reading.composite import Composite
 from atdata._reading.epoch import Epoch
 from atdata._reading.functions import return_type
 from atdata._reading.iterator import DatasetIterator, Outcomes
 from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of, whole_number
-from atdata._reading.plan import Composite, Filter, Map, Plan
+from atdata._reading.plan import Filter, Map, Plan
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
 from atdata._storage.source import Source
 from atdata._workers.outcomes import outcomes
-from atdata.errors import ArgumentError, DatasetNotFoundError, ShardError, UnsupportedError
+from atdata.errors import ArgumentError, ShardError, UnsupportedError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -348,25 +349,9 @@ class Dataset(Generic[T]):
         >>> ds.by_key("000007").number
         7
         """
-        from atdata._reading import measures
+        from atdata._reading import keys
 
-        if not isinstance(key, str):
-            raise ArgumentError(
-                f"A key is a str, such as '000123', not {key!r}. For a row number, use ds[i]."
-            )
-        if "settled" not in self._plan.memo:
-            self._plan.memo["settled"] = views.settled(self._plan)
-        plan = self._plan.memo["settled"]
-        positions = measures.position_of(plan, key)
-        if not positions:
-            raise DatasetNotFoundError(f"No sample of {self._history} has the key {key!r}.")
-        if len(positions) > 1:
-            first, second = (measures.sample_at(plan, position) for position in positions)
-            raise ArgumentError(
-                f"The key {key!r} is there twice: row {positions[0]:,} is {first}, and "
-                f"row {positions[1]:,} is {second}. Take a part of the dataset first, or use a row number."
-            )
-        return views.samples_at(plan, views.row_numbers(positions))[0]
+        return keys.sample_with(self._plan, key, self._history)
 
     def pack(
         self,

@@ -19,7 +19,8 @@ from atdata._index.pins import PinnedFile, pinned
 from atdata._index.record import Record, SavedShard, SavedSplit, SavedView
 from atdata._index.store import FOLDER, Store
 from atdata._reading import views
-from atdata._reading.plan import Composite, Plan
+from atdata._reading.composite import Composite
+from atdata._reading.plan import Plan
 from atdata._samples.schema import schema_of
 from atdata._shards.format_shard import FormatShard
 from atdata._shards.shard import Shard

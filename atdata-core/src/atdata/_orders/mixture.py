@@ -66,17 +66,17 @@ class Mixture(Rows):
         return {"op": "mix", "shares": self._shares, "blocks": self._blocks, "seed": self._seed, "of": parts}
 
     @cached_property
-    def _facts(self) -> tuple[Ints, Ints, Ints, Ints, Words]:
+    def _facts(self) -> tuple[Ints, Words]:
         counts, blocks = np.array([part.count() for part in self._parts]), np.array(self._blocks)
         sides = np.array([isqrt(max(whole - 1, 1)) + 1 for whole in (counts // blocks).tolist()])
         keys = np.array([key_of("mix", self._seed, number) for number in range(len(counts))], _U)
-        return np.cumsum(counts) - counts, counts, blocks, sides, keys
+        return np.stack([np.cumsum(counts) - counts, counts, blocks, sides]), keys
 
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         parts, draws = _dealt(positions, np.array([0, *accumulate(self._shares)]))
-        first, count, block, side, key = (facts[parts] for facts in self._facts)
+        first, count, block, side = self._facts[0].take(parts, axis=1)
         passes, turn = np.divmod(draws, count)
-        key = scramble(scramble(passes, 0) ^ key, 0)
+        key = scramble(scramble(passes, 0) ^ self._facts[1][parts], 0)
         number, inside = np.divmod(turn, block)
         whole = np.flatnonzero(number < count // block)  # A short last block stays.
         number[whole] = _permuted(number[whole], (count // block)[whole], side[whole], key[whole])

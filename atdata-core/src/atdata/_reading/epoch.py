@@ -47,7 +47,7 @@ class Epoch:
         self._key = self.draw_key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
         """Random decoding depends on it. A loader that doesn't shuffle sets one for each epoch."""
         self._broken = False
-        self._planner = None
+        self._window, self._planner = shuffle.window if shuffle else None, None
         if options.sizing:
             from atdata._reading.sizing import Planner  # It reads the sizes through an epoch of its own.
 
@@ -120,7 +120,7 @@ class Epoch:
     def schedule(self) -> Schedule | Deal:
         options = self.options
         if self._planner and options.sizing:
-            batches = self._planner.batches(self.method, self._key, self.shuffle and self.shuffle.window)
+            batches = self._planner.batches(self.method, self._key, self._window)
             ranks = options.rank, options.world_size
             return Deal(batches, self.start, *ranks, options.sizing.drop_last, options.equal_steps)
         size, drop_last = options.batch_size or 1, options.drop_last
@@ -171,11 +171,9 @@ class Epoch:
 
     @cached_property
     def _order(self) -> Order:
-        shuffle, schedule = self.shuffle, self.schedule if self.options.world_size > 1 else None
+        schedule = self.schedule if self.options.world_size > 1 else None
         assert not isinstance(schedule, Deal)
-        return Order(
-            self.method, self._key, shuffle.window if shuffle else None, self._stages_at(self.start), schedule
-        )
+        return Order(self.method, self._key, self._window, self._stages_at(self.start), schedule)
 
     @property
     def _mark(self) -> Mark | None:
@@ -217,7 +215,7 @@ class Epoch:
         return map(self.plan.rows.resolve, self.schedule.positions())
 
     def _of_deal(self, strict: bool) -> Iterator[Any]:
-        window = (self.shuffle and self.shuffle.window) or AUTO_WINDOW
+        window = self._window or AUTO_WINDOW
         reader = self.plan.reader(strict=strict, budget=min(window, AUTO_WINDOW))
         if not self.plan.local:
             return reader.read_remote(reader.bounded(reader.opened(self._dealt(), ahead=0), 2 * window))

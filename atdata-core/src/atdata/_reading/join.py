@@ -8,9 +8,10 @@ from typing import Any
 
 from atdata._ints import Ints
 from atdata._reading import columns
+from atdata._reading.composite import Composite
 from atdata._reading.decoding import Draws, Failed, batch_of, key_at, place, samples_of
 from atdata._reading.operations import Operations, Raised
-from atdata._reading.plan import Composite, Plan
+from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import Column, derived, fields_of
@@ -129,7 +130,7 @@ class Joined(Composite):
             if batch is None or batch._layout is None:
                 return None
             for field in batch._layout.fields:
-                found[field.name] = batch._columns[field.attribute], batch._shapes.get(field.attribute)  # type: ignore[assignment]
+                found[field.name] = batch._columns[field.attribute], batch._shapes.get(field.attribute)
         if any(field.name not in found for field in layout.fields):
             return None
         values, shapes = ({f.attribute: found[f.name][which] for f in layout.fields} for which in (0, 1))

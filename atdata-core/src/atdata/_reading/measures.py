@@ -195,21 +195,3 @@ def _explain(plan: Plan, measure: Measure, position: int) -> None:
         found.explain("") if isinstance(found, Mismatch) else "the sample could not be read a moment ago."
     )
     raise SchemaError(f"{place(plan, records, 0)}: {problem} Mend it, or leave it out with an eager filter.")
-
-
-def position_of(plan: Plan, key: str) -> list[int]:
-    """Return the positions of up to two samples with this key. The first call makes a table of them all."""
-    if "keys" not in plan.memo:
-        check_count(plan, "by_key")
-        hashes = measured(plan, KEYS)
-        order = np.argsort(hashes)
-        plan.memo["keys"] = hashes[order].astype(np.int64, copy=False), order
-    hashes, order = plan.memo["keys"]
-    wanted = hash_of(key)
-    first, last = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
-    positions = np.sort(order[first : min(last, first + 8)])
-    records = records_at(plan, positions) if len(positions) else None
-    # A lost record has no key to confirm, and reading it will say why.
-    return [
-        at for n, at in enumerate(positions.tolist()) if records and key_at(plan, records, n) in (key, None)
-    ][:2]

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from atdata._ints import Ints, ranges
 from atdata._orders.packing import SplitDocuments, WholeDocuments
 from atdata._reading import columns, measures
+from atdata._reading.composite import Composite
 from atdata._reading.decoding import Draws, Failed, place, samples_of
 from atdata._reading.options import whole_number
-from atdata._reading.plan import Composite, Plan
+from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import Mismatch, as_python, describe
+from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
 from atdata._samples.stacking import Allocate
@@ -170,52 +172,59 @@ class Packed(Composite):
         self, block: _Rows, allocate: Allocate
     ) -> tuple[dict[str, NDArray[Any]], dict[int, AtdataError]]:
         """Return the columns, and why some rows are spoiled."""
-        counts, pieces, records = block.counts, block.pieces, block.records
-        out = {name: allocate((len(counts), self._length), dtype) for name, dtype in self.dtypes.items()}
-        for name, column in out.items():
-            column.fill(self._pads.get(name, 0))
+        pieces, records, firsts = block.pieces, block.records, block._firsts
         # A long document may have a piece in many of the rows.
-        _, firsts, again = np.unique(
-            records.shards << 42 | records.rows, return_index=True, return_inverse=True
-        )
-        samples = samples_of(self._part, records.take(firsts), False, None)
-        documents = [
-            self._arrays(s, records, n, pieces[n, _SIZE])
-            for s, n in zip(samples, firsts.tolist(), strict=True)
-        ]
-        rows = np.repeat(np.arange(len(counts)), counts)
-        before = np.cumsum(pieces[:, _LENGTH]) - pieces[:, _LENGTH]
-        places = rows * self._length + before - before[block._firsts][rows]
-        segments = np.arange(1, len(rows) + 1) - block._firsts[rows]
-        *flat, position_ids, segment_ids = [column.reshape(-1) for column in out.values()]
-        counting, errors = np.arange(pieces[:, _LENGTH].max(), dtype=np.int32), {}
-        facts = np.stack([again, places, pieces[:, _START], pieces[:, _LENGTH], segments], axis=1)
-        for document, at, start, length, segment in facts.tolist():
-            arrays, where = documents[document], slice(at, at + length)
-            if isinstance(arrays, AtdataError):
-                errors[at // self._length] = arrays
-                continue
-            for column, array in zip(flat, arrays, strict=True):
-                column[where] = array[start : start + length]
-            position_ids[where], segment_ids[where] = counting[:length], segment
-        return out, errors
+        _, distinct, again = np.unique(records.shards << 42 | records.rows, True, True)
+        samples = samples_of(self._part, records.take(distinct), False, None)
+        rows = np.repeat(np.arange(len(firsts)), block.counts)
+        problems = {at: sample.error for at, sample in enumerate(samples) if type(sample) is Failed}
+        # Each row is its pieces and then its padding. One call joins them all.
+        ends, lengths = (firsts + block.counts), pieces[:, _LENGTH]
+        paddings = self._length - np.add.reduceat(lengths, firsts)
+        order = np.insert(np.arange(len(rows)), ends, len(rows) + np.arange(len(ends))).tolist()
+        out = {name: allocate((len(firsts), self._length), dtype) for name, dtype in self.dtypes.items()}
 
-    def _arrays(self, sample: Any, records: Records, number: int, size: int) -> list[Any] | AtdataError:
-        if type(sample) is Failed:
-            return type(sample.error)(f"{sample.error} It spoils the whole packed row that it is in.")
-        arrays = []
-        for name, pad in self._pads.items():
-            if (array := _exactly(sample[name], pad.dtype)) is None:
-                return SchemaError(
-                    f"{place(self._part, records, number)}: field {name!r} is {describe(sample[name])}, "
-                    f"which doesn't fit {pad.dtype}, the type of the first sample's. Store one type."
+        def fill(name: str, parts: list[NDArray[Any]]) -> None:
+            padding = np.full(paddings.max(), self._pads.get(name, 0), self.dtypes[name])
+            parts += [padding[:length] for length in paddings.tolist()]
+            np.concatenate([parts[at] for at in order], out=out[name].reshape(-1))
+
+        for name in self._pads:
+            arrays = self._arrays(name, samples, records.take(distinct), pieces[distinct, _SIZE], problems)
+            cuts = zip(again.tolist(), pieces[:, _START].tolist(), lengths.tolist(), strict=True)
+            fill(name, [arrays[document][start : start + length] for document, start, length in cuts])
+        counting = np.arange(lengths.max(), dtype=np.int32)
+        fill("position_ids", [counting[:length] for length in lengths.tolist()])
+        segments = np.insert(np.arange(1, len(rows) + 1) - firsts[rows], ends, 0).astype(np.int32)
+        out["segment_ids"].reshape(-1)[:] = np.repeat(segments, np.insert(lengths, ends, paddings))
+        spoiled = {row: error for at, error in problems.items() for row in rows[again == at].tolist()}
+        return out, {
+            row: type(e)(f"{e} It spoils the packed row that it is in.") for row, e in spoiled.items()
+        }
+
+    def _arrays(
+        self, name: str, samples: list[Any], records: Records, sizes: Ints, problems: dict[int, AtdataError]
+    ) -> list[Any]:
+        """Return each document's field. Zeros stand in for one that has a problem, which is noted."""
+        dtype, attribute = self.dtypes[name], self._attributes[name]
+        arrays = [getattr(sample, attribute, None) for sample in samples]
+        for at, (value, size) in enumerate(zip(arrays, sizes.tolist(), strict=True)):
+            if type(value) is np.ndarray and value.dtype == dtype and value.shape == (size,):
+                continue
+            arrays[at] = None if at in problems else _exactly(value, dtype)
+            if arrays[at] is None or len(arrays[at]) != size:
+                where = place(self._part, records, at)
+                unfit = f"field {name!r} is {describe(value)}, and the first sample's is of {dtype}"
+                changed = ShardError(f"{where} has changed since it was packed. Pack it again.")
+                problems.setdefault(
+                    at, SchemaError(f"{where}: {unfit}. Store one type.") if arrays[at] is None else changed
                 )
-            if len(array) != size:
-                return ShardError(
-                    f"{place(self._part, records, number)} has changed since it was packed. Pack it again."
-                )
-            arrays.append(array)
+                arrays[at] = np.zeros(size, dtype)
         return arrays
+
+    @cached_property
+    def _attributes(self) -> dict[str, str]:
+        return {field.name: field.attribute for field in layout_of(self._part.sample_type).fields}
 
     def batch(
         self, block: Any, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws

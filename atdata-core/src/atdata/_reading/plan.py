@@ -18,16 +18,12 @@ from atdata._orders.rows import Chain, Recipe, Rows, Whole
 from atdata._samples.decoder import Decoder
 from atdata._shards.counts import ShardCounts, over
 from atdata._shards.reader import ShardReader
-from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.table import Fields, Table
-from atdata._storage.file import File
-from atdata._storage.local import LocalSource
 from atdata._storage.readahead import each
 from atdata.errors import AtdataError, UnsupportedError, _warn
 
 ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
-_NO_FILE = File(LocalSource(), "no shards")
 
 
 @dataclass(frozen=True)
@@ -183,7 +179,7 @@ class Plan:
 
     @cached_property
     def _parts(self) -> list[Plan]:
-        return [part for shard in self.shards if isinstance(shard, Composite) for part in shard.parts]
+        return [part for shard in self.shards if isinstance(shard, Table) for part in shard.parts]
 
     @cached_property
     def flat(self) -> bool:
@@ -199,7 +195,8 @@ class Plan:
     def needs_draws(self) -> bool:
         """Whether decoding is random, as a crop is."""
         retypes = [operation for operation in self._operations if isinstance(operation, Retype)]
-        own = any(step.decoder.needs_draws for step in (*self.branches, *retypes))
+        decoders = [branch.decoder for branch in self.branches] + [retype.decoder for retype in retypes]
+        own = any(decoder.needs_draws for decoder in decoders)
         return own or any(part.needs_draws for part in self._parts)
 
     def retyped(self, sample_type: type) -> Plan:
@@ -313,54 +310,6 @@ class Plan:
             f"{need}, but {shard} {cause}, so it can only be read from front to back. {remedy}; "
             f"or {other_way}."
         )
-
-
-class Composite(Table):
-    """A table whose rows are made of those of other plans."""
-
-    op: str
-    """Names it in an index, beside its `arguments`."""
-
-    def __init__(self, parts: Sequence[Plan], arguments: dict[str, Any]) -> None:
-        self.parts, self.arguments = tuple(parts), arguments
-        files = [leaf.file for leaf in self.leaves]
-        # Whether it is local is all that is asked of its file.
-        super().__init__(
-            next((file for file in files if not file.local), None) or next(iter(files), _NO_FILE)
-        )
-        self.by_blocks = any(part.compressed for part in parts)
-        self.depth = 1 + max(
-            (s.depth for part in parts for s in part.shards if isinstance(s, Table)), default=0
-        )
-
-    def __str__(self) -> str:
-        return f"{self.op} of {self.file}"
-
-    @property
-    def leaves(self) -> tuple[Shard, ...]:
-        return tuple(leaf for part in self.parts for leaf in part.leaves)
-
-    @property
-    def opened(self) -> bool:
-        return True
-
-    @staticmethod
-    def records_of(part: Plan, positions: Ints, strict: bool, fields: Fields) -> Records:
-        """Read rows of a part, for all its own fields unless `fields` are fewer."""
-        plain = fields is not None and not any(branch.operations for branch in part.branches)
-        reader = (
-            ShardReader(part.shards, strict=strict, fields=lambda _: fields)
-            if plain
-            else part.reader(strict=strict)
-        )
-        chunk = part.rows.resolve(positions)
-        if part.local:
-            return reader.read(chunk)
-        return Records.join(list(reader.read_remote(reader.opened([chunk], ahead=0))))  # type: ignore[arg-type]
-
-    def fingerprint(self) -> str:
-        facts = self.op, self.arguments, [part.identity for part in self.parts]
-        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(facts, order="sorted"))
 
 
 def after_flat_map(purpose: str) -> UnsupportedError:

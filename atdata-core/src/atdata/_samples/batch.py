@@ -104,7 +104,7 @@ class SampleBatch(Generic[T]):
 
     def __contains__(self, item: object) -> bool:
         if not (self._columns and isinstance(item, str)):
-            return item in iter(self)
+            return item in list(self)
         try:
             self[item]
         except KeyError:
