@@ -12,7 +12,6 @@ from ray.data.datasource import Datasink
 from ray.exceptions import RayError
 
 from atdata._finding.splits import some
-from atdata._importing.ray_engine import Shipped, explained
 from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import SplitEncoder
 from atdata._ray.blocks import rows_of, sample_of
@@ -20,6 +19,7 @@ from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import Layout
 from atdata._samples.markers import KEY
 from atdata._shards.manifest import ShardEntry, Split
+from atdata._workers.ray import Shipped, explained, retried
 from atdata.errors import SchemaError, _warn
 
 
@@ -64,7 +64,11 @@ class AtdataDatasink(Datasink[_Staged]):
         return max(self._max_shard_size // 2, 1)
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> _Staged:
-        staged = _Staged(ctx.task_idx)
+        kept = list(blocks)  # Ray gives each block once, and another attempt needs them all.
+        return retried(lambda: self._write(kept, ctx.task_idx))
+
+    def _write(self, blocks: Iterable[Any], task: int) -> _Staged:
+        staged = _Staged(task)
         with self._job.opened() as (destination, split, sample_type, codec):
             # An attempt that Ray gave up on may still be writing, so no two share a file.
             shards = destination.writer(split, f"{staged.task:06d}-{secrets.token_hex(8)}-")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import ray
@@ -12,9 +13,9 @@ from ray.data.datasource import Datasource, ReadTask
 
 from atdata._dataset.dataset import Dataset
 from atdata._exporting.export_columns import declared_layout, gathered, kinds_of
-from atdata._importing.ray_engine import Shipped
 from atdata._ray.blocks import block_of
 from atdata._reading.parts import Part, cut
+from atdata._workers.ray import Shipped, retried
 
 # Samples are Python objects only this much at a time. Ray joins the pieces into blocks.
 _PIECE = 32 << 20
@@ -58,5 +59,16 @@ class AtdataDatasource(Datasource):
 
 def _read_part(shipped: Any, part: Part, piece: int) -> Iterator[Any]:
     with (ray.get(shipped) if isinstance(shipped, ray.ObjectRef) else shipped).opened() as (plan, layout):
-        for columns in gathered(part.of(plan), piece):
+        pieces: Iterator[Any] | None = None
+        given = 0
+
+        def take() -> Any:
+            nonlocal pieces
+            # A generator that has raised is dropped, and the next one passes over what Ray already has.
+            going, pieces = pieces or islice(gathered(part.of(plan), piece), given, None), None
+            columns, pieces = next(going, None), going
+            return columns
+
+        while (columns := retried(take)) is not None:
+            given += 1
             yield block_of(columns, kinds_of(layout))

@@ -1,0 +1,44 @@
+"""The progress bar of a write."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[int], None]
+_REDRAW = 0.1
+
+
+def unwatched(amount: int) -> None:
+    pass
+
+
+def is_shown(progress: bool | None) -> bool:
+    return bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+
+
+@contextmanager
+def bar(what: str, total: int | None, shown: bool) -> Iterator[Advance]:
+    if not shown:
+        yield unwatched
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    # It has no thread of its own, whose locks a forked worker would inherit.
+    with Progress(console=Console(stderr=True), redirect_stdout=False, auto_refresh=False) as progress:
+        task = progress.add_task(escape(what), total=total or None)
+        done, drawn = 0, 0.0
+
+        def advance(amount: int) -> None:
+            nonlocal done, drawn
+            done += amount
+            if time.monotonic() > drawn + _REDRAW:
+                progress.update(task, completed=done, refresh=True)
+                drawn = time.monotonic()
+
+        yield advance
+        progress.update(task, total=1, completed=1)
