@@ -11,6 +11,7 @@ from atdata._exporting.preview import summary
 from atdata._index import names
 from atdata._index.index import Index
 from atdata._index.opening import index_of
+from atdata._index.prefixes import open_index
 from atdata._index.record import Entry
 from atdata._load import load_dataset
 
@@ -18,11 +19,11 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="As in digits, digits@
 
 
 def ls(
-    prefix: Annotated[str, typer.Argument(metavar="[INDEX]", help="The index to list.")] = "@local",
+    prefix: Annotated[str, typer.Argument(metavar="[INDEX]", help="As in @team.")] = "@local",
     as_json: output.Json = False,
 ) -> None:
     """List the named datasets."""
-    index = index_of(f"@{prefix.removeprefix('@').removesuffix('/')}/")
+    index = open_index(prefix)
     entries = index.list()
     if as_json:
         for entry in entries:
@@ -34,7 +35,8 @@ def ls(
         ]
         output.table(["name", "version", "splits", "created", "description"], rows, numeric=["version"])
     else:
-        output.remark("note", f"@{index.prefix} has no datasets. Name one with `atdata save PATH NAME`.")
+        name = "NAME" if index.prefix == "local" else f"@{index.prefix}/NAME"
+        output.remark("note", f"@{index.prefix} has no datasets. Name one with `atdata save PATH {name}`.")
 
 
 def log(name: Name, as_json: output.Json = False) -> None:

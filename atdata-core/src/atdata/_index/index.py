@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from atdata._dataset.dataset import Dataset
 from atdata._finding.patterns import Location, location_of
@@ -40,8 +40,11 @@ class Index(ABC):
     call the methods at once.
 
     `store` is a folder or a URL for the samples that have to be copied, and belongs to this index alone.
-    The index uses `copy-*/`, `pending/` and `.atdata.lock` there, so records may be kept beside those.
+    The index uses `copy-*/`, `pending/` and `.atdata.*` there, so records may be kept beside those.
     """
+
+    shared: ClassVar[bool] = False
+    """Whether other machines read the records, so that one in a bucket should not refer to local files."""
 
     def __init__(
         self, prefix: str, store: Location, *, storage_options: Mapping[str, Any] | None = None
@@ -129,6 +132,7 @@ class Index(ABC):
                         folders.append(stack.enter_context(self._store.new_folder()))
                         label = f"Saving {split} of @{self.prefix}/{name}"
                         plans[split] = saving.copied(dataset, split, self._store, folders[-1], label)
+                self._warn_if_local(name, plans.values())
                 splits = {split: saving.described(plan) for split, plan in plans.items()}
                 new = Record(
                     format=record.FORMAT,
@@ -142,7 +146,7 @@ class Index(ABC):
                     splits=splits,
                 )
                 with self._store.held() if new.needs else nullcontext():
-                    for shard in (shard for plan in plans.values() for shard in plan.shards):
+                    for shard in (shard for plan in plans.values() for shard in plan.leaves):
                         if new.needs and FOLDER.search(shard.file.url):  # It may have been removed since.
                             shard.file.source.stat(shard.file.url)
                     entry, added = self._add(name, new)
@@ -193,6 +197,19 @@ class Index(ABC):
                 self.delete_record(name, number)
             if folders:
                 self._store.sweep(self._needed)
+        self._store.free_kept(texts.values(), self)
+
+    def _warn_if_local(self, name: str, plans: Iterable[Plan]) -> None:
+        here = ("", "file", "memory")
+        files = (shard.file for plan in plans for shard in plan.leaves)
+        if not self.shared or urls.scheme(self.store) in here:
+            return
+        if file := next((file for file in files if urls.scheme(file.url) in here), None):
+            _warn(
+                f"{self._reference(name)} refers to files on this machine, such as {file}, so it loads "
+                "only where they have the same path. To put the samples in the catalogue, save it with "
+                "copy=True (--copy on the command line)."
+            )
 
     def _add(self, name: str, new: Record) -> tuple[Entry, bool]:
         text, refused, refusals = new.dump(), 0, 0

@@ -44,7 +44,7 @@ def run(work: Callable[[T], U], tasks: Iterable[T], engine: str, num_workers: in
 def stage_all(
     destination: Destination, jobs: Sequence[Job], *, engine: str, num_workers: int, resume: bool, shown: bool
 ) -> dict[str, list[ShardEntry]]:
-    """Return each split's shards, in the order of the jobs. With `resume`, a job that ends is done for good."""
+    """Return each split's shards, in the order of the jobs. With `resume`, finished jobs are kept."""
     staged: dict[str, list[ShardEntry]] = {job.split: [] for job in jobs}
     notes = {split: destination.notes(split) if resume else {} for split in staged}
     done = {}
@@ -67,7 +67,9 @@ def stage_all(
     return staged
 
 
-def _stage(destination: Destination, noted: bool, advance: Advance, task: tuple[int, Job]) -> list[ShardEntry]:
+def _stage(
+    destination: Destination, noted: bool, advance: Advance, task: tuple[int, Job]
+) -> list[ShardEntry]:
     number, job = task
     shards = destination.writer(job.split, f"{number}-")
     try:

@@ -1,7 +1,7 @@
 """Staging a dataset as one split.
 
-Workers decode, call the functions and encode. This process reads, numbers the samples and fills the shards,
-so the shards are the same bytes however the work was shared, even where nobody knew how many samples it gives.
+Workers decode, call the functions and encode. This process reads, numbers the samples and fills the shards.
+So the shards are the same bytes however the work was shared, even after a filter or a `flat_map`.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ class Settings:
     options: Options
     engine: str
     num_workers: int
+    append: bool
     resume: bool
     shown: bool
 
@@ -71,15 +72,14 @@ class _Note(msgspec.Struct, frozen=True):
 def job_of(plan: Plan) -> str:
     """Stand for all that decides a dataset's samples, but for what its functions do."""
 
-    def described(cls: type | None) -> Any:
-        return schema_of(layout_of(cls)) if cls and is_sample_type(cls) else None
-
     def operation(step: Any) -> Any:
         if isinstance(step, Map):
             return step.batch_size, step.flat
-        return described(step.decoder.sample_type) if isinstance(step, Retype) else "filter"
+        return _noted(step.decoder.sample_type) if isinstance(step, Retype) else "filter"
 
-    branches = [(b.width, described(b.decoder.sample_type), [*map(operation, b.operations)]) for b in plan.branches]
+    branches = [
+        (b.width, _noted(b.decoder.sample_type), [*map(operation, b.operations)]) for b in plan.branches
+    ]
     # A foreign shard's fingerprint covers only some of its bytes.
     versions = [leaf.file.info.version for leaf in plan.leaves if isinstance(leaf, Table) or not leaf.ours]
     return xxhash.xxh3_128_hexdigest(json.dumps([plan.identity, branches, versions], default=str).encode())
@@ -91,12 +91,11 @@ class Staging:
         plan: Plan,
         destination: Destination,
         split: str,
-        new_encoder: Callable[[], SplitEncoder],
-        encoder: SplitEncoder,
+        new_encoder: Callable[..., SplitEncoder],
         settings: Settings,
     ) -> None:
         self._plan, self._destination, self._split, self._settings = plan, destination, split, settings
-        self._new_encoder, self._encoder = new_encoder, encoder
+        self._new_encoder = new_encoder
         self._declared = plan.sample_type if is_sample_type(plan.sample_type) else None
         self._type = self._declared
         self._kept: list[ShardEntry] = []
@@ -104,18 +103,20 @@ class Staging:
         self._start, self._notes, self._skipped = _Mark(destination.first(split)), 0, Skipped()
         self.keyed = False
         """Whether any sample brought its own key."""
+        if settings.resume:
+            self._take_up()
+        self.encoder = new_encoder(first=self._start.count)
+        if self._declared:
+            self.encoder.declare(self._declared)
 
     def run(self) -> Split:
-        encoder = self._encoder
-        if self._declared:
-            encoder.declare(self._declared)
-        if self._settings.resume:
-            self._take_up()
-        if self._last is None or self._last.stop:
+        unfinished = self._last is None or self._last.stop is not None
+        if unfinished:
             self._write()
-        split = encoder.close()
-        if self._settings.resume and (self._last is None or self._last.stop):
-            self._note(split.shards[self._notes - len(self._kept) :], None, self._skipped.count)
+        noted = len(self.encoder.shards.entries)
+        split = self.encoder.close()
+        if self._settings.resume and unfinished:
+            self._note(split.shards[noted:], None, self._skipped.count)
         if count := self._skipped.count:
             _warn(f"Writing '{self._split}' left out {count:,} damaged sample{'s' * (count != 1)}.")
         schema = self._last.schema if self._last else split.schema
@@ -129,7 +130,9 @@ class Staging:
                 note = msgspec.convert(found[1], _Note)
             except msgspec.ValidationError:
                 break
-            if note.start != self._start or (self._declared and note.schema != self._schema()):
+            if note.start != self._start or (self._declared and note.schema != _noted(self._declared)):
+                break
+            if note.skipped and self._settings.options.on_error == "raise":
                 break
             self._kept += found[0]
             self._last, self._notes = note, self._notes + 1
@@ -137,14 +140,15 @@ class Staging:
             if note.stop is None:
                 break
             self._start = note.stop
-        self._encoder.count = self._start.count
 
     def _write(self) -> None:
-        plan, encoder, resumed = self._plan, self._encoder, self._start
+        plan, encoder, resumed = self._plan, self.encoder, self._start
         finished = encoder.shards.entries
         counted = self._settings.shown and (plan.listed or plan.has_tables or not plan.whole)
         with (
-            bar(f"Writing {self._split}", plan.rows.count() if counted else None, self._settings.shown) as advance,
+            bar(
+                f"Writing {self._split}", plan.rows.count() if counted else None, self._settings.shown
+            ) as advance,
             closing(self._results(steps_of(plan, self._settings.options, resumed.step))) as results,
         ):
             advance(resumed.step)
@@ -169,7 +173,7 @@ class Staging:
         plan, settings = self._plan, self._settings
         if settings.engine == "local" and not settings.num_workers:
             for step in steps:
-                yield step, self._typed(encoded(plan, settings.options, step, self._encoder))
+                yield step, self._typed(encoded(plan, settings.options, step, self.encoder, settings.append))
             return
         sent: deque[Step] = deque()
 
@@ -179,38 +183,41 @@ class Staging:
                 yield step
 
         key = key_of("write", self._split, self._destination.first(self._split))
-        work = Work(plan, settings.options, self._new_encoder, self._declared, key)
+        work = Work(plan, settings.options, self._new_encoder, self._declared, settings.append, key)
         # Within a worker, which may have none of its own, the work seeds this process's generators.
-        with generators_kept(), closing(jobs.run(work, tasks(), settings.engine, settings.num_workers)) as done:
+        with (
+            generators_kept(),
+            closing(jobs.run(work, tasks(), settings.engine, settings.num_workers)) as done,
+        ):
             for made in done:
                 step = sent.popleft()
                 if made and made.sample_type and not self._type:
-                    self._encoder.declare(made.sample_type)
+                    self.encoder.declare(made.sample_type)
                 elif made is None or not (self._declared or made.sample_type in (None, self._type)):
                     work.seed(step)  # Done again here, it raises what a write without workers would.
-                    made = encoded(plan, settings.options, step, self._encoder)
+                    made = encoded(plan, settings.options, step, self.encoder, settings.append)
                 yield step, self._typed(made)
 
     def _typed(self, made: Encoded) -> Encoded:
         if made.sample_type and not self._type:
             self._type = made.sample_type
-            if self._last and self._last.schema != self._schema():
+            if self._last and self._last.schema != _noted(self._type):
                 raise SchemaError(
-                    f"The stopped write of '{self._split}' to {self._destination} made samples of another type "
-                    f"than {self._type.__name__}. Leave out resume=True to start afresh."
+                    f"The stopped write of '{self._split}' to {self._destination} made samples of another "
+                    f"type than {self._type.__name__}. Leave out resume=True to start afresh."
                 )
         return made
 
-    def _schema(self) -> Any:
-        """Return it as it comes back from a note."""
-        cls = self._encoder.sample_type
-        return msgspec.json.decode(msgspec.json.encode(schema_of(layout_of(cls)))) if cls else None
-
     def _note(self, entries: list[ShardEntry], stop: _Mark | None, skipped: int) -> None:
-        schema = self._last.schema if self._last else self._schema()
+        schema = self._last.schema if self._last else _noted(self._type)
         self._last = _Note(self._start, stop, schema, self.keyed, skipped)
         self._destination.note(self._split, str(self._notes), entries, msgspec.to_builtins(self._last))
         self._start, self._notes = stop or self._start, self._notes + 1
+
+
+def _noted(cls: type | None) -> Any:
+    """Return a type's schema as it comes back from a note."""
+    return json.loads(json.dumps(schema_of(layout_of(cls)))) if is_sample_type(cls) else None
 
 
 def _first_after(mark: _Mark, places: Any) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from atdata._orders.permutation import key_of
 from atdata._publishing.encoder import SplitEncoder
+from atdata._publishing.originals import with_originals
 from atdata._reading.epoch import Epoch, Step, draws_at
 from atdata._reading.options import Options
 from atdata._reading.plan import Branch, Plan, Retype
@@ -83,12 +84,14 @@ def type_of(sample: Any) -> type:
     return dict if isinstance(sample, Mapping) else type(sample)
 
 
-def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder) -> Encoded:
+def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder, renumber: bool) -> Encoded:
     outcome = run_step(plan, step, options)
     samples, count = list(outcome.items), encoder.count
-    made = Encoded([], outcome.places, type_of(samples[0]) if samples else None, outcome.skipped, outcome.error)
+    made = Encoded(
+        [], outcome.places, type_of(samples[0]) if samples else None, outcome.skipped, outcome.error
+    )
     try:
-        for sample in samples:
+        for sample in with_originals(plan, step, outcome, renumber=renumber):
             made.samples.append(encoder.encode(sample))
             encoder.count += 1  # Errors name a sample by its number.
     finally:
@@ -104,6 +107,7 @@ class Work:
     options: Options
     new_encoder: Callable[[], SplitEncoder]
     declared: type | None
+    renumber: bool
     key: int
     """Functions that use the global generators draw by it, and by the step."""
 
@@ -117,7 +121,7 @@ class Work:
         if self.declared:
             encoder.declare(self.declared)
         try:
-            made = encoded(self.plan, self.options, step, encoder)
+            made = encoded(self.plan, self.options, step, encoder, self.renumber)
         except Exception:
             return None
         made.error = made.error and portable(made.error)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.compression import Compression
 from atdata._shards.grouping import Solo
@@ -55,6 +56,18 @@ class ShardsWriter:
             self.end_shard()
             shard = self._begin()
         shard.add(record, solo)
+
+    def add_block(self, data: Bytes, lengths: Ints, solo: Solo | None) -> None:
+        """Add consecutive records as `add` would. `data` has their padding, and `lengths` don't."""
+        view = memoryview(data).cast("B")
+        ends = np.cumsum(lengths + -lengths % tar.BLOCK)
+        starts, done = np.concatenate([[0], ends[:-1]]), 0
+        while done < len(lengths):
+            start = int(starts[done])
+            self.add(view[start : start + int(lengths[done])], solo)
+            done += 1
+            if self._open is not None and self._form.compression is None:
+                done += self._open.add_fitting(view, starts[done:], ends[done:], lengths[done:])
 
     def _begin(self) -> _OpenShard:
         self._open = _OpenShard(self._source, self._folder, self._name(len(self.entries)), self._form)
@@ -116,6 +129,23 @@ class _OpenShard:
         self._solos.add(solo)
         self._pending += (record, padding)
         self._tar_size += length + len(padding)
+
+    def add_fitting(self, data: memoryview, starts: Ints, ends: Ints, lengths: Ints) -> int:
+        """Add as many records, like the last one, as a plain shard has room for. Return their number."""
+        if not len(starts):
+            return 0
+        first, room = int(starts[0]), self._max_size - self._tar_size - len(tar.END)
+        count = min(int(np.searchsorted(ends, first + room, "right")), self._max_samples - len(self._starts))
+        if count:
+            starts, lengths, stop = starts[:count], lengths[:count], int(ends[count - 1])
+            records = map(data.__getitem__, map(slice, starts.tolist(), (starts + lengths).tolist()))
+            self._checksums.extend(map(xxh3_64_intdigest, records))
+            self._starts.frombytes((starts + (self._tar_size - first)).astype("q").tobytes())
+            self._lengths.frombytes(lengths.astype("I").tobytes())
+            self._pending.append(data[first:stop])
+            self._tar_size += stop - first
+            self._flush()
+        return count
 
     def _flush(self) -> None:
         data = b"".join(self._pending)

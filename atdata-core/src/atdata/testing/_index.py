@@ -23,6 +23,7 @@ def _text(value: Any) -> str:
     return json.dumps({"value": value}, ensure_ascii=False)
 
 
+@pytest.mark.filterwarnings("ignore:.*refers to files on this machine")
 class IndexTests:
     """What an `Index` must do. Override the fixture `index`, which gives each test an empty one."""
 

@@ -1,0 +1,24 @@
+"""`open_index`: from a prefix to the index that a plugin gives for it."""
+
+from __future__ import annotations
+
+from atdata import plugins
+from atdata._index import names
+from atdata._index.index import Index
+from atdata.errors import DatasetNotFoundError
+
+
+def open_index(prefix: str) -> Index:
+    """Return the index behind `@prefix/...`: "local", one that `ATDATA_INDEXES` names, or a plugin's.
+
+    >>> atdata.open_index("local").list()
+    []
+    """
+    bare = prefix.removeprefix("@").removesuffix("/") if isinstance(prefix, str) else prefix
+    if found := plugins._first("atdata_index", Index, name=names.checked(bare, "An index's prefix")):
+        return found[1]
+    raise DatasetNotFoundError(
+        f"No index '@{bare}'. Your own datasets are under '@local/', which atdata-index-sqlite provides. "
+        f'For a shared one, set ATDATA_INDEXES="{bare}=FOLDER_OR_URL", which atdata-index-folder reads; for '
+        f"another, pass index= or install its plugin.{plugins._failures()}"
+    )
