@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError, MissingFileError, SchemaError, _warn
 
 T = TypeVar("T")
+_NUMBERED = re.compile(r"[^/]+-[0-9]{6,}\.[^/]+")
 
 
 def shard_format(
@@ -41,7 +43,11 @@ def shard_format(
 
 def written_dataset(destination: Destination, sample_type: type | None) -> DatasetDict[Any]:
     """Return the dataset as it was published."""
-    contents = Finder(destination.source).from_manifest(destination.folder, destination.manifest, None)
+    source, folder = destination.source, destination.folder
+    # Unlisted shards get a warning, but one with a name like ours may be of a writer that published since.
+    others = [path for path in source.list(folder) if not _NUMBERED.fullmatch(path)]
+    listed = [entry.path for split in destination.manifest.splits.values() for entry in split.shards]
+    contents = Finder(source).from_manifest(folder, destination.manifest, listed + others)
     return DatasetDict(datasets_of(contents, sample_type, destination.folder))
 
 

@@ -1,0 +1,196 @@
+import os
+import random
+import time
+
+import numpy as np
+import pytest
+
+import atdata
+from atdata import write_dataset
+from atdata._shards.grouping import Solo
+from atdata._shards.writer import ShardFormat, ShardsWriter
+from atdata._storage.local import LocalSource
+from atdata.errors import ArgumentError, AtdataWarning, SchemaError, ShardError
+from support.typed_data import Row, numbers, rows, write_maps
+from support.written import files_in, numbered, source
+
+
+def sums(batch):
+    return [Row(sum(batch.n)), Row(len(batch))]
+
+
+VIEWS = {
+    "copy": lambda ds: ds,
+    "map": lambda ds: ds.shuffle(1).map(lambda row: Row(row.n * 2)),
+    "dicts": lambda ds: ds.filter(lambda row: row.n > 90).map(lambda row: {"n": row.n}),
+    "flat": lambda ds: ds.flat_map(lambda row: [row] * (row.n % 3)),
+    "batches": lambda ds: ds.flat_map(sums, batch_size=16),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_the_shards_are_the_same_bytes_for_any_number_of_workers(tmp_path, view):
+    ds = view(source(tmp_path, 300))
+    for workers in (0, 2):
+        written = write_dataset(ds, tmp_path / str(workers), max_shard_samples=25, num_workers=workers)[
+            "train"
+        ]
+        assert list(written) == list(ds)
+    assert written.column("__key__") == numbered(len(written))
+    assert files_in(tmp_path / "0") == files_in(tmp_path / "2")
+
+
+def test_functions_get_the_same_batches_and_draws_in_any_workers(tmp_path):
+    ds = source(tmp_path, 200).filter(lambda row: random.random() < 0.7).flat_map(sums, batch_size=4)
+    state = random.getstate()
+    one, three = (numbers(write_dataset(ds, tmp_path / str(n), num_workers=n)["train"]) for n in (1, 3))
+    assert one == three and len(set(one[1::2])) > 1
+    assert random.getstate() == state
+
+
+def test_a_few_slow_samples_are_shared_by_all_workers(tmp_path):
+    ds = source(tmp_path, 8).map(lambda row: time.sleep(0.02) or Row(os.getpid()))
+    processes = set(numbers(write_dataset(ds, tmp_path / "out", num_workers=2)["train"]))
+    assert len(processes) == 2 and os.getpid() not in processes
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_function_s_error_arrives_with_its_type_shard_and_key(tmp_path, workers):
+    class Odd(Exception):
+        def __init__(self, n, why):
+            super().__init__(f"{n} is {why}")
+
+    def function(row):
+        if row.n == 75:
+            raise Odd(row.n, "odd")
+        return row
+
+    with pytest.raises(Odd, match=r"(?s)75 is odd.*train-000001\.tar, sample '000075'"):
+        write_dataset(
+            source(tmp_path, 99).map(function), tmp_path / "out", max_shard_samples=9, num_workers=workers
+        )
+    assert files_in(tmp_path / "out") == {}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("odd_one", [Row("seven"), {"n": 7}], ids=["value", "type"])
+def test_a_sample_that_does_not_fit_is_named_by_its_number(tmp_path, workers, odd_one):
+    ds = source(tmp_path, 30).filter(lambda row: row.n % 2).map(lambda row: odd_one if row.n == 21 else row)
+    with pytest.raises(SchemaError, match="sample number 10:"):
+        write_dataset(ds, tmp_path / "out", num_workers=workers)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_damage_is_an_error_or_is_left_out_and_counted(tmp_path, workers):
+    def function(row):
+        if row.n == 30:
+            raise atdata.ShardError("too dark")
+        return row
+
+    source(tmp_path, 40)
+    with open(tmp_path / "source/train-000000.tar", "r+b") as shard:
+        shard.seek(5 * 1024 + 513)
+        shard.write(b"!")
+    ds = atdata.load_dataset(tmp_path / "source", Row, split="train").map(function)
+    with pytest.raises(ShardError, match="000005"):
+        write_dataset(ds, tmp_path / "out", num_workers=workers)
+    with pytest.warns(AtdataWarning) as warned:
+        written = write_dataset(ds, tmp_path / "out", num_workers=workers, on_error="warn")["train"]
+    assert numbers(written) == [n for n in range(40) if n not in (5, 30)]
+    assert written.column("__key__") == numbered(38)
+    first, second, total = (str(warning.message) for warning in warned)
+    assert "000005" in first and "'000030': too dark" in second and "left out 2 damaged samples" in total
+
+
+def test_foreign_compressed_shards_and_large_samples_go_through_workers(tmp_path):
+    write_maps(
+        tmp_path / "in/a.tar.gz", [{"n": n, "blob": bytes([n]) * 400_000 * (n > 70)} for n in range(80)]
+    )
+    ds = atdata.load_dataset(tmp_path / "in", split="train").map(
+        lambda row: {"n": row["n"], "blob": row["blob"]}
+    )
+    assert list(write_dataset(ds, tmp_path / "out", num_workers=2)["train"]) == list(ds)
+
+
+def test_appended_samples_go_on_counting_and_rewrite_no_shard(tmp_path):
+    ds, out = source(tmp_path, 10), tmp_path / "out"
+    write_dataset(ds, out, append=True)
+    before = (out / "train-000000.tar").stat()
+    write_dataset(ds.filter(lambda row: row.n % 2), out, append=True, num_workers=2)
+    write_dataset(iter(rows(2)), out, append=True)
+    with atdata.DatasetWriter(out, append=True) as writer:
+        writer.write(Row(7))
+    written = write_dataset([], out, append=True)["train"]
+    assert numbers(written) == [*range(10), 1, 3, 5, 7, 9, 0, 1, 7]
+    assert written.column("__key__") == numbered(18)
+    assert (out / "train-000000.tar").stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_two_appenders_both_land_with_keys_of_their_own(tmp_path):
+    def function(row):
+        if row.n == 0:
+            write_dataset(rows(50, 53), tmp_path / "out", append=True)
+        return row
+
+    written = write_dataset(source(tmp_path, 4).map(function), tmp_path / "out", append=True)["train"]
+    assert numbers(written) == [50, 51, 52, 0, 1, 2, 3] and written.column("__key__") == numbered(7)
+
+
+def test_appending_another_type_or_codec_is_refused_before_the_work(tmp_path):
+    ds, calls = source(tmp_path, 50), []
+    before = files_in(tmp_path / "source")
+    with pytest.raises(SchemaError):
+        write_dataset(ds.map(lambda row: calls.append(row) or {"m": 1}), tmp_path / "source", append=True)
+    with pytest.raises(SchemaError, match="stored with codec='msgpack', not 'json'"):
+        write_dataset(ds.map(calls.append), tmp_path / "source", append=True, codec="json")
+    assert len(calls) == 1 and files_in(tmp_path / "source") == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"num_workers": -1}, {"engine": "spark"}, {"on_error": "skip"}, {"append": True, "overwrite": True}],
+    ids=str,
+)
+def test_a_wrong_option_is_refused_and_nothing_is_made(tmp_path, options):
+    with pytest.raises(ArgumentError, match=next(iter(options))):
+        write_dataset(rows(3), tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 2}, {"resume": True}], ids=str)
+def test_a_generator_is_written_here_and_that_is_said(tmp_path, options):
+    with pytest.warns(AtdataWarning, match="apply to a Dataset"):
+        assert numbers(write_dataset(iter(rows(3)), tmp_path, **options)["train"]) == [0, 1, 2]
+
+
+def test_a_subclass_is_written_as_it_iterates(tmp_path):
+    class Backwards(atdata.Dataset):
+        def __iter__(self):
+            return reversed(list(self.ordered()))
+
+    ds = Backwards(source(tmp_path, 3).shard_list, sample_type=Row)
+    assert numbers(write_dataset(ds, tmp_path / "out")["train"]) == [2, 1, 0]
+
+
+def test_the_bar_shows_when_asked_for_and_not_in_a_log(tmp_path, capsys):
+    ds = source(tmp_path, 5)
+    write_dataset(ds, tmp_path / "quiet")
+    assert capsys.readouterr() == ("", "")
+    write_dataset({"train": ds, "test": rows(2)}, tmp_path / "shown", progress=True)
+    printed = capsys.readouterr().err
+    assert "Writing train" in printed and "Writing test" in printed and "100%" in printed
+
+
+@pytest.mark.parametrize(("size", "most"), [(9000, None), (1 << 30, 4), (100, None), (1 << 30, None)])
+def test_a_block_of_records_makes_the_same_shards_as_one_at_a_time(tmp_path, size, most):
+    records, solo = [bytes([n]) * (513 + 97 * n) for n in range(30)], Solo("msgpack", 512)
+    single, block = (
+        ShardsWriter(LocalSource(), str(tmp_path / name), "{}.tar".format, ShardFormat(size, most))
+        for name in "ab"
+    )
+    for record in records:
+        single.add(record, solo)
+    for some in (records[:11], [], records[11:]):
+        padded = b"".join(record + bytes(-len(record) % 512) for record in some)
+        block.add_block(padded, np.array([*map(len, some)], np.int64), solo)
+    assert single.close() == block.close() and files_in(tmp_path / "a") == files_in(tmp_path / "b")
