@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-EXTRAS := s3,gcs,torch,ray,images,convert,codecs
+EXTRAS := s3,gcs,torch,ray,images,audio,video,convert,codecs,parquet,hub,hf,lightning,transformers
 FUZZ_SECONDS ?= 120
 KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 
@@ -25,7 +25,7 @@ format: $(VENV)/test.stamp
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/test.stamp
+bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: $(VENV)/fuzz.stamp
@@ -38,6 +38,10 @@ $(VENV)/pip.stamp:
 
 $(VENV)/demo.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
 	$(INSTALL) --editable . --group $*
+	touch $@
+
+$(VENV)/peers.stamp: $(VENV)/test.stamp
+	$(INSTALL) --group peers
 	touch $@
 
 $(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)

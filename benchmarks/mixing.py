@@ -22,6 +22,7 @@ from tests.support.http_server import in_process
 from tests.support.linked_data import linked
 
 import atdata
+from benchmarks import packing_peers as peers
 from benchmarks.harness import Row, in_new_process, race, scaled
 from benchmarks.workloads import _made
 
@@ -53,10 +54,10 @@ def run(folder: Path) -> list[Row]:
         folder / "documents",
         lambda to: atdata.write_dataset(_documents(count), to, max_shard_samples=-(-count // 10)),
     )
-    return [*_packing(_load(corpus)), *_mixing(corpus), *_planning(folder), *_columns(folder)]
+    return [*_packing(_load(corpus), folder), *_mixing(corpus), *_planning(folder), *_columns(folder)]
 
 
-def _packing(ds: Any) -> Iterator[Row]:
+def _packing(ds: Any, root: Path) -> Iterator[Row]:
     packed, tokens = ds.pack("ids", LENGTH), sum(map(len, ds.column("ids")))
     yield Row(
         "tokens that aren't padding, whole documents in rows of 2,048",
@@ -72,7 +73,10 @@ def _packing(ds: Any) -> Iterator[Row]:
     }
     if importlib.util.find_spec("grain"):
         arrays = [{"ids": ids} for ids in ds.column("ids")]
-        jobs["Grain's first-fit packing, from memory"] = lambda: _grain(arrays)
+        jobs["Grain's first-fit packing, from memory"] = lambda: peers.pack_with_grain(arrays, LENGTH, ROWS)
+    if importlib.util.find_spec("megatron"):
+        prepared = _made(root / "documents-energon", lambda to: peers.write_for_energon(ds.column("ids"), to))
+        jobs["Energon's packing"] = lambda: peers.pack_with_energon(prepared, LENGTH, ROWS, tokens)
     times = race(jobs, 5)
     for peer in list(jobs)[1:]:
         detail = (
@@ -91,18 +95,6 @@ def _packing(ds: Any) -> Iterator[Row]:
         "a `Budget`": lambda: ds[:].shuffled(atdata.Budget("ids", 16384), seed=0),
     }.items():
         yield _resuming(name, start)
-
-
-def _grain(documents: list[dict[str, Any]]) -> None:
-    import grain
-
-    source = grain.MapDataset.source(documents).shuffle(seed=0)
-    rows = grain.experimental.FirstFitPackIterDataset(
-        source.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)),
-        length_struct={"ids": LENGTH},
-        num_packing_bins=128,
-    )
-    sum(len(batch["ids"]) for batch in rows.batch(ROWS))
 
 
 def _resuming(name: str, start: Any) -> Row:

@@ -45,8 +45,14 @@ def test_all_have_one_version_python_and_licence(part):
 
 def test_the_bundle_needs_what_the_core_needs_and_has_an_extra_for_each_plugin():
     assert sorted(BUNDLE["project"]["dependencies"]) == sorted(CORE["dependencies"])
-    extras = {name.removeprefix("atdata-"): libraries_of(name) for name in PLUGINS if libraries_of(name)}
-    assert BUNDLE["project"]["optional-dependencies"] == CORE["optional-dependencies"] | extras
+    extras = {name.removeprefix("atdata-"): set(libraries_of(name)) for name in PLUGINS if libraries_of(name)}
+    extras["hub"] |= extras["parquet"]  # Most of the Hub's data is Parquet.
+    for part in PARTS.values():
+        for name, needed in part["project"].get("optional-dependencies", {}).items():
+            extras[name] = extras.get(name, set()) | set(needed)
+    assert {
+        name: set(needed) for name, needed in BUNDLE["project"]["optional-dependencies"].items()
+    } == extras
     for plugin in PLUGINS.values():
         siblings = [library for library in plugin["dependencies"] if library.startswith("atdata")]
         assert siblings == [f"atdata-core=={atdata.__version__}"]
@@ -57,8 +63,13 @@ def test_the_bundle_holds_every_package_and_entry_point():
         return settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 
     assert sorted(packages(BUNDLE)) == [f"{name}/{path}" for name in PARTS for path in packages(PARTS[name])]
-    points = [point for plugin in PLUGINS.values() for point in plugin["entry-points"]["atdata"].items()]
-    assert sorted(BUNDLE["project"]["entry-points"]["atdata"].items()) == sorted(points)
+
+    def points(project):
+        return [(group, *point) for group, own in project["entry-points"].items() for point in own.items()]
+
+    assert sorted(points(BUNDLE["project"])) == sorted(
+        p for plugin in PLUGINS.values() for p in points(plugin)
+    )
     assert not any("scripts" in part["project"] for part in PARTS.values())
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,12 +18,15 @@ from atdata._reading.composite import Composite
 from atdata._reading.decoding import Draws, Failed, place, samples_of
 from atdata._reading.options import whole_number
 from atdata._reading.plan import Plan
+from atdata._samples import npy
 from atdata._samples.batch import SampleBatch, from_columns
+from atdata._samples.columns import DECLINED
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import Mismatch, as_python, describe
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
+from atdata._samples.spans import Spans
 from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block, Records
 from atdata._shards.table import Fields
@@ -95,6 +99,17 @@ def _exactly(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any] | None:
     with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(dtype)
     return cast if np.array_equal(cast, array, equal_nan=True) else None
+
+
+def _vectors(stored: Iterable[memoryview], dtype: np.dtype[Any], sizes: list[int]) -> list[Any]:
+    """Knowing each array's header beforehand is several times quicker than parsing it."""
+    arrays = []
+    for data, size in zip(stored, sizes, strict=True):
+        header = npy._header_bytes(dtype, (size,))
+        arrays.append(np.frombuffer(data, dtype, -1, len(header)))
+        if len(arrays[-1]) != size or not header.startswith(data[: len(header)]):
+            raise Mismatch("is another array")
+    return arrays
 
 
 @dataclass
@@ -175,9 +190,13 @@ class Packed(Composite):
         pieces, records, firsts = block.pieces, block.records, block._firsts
         # A long document may have a piece in many of the rows.
         _, distinct, again = np.unique(records.shards << 42 | records.rows, True, True)
-        samples = samples_of(self._part, records.take(distinct), False, None)
+        documents, sizes, problems = records.take(distinct), pieces[distinct, _SIZE].tolist(), {}
+        fields = self._in_place(documents, sizes)
+        if fields is None:
+            samples = samples_of(self._part, documents, False, None)
+            problems = {at: sample.error for at, sample in enumerate(samples) if type(sample) is Failed}
+            fields = [self._arrays(name, samples, documents, sizes, problems) for name in self._pads]
         rows = np.repeat(np.arange(len(firsts)), block.counts)
-        problems = {at: sample.error for at, sample in enumerate(samples) if type(sample) is Failed}
         # Each row is its pieces and then its padding. One call joins them all.
         ends, lengths = (firsts + block.counts), pieces[:, _LENGTH]
         paddings = self._length - np.add.reduceat(lengths, firsts)
@@ -189,8 +208,7 @@ class Packed(Composite):
             parts += [padding[:length] for length in paddings.tolist()]
             np.concatenate([parts[at] for at in order], out=out[name].reshape(-1))
 
-        for name in self._pads:
-            arrays = self._arrays(name, samples, records.take(distinct), pieces[distinct, _SIZE], problems)
+        for name, arrays in zip(self._pads, fields, strict=True):
             cuts = zip(again.tolist(), pieces[:, _START].tolist(), lengths.tolist(), strict=True)
             fill(name, [arrays[document][start : start + length] for document, start, length in cuts])
         counting = np.arange(lengths.max(), dtype=np.int32)
@@ -202,13 +220,33 @@ class Packed(Composite):
             row: type(e)(f"{e} It spoils the packed row that it is in.") for row, e in spoiled.items()
         }
 
+    def _in_place(self, records: Records, sizes: list[int]) -> list[list[Any]] | None:
+        """Return each field's arrays as views of the records, if all are stored just as was planned."""
+        [branch, *others], solo = self._part.branches, records.solo
+        transposer = branch.decoder.transposer
+        if others or solo is None or solo.extension != "msgpack" or not transposer or branch.decoder.media:
+            return None
+        with suppress(*DECLINED):
+            fields = []
+            for name, stored in zip(self._pads, transposer.columns(records, solo.skip), strict=True):
+                if not isinstance(stored, Spans):
+                    return None
+                fields.append(_vectors(stored.views(), self.dtypes[name], sizes))
+            return fields
+        return None
+
     def _arrays(
-        self, name: str, samples: list[Any], records: Records, sizes: Ints, problems: dict[int, AtdataError]
+        self,
+        name: str,
+        samples: list[Any],
+        records: Records,
+        sizes: list[int],
+        problems: dict[int, AtdataError],
     ) -> list[Any]:
         """Return each document's field. Zeros stand in for one that has a problem, which is noted."""
         dtype, attribute = self.dtypes[name], self._attributes[name]
         arrays = [getattr(sample, attribute, None) for sample in samples]
-        for at, (value, size) in enumerate(zip(arrays, sizes.tolist(), strict=True)):
+        for at, (value, size) in enumerate(zip(arrays, sizes, strict=True)):
             if type(value) is np.ndarray and value.dtype == dtype and value.shape == (size,):
                 continue
             arrays[at] = None if at in problems else _exactly(value, dtype)
