@@ -6,7 +6,6 @@ import base64
 import datetime as dt
 import math
 from enum import Enum
-from itertools import islice
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,10 +13,13 @@ import typer
 
 from atdata._cli import output
 from atdata._exporting.export_columns import declared_layout, fields_of
-from atdata._exporting.preview import cells_of, field_types, summary
+from atdata._exporting.looks import Look, looks
+from atdata._exporting.preview import cells_of, field_types, summary, words_for
 from atdata._load import load_dataset
 from atdata._samples import extensions
 from atdata._samples.layout import is_sample_type
+from atdata._samples.markers import KEY
+from atdata._samples.showing import describe_file
 
 _CHARACTERS = 100
 _NARROWEST_COLUMN = 14
@@ -31,6 +33,10 @@ def head(
         typer.Option(metavar="NAME", help="A split, or a part such as 'test[100:]'. Default: the first."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, uncut.")] = False,
+    keys: Annotated[bool, typer.Option("--keys", help="Show every key, even a mere number.")] = False,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="With --json, print media too, not only their kind and size.")
+    ] = False,
 ) -> None:
     """Print the first samples."""
     if split is None:
@@ -45,20 +51,32 @@ def head(
     else:
         dataset = load_dataset(path, split=split)
     if as_json:
-        for sample in islice(dataset, n):
-            output.json_line(_as_json(sample))
+        for look in looks(dataset._plan, n):
+            output.json_line(_line(look, keys, {} if whole else look.files))
         return
-    rows = [
-        {name: summary(value, _CHARACTERS) for name, value in cells_of(sample).items()}
-        for sample in islice(dataset, n)
-    ]
+    rows, keyed = [], keys
+    for look in looks(dataset._plan, n):
+        cells = cells_of(look.sample).items()
+        row = {name: words_for(value, look.files.get(name), _CHARACTERS) for name, value in cells}
+        rows.append({KEY: summary(look.key or "", _CHARACTERS)} | row)
+        keyed |= look.named or bool(look.files)
     names = list(field_types(declared_layout(dataset._plan), rows))
+    names = [KEY] * keyed + [name for name in names if name != KEY]
+    rows = [{name: row[name] for name in names if name in row} for row in rows]
     if len(names) * _NARROWEST_COLUMN <= output.console().width or not rows:
         if names:
             output.table(names, ([row.get(name, "") for name in names] for row in rows))
         return
     for number, row in enumerate(rows):
         output.table([f"sample {number}", ""], [*row.items(), *[("", "")] * (number < len(rows) - 1)])
+
+
+def _line(look: Look, keyed: bool, files: dict[str, bytes]) -> Any:
+    if not (keyed or files):
+        return _as_json(look.sample)
+    cells = cells_of(look.sample)
+    short = {name: f"<{words}>" for name in cells if (words := describe_file(files.get(name)))}
+    return _as_json({KEY: look.key} | cells | short)
 
 
 def _as_json(value: Any) -> Any:

@@ -10,6 +10,7 @@ from atdata._cli import output
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.splits import datasets_of
 from atdata._exporting.export_columns import declared_layout
+from atdata._exporting.looks import looks
 from atdata._exporting.preview import field_types, size_text, summary
 from atdata._finding.finder import Finder
 from atdata._finding.patterns import location_of
@@ -17,7 +18,9 @@ from atdata._finding.sources import open_source
 from atdata._load import is_index_name, load_dataset
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
+from atdata._samples.media import media_in
 from atdata._samples.schema import schema_of
+from atdata._samples.showing import describe_file
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._storage import urls
@@ -95,10 +98,19 @@ def _within(size: int | None) -> bool:
 
 def _type_of(datasets: list[Dataset[Any]]) -> dict[str, Any]:
     layout = declared_layout(datasets[0]._plan) if datasets else None
-    samples = [sample for dataset in datasets[:1] for sample in dataset.head(_SAMPLED)] if not layout else []
+    damaged: list[str] = []
+    # A stored type says all, so its samples are left unread unless they may be files.
+    wanted = datasets and (
+        not layout or any(field.members or any(media_in(field.kind)) for field in layout.fields)
+    )
+    first = list(looks(datasets[0]._plan, _SAMPLED, skip=damaged.append)) if wanted else []
+    for problem in damaged:
+        output.remark("warning", problem)
+    files = {name: describe_file(file) for look in reversed(first) for name, file in look.files.items()}
     return {
         "type": layout.name if layout else None,
-        "fields": field_types(layout, samples),
+        "fields": field_types(layout, [look.sample for look in first]),
+        **({"files": files, "first_key": first[0].key} if files else {}),
         "nested": {inner.name: field_types(inner, []) for inner in _nested(layout)},
         "schema": schema_of(layout) if layout else None,
     }
@@ -127,8 +139,13 @@ def _print(facts: dict[str, Any]) -> None:
     output.line(f"{facts['path']}: {about}")
     output.line()
     for owner, fields in [("", facts["fields"]), *facts["nested"].items()]:
+        lines: list[tuple[str, ...]]
         lines = [(summary(name, 60), summary(kind, 200)) for name, kind in fields.items()]
-        output.table([f"field of {owner}" if owner else "field", "type"], lines)
+        heads, files = [f"field of {owner}" if owner else "field", "type"], facts.get("files")
+        if files and not owner:
+            heads.append(f"in the first samples, from {summary(facts['first_key'], 40)}")
+            lines = [(*line, files.get(name) or "") for line, name in zip(lines, fields, strict=True)]
+        output.table(heads, lines)
         output.line()
     rows = [(name, *_figures(split), f"{len(split['shards']):,}") for name, split in splits.items()]
     output.table(["split", "samples", "size", "shards"], rows, numeric=["samples", "size", "shards"])

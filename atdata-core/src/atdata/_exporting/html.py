@@ -1,28 +1,26 @@
-"""How a `Dataset` and a `DatasetDict` look in a notebook. There is no script, and all data is escaped."""
+"""How datasets, batches and samples look in a notebook. There is no script, and all data is escaped."""
 
 from __future__ import annotations
 
-import base64
-import io
 from collections.abc import Mapping
 from html import escape
 from itertools import islice
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from atdata._builtin.codecs import PICTURE_FORMATS
-from atdata._exporting.export_columns import declared_layout, is_pillow_image, runs
-from atdata._exporting.preview import cells_of, counted, field_types, printable, summary
+from atdata._exporting.embedding import Embedder
+from atdata._exporting.export_columns import declared_layout, kinds_of
+from atdata._exporting.looks import Look, TooFew, looks
+from atdata._exporting.preview import cells_of, counted, field_types, printable, summary, words_for
 from atdata._reading import views
 from atdata._reading.plan import Plan
+from atdata._samples.batch import SampleBatch
+from atdata._samples.kinds import Kind
+from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.markers import KEY
 
 _ROWS, _COLUMNS, _SPLITS, _CHARACTERS = 5, 40, 8, 160
 _SEARCHED = 10_000
 """A lazy filter that keeps few samples is not followed further than this."""
-_THUMBNAIL = 96
-_MOST_PIXELS = 50_000_000
 
 # Greys are translucent, so that they suit light and dark themes.
 _STYLE = """<style>
@@ -36,22 +34,37 @@ _STYLE = """<style>
 border-bottom:1px solid #8884;overflow-wrap:break-word;unicode-bidi:isolate}
 .atdata table th{background:#8882;white-space:nowrap}
 .atdata table img{display:block;margin:0;max-width:none;image-rendering:pixelated}
+.atdata table audio,.atdata table video{display:block;max-width:20em;max-height:14em}
 </style>"""
 
 
 def of_plan(plan: Plan, history: str) -> str:
-    title, rows = _text(f"Dataset[{plan.sample_type.__name__}]"), _first_rows(plan)
+    title, rows = _text(f"Dataset[{plan.sample_type.__name__}]"), _first_rows(plan, Embedder())
     return _page(f"<p><b>{title}</b> {_faint(f'{_extent(plan)}: {history[:300]}')}</p>{rows}")
 
 
 def of_splits(plans: Mapping[str, Plan], sample_type: type) -> str:
     title = _text(f"DatasetDict[{sample_type.__name__}]")
     body = f"<p><b>{title}</b> {_faint(counted(len(plans), 'split'))}</p>"
+    embedder = Embedder()
     for number, (name, plan) in enumerate(plans.items()):
-        rows = _first_rows(plan) if number < _SPLITS else ""
+        rows = _first_rows(plan, embedder) if number < _SPLITS else ""
         line = f"<b>{_text(str(name))}</b> {_faint(_extent(plan))}"
         body += f"<details{' open' * (not number)}><summary>{line}</summary>{rows}</details>"
     return _page(body)
+
+
+def of_samples(value: Any) -> str:
+    """Show a batch's first rows, or one sample."""
+    batch = isinstance(value, SampleBatch)
+    samples = list(islice(value, _ROWS)) if batch else [value]
+    cls = type(samples[0] if samples else value)
+    keys = [sample.get(KEY) if isinstance(sample, dict) else None for sample in samples]
+    rows = [Look(sample, key, isinstance(key, str)) for sample, key in zip(samples, keys, strict=True)]
+    title = f"<b>{_text(f'SampleBatch[{cls.__name__}]' if batch and samples else cls.__name__)}</b>"
+    extent = f" {_faint(counted(len(value), 'sample'))}" if batch else ""
+    layout = layout_of(cls) if is_sample_type(cls) else None
+    return _page(f"<p>{title}{extent}</p>{_table(rows, layout, '', Embedder())}")
 
 
 def _page(body: str) -> str:
@@ -74,85 +87,47 @@ def _extent(plan: Plan) -> str:
     return f"{counted(plan.rows.count(), 'sample')}, {shards}" if known else shards
 
 
-def _first_rows(plan: Plan) -> str:
-    samples: list[Any] = []
+def _first_rows(plan: Plan, embedder: Embedder) -> str:
+    rows: list[Look] = []
     note = ""
     try:
         # A slice keeps reading ahead from fetching later shards. Without a manifest, it would count them.
         sliced = plan.listed and not plan.filtered
-        for run in runs(views.picked(plan, "slice", start=None, stop=_ROWS, step=None) if sliced else plan):
-            samples += run.samples[: _ROWS - len(samples)]
-            if len(samples) == _ROWS:
-                break
-            if run.read >= _SEARCHED:
-                note = f"The filter keeps {len(samples)} of the first {run.read:,} samples."
-                break
+        first = views.picked(plan, "slice", start=None, stop=_ROWS, step=None) if sliced else plan
+        rows.extend(looks(first, _ROWS, searched=_SEARCHED))
+    except TooFew as few:
+        note = str(few)
     except Exception as error:  # The schema is still worth showing, and the error comes again on use.
         note = f"{type(error).__name__}: {error}"
-    types = field_types(declared_layout(plan), samples)
-    names = list(islice(types, _COLUMNS))
+    return _table(rows, declared_layout(plan), note, embedder)
+
+
+def _table(rows: list[Look], layout: Layout | None, note: str, embedder: Embedder) -> str:
+    types, kinds = field_types(layout, [row.sample for row in rows]), kinds_of(layout)
+    names, keyed = list(islice(types, _COLUMNS)), any(row.named for row in rows) and KEY not in types
     if len(types) > _COLUMNS:
         note = f"{counted(len(types) - _COLUMNS, 'more field')} not shown. {note}"
-    head = "".join(
+    head = f"<th>{KEY}</th>" * keyed + "".join(
         f"<th>{escape(summary(name, 60))}<br>{_faint(summary(types[name], 60))}</th>" for name in names
     )
-    rows = "".join(_row(cells_of(sample), names) for sample in samples)
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+    body = ""
+    for row in rows:
+        values = cells_of(row.sample)
+        cells = [_faint(summary(row.key or "", _CHARACTERS))] * keyed + [
+            _cell(values[n], row.files.get(n), kinds.get(n), embedder) if n in values else "" for n in names
+        ]
+        body += "<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return f'<div class="atdata-rows">{table}</div>' + (f"<p>{_faint(note)}</p>" if note else "")
 
 
-def _row(cells: dict[str, Any], names: list[str]) -> str:
-    return "<tr>" + "".join(f"<td>{_cell(cells[n]) if n in cells else ''}</td>" for n in names) + "</tr>"
-
-
-def _cell(value: Any) -> str:
-    words = summary(value, _CHARACTERS)
+def _cell(value: Any, file: bytes | None, kind: Kind | None, embedder: Embedder) -> str:
     try:
-        picture = _thumbnail(value)
-    except Exception:  # Pillow is missing, or the bytes are no picture. The words say what they are.
-        picture = None
-    if picture:
-        return picture + _faint(words)
+        value = value.numpy(force=True) if type(value).__module__ == "torch" else value
+        tag = embedder.tag(value, file, kind)
+    except Exception:  # A library is missing, or the bytes are no picture. The words say what they are.
+        tag = None
+    words = words_for(value, file, _CHARACTERS)
+    if tag:
+        return tag + _faint(words)
     return _faint(words) if value is None else escape(words)
-
-
-def _thumbnail(value: Any) -> str | None:
-    pixels = _pixels(value) if isinstance(value, np.ndarray) else None
-    if pixels is None and not isinstance(value, bytes) and not is_pillow_image(value):
-        return None
-    from PIL import Image, ImageOps
-
-    image: Image.Image
-    if isinstance(value, bytes):
-        image = Image.open(io.BytesIO(value), formats=PICTURE_FORMATS)
-        if image.width * image.height > _MOST_PIXELS:
-            return None
-        image.draft("RGB", (_THUMBNAIL, _THUMBNAIL))
-        image = ImageOps.exif_transpose(image) or image
-    else:
-        image = value if pixels is None else Image.fromarray(pixels)
-    image = image.convert("RGBA")
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    out = io.BytesIO()
-    image.save(out, "PNG")
-    zoom = max(64 // max(image.size), 1)
-    source = f"data:image/png;base64,{base64.b64encode(out.getvalue()).decode()}"
-    return f'<img src="{source}" width="{image.width * zoom}" height="{image.height * zoom}" alt="">'
-
-
-def _pixels(array: NDArray[Any]) -> NDArray[np.uint8] | None:
-    """Return an array that is shaped like a picture, with channels first or last, as 8-bit pixels."""
-    if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
-    if not shaped or array.dtype.kind not in "biuf" or min(array.shape[:2]) < 8:
-        return None
-    stride = max(max(array.shape[:2]) // (4 * _THUMBNAIL), 1)
-    array = array[::stride, ::stride]
-    if array.dtype == np.uint8:
-        return array
-    levels = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
-    lowest, highest = min(levels.min(), 0), max(levels.max(), 1)
-    return ((levels - lowest) / (highest - lowest) * 255).astype(np.uint8)

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+
+import atdata
+from atdata.errors import ArgumentError, AtdataWarning
+from atdata.media import Frames, Sound
+from support.media_files import clip, frame_numbers, sound, tone
+
+SOUNDS = ["WAV", "FLAC", "OGG", "MP3", "AIFF", "RF64", "AU", "M4A", "WEBM"]
+CLIPS = {
+    "h264": ("mp4", "libx264", {"qp": "5"}),
+    "open groups": ("mp4", "libx264", {"qp": "5", "x264-params": "open-gop=1:scenecut=0:b-adapt=0"}),
+    "mpeg4": ("mov", "mpeg4", {"bf": "2", "b": "900k"}),
+    "vp9": ("webm", "libvpx-vp9", {"lossless": "1", "deadline": "realtime"}),
+    "mkv": ("matroska", "libx264", {"qp": "5"}),
+    "avi": ("avi", "mpeg4", {"b": "900k"}),
+}
+
+
+def clip_of(name):
+    kind, codec, options = CLIPS[name]
+    return clip(kind, codec, **options)
+
+
+@pytest.mark.parametrize("kind", SOUNDS)
+def test_a_sound_is_resampled_and_keeps_its_pitch_and_length(read, kind):
+    wave = read(sound(kind, rate=48000), Sound(rate=16000))
+    assert wave.dtype == np.float32 and wave.shape == (16000,)
+    assert np.abs(wave - tone())[500:-500].max() < 0.1
+
+
+def test_channels_are_averaged_or_kept(read):
+    stereo = np.stack([tone(), 0 * tone()], axis=1)
+    data = sound("WAV", stereo)
+    assert np.allclose(read(data, Sound()), tone() / 2, atol=1e-4)
+    assert np.allclose(read(data, Sound(mono=False)), stereo, atol=1e-4)
+    assert read(sound("WAV"), Sound(8000, mono=False)).shape == (8000, 1)
+
+
+def test_resampling_never_overshoots(read):
+    wave = read(sound("WAV", np.sign(tone())), Sound(44100))
+    assert (wave.min(), wave.max()) == (-1, 1)
+
+
+def test_sounds_are_padded_and_their_lengths_known(files):
+    ds = files([sound("FLAC", tone(0.5)), sound("WAV", tone(0.25))], Sound(8000), atdata.Pad(0))
+    [batch] = ds.ordered(2)
+    assert batch.value.shape == (2, 4000) and list(batch.lengths("value")) == [4000, 2000]
+    assert not batch.value[1, 2000:].any()
+
+
+@pytest.mark.parametrize("kind", SOUNDS)
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.98])
+def test_a_cut_sound_is_damage(files, kind, share):
+    data = sound(kind)
+    ds = files([data, data[: int(len(data) * share)]], Sound())
+    with pytest.raises(atdata.ShardError, match="sample 'key1'"):
+        list(ds)
+    with pytest.warns(AtdataWarning, match="key1"):
+        assert len(list(ds.ordered(on_error="warn"))) == 1
+
+
+def test_an_mp3_without_a_table_of_contents_is_judged_by_its_frames(read):
+    data = sound("MP3").replace(b"Xing", b"none").replace(b"Info", b"none")
+    tagged = b"ID3\3\0\0\0\0\0\x10" + bytes(16) + data + b"TAG" + bytes(125)
+    assert len(read(tagged, Sound())) >= 16000
+    with pytest.raises(atdata.ShardError, match="cut short"):
+        read(data[:-7], Sound())
+
+
+def test_a_wav_that_was_written_to_a_pipe_is_whole(read):
+    data = bytearray(sound("WAV"))
+    data[4:8] = data[40:44] = b"\xff\xff\xff\xff"
+    assert len(read(bytes(data), Sound())) == 16000
+
+
+def test_a_sound_that_claims_days_is_refused_unread(read):
+    flac, wav = bytearray(sound("FLAC")), bytearray(sound("WAV", tone(10)))
+    flac[22:26], wav[24:28] = b"\xff\xff\xff\xff", (1).to_bytes(4, "little")
+    for data in flac, wav:
+        with pytest.raises(atdata.ShardError, match=r"claims [\d,]+ s of sound"):
+            read(bytes(data), Sound(16000))
+
+
+@pytest.mark.parametrize("name", CLIPS)
+def test_frames_are_evenly_spaced(read, name):
+    data = clip_of(name)
+    frames = read(data, Frames(4))
+    assert (frames.shape, frames.dtype, frame_numbers(frames)) == ((4, 48, 64, 3), np.uint8, [0, 13, 26, 39])
+    for count in (1, 2, 6, 9, 40, 50):
+        wanted = np.linspace(0, 39, count) if count > 1 else [19.5]
+        assert np.abs(np.subtract(frame_numbers(read(data, Frames(count, (12, 20)))), wanted)).max() <= 0.5
+
+
+def test_frames_are_spaced_by_time_and_not_by_number(read):
+    data = clip(count=11, times=[0, 1, 2, 3, 4, 5, 6, 7, 8, 30, 60], qp="5")
+    assert frame_numbers(read(data, Frames(5))) == [0, 8, 9, 9, 10]
+
+
+def test_frames_between_those_that_are_wanted_are_not_decoded(read):
+    data = bytearray(clip("mov", "mpeg4", b="900k"))
+    starts = [at for at in range(len(data)) if data[at : at + 4] == b"\0\0\1\xb6"]
+    data[starts[18] : starts[19]] = b"\xff" * (starts[19] - starts[18])
+    assert frame_numbers(read(bytes(data), Frames(2))) == [0, 39]
+    with pytest.raises(atdata.ShardError, match="key0"):
+        read(bytes(data), Frames(40))
+
+
+def test_a_phone_s_video_is_turned_upright(read):
+    data = clip(rotation=-90)
+    for marker, shape in ((Frames(2), (2, 64, 48, 3)), (Frames(2, (32, 20)), (2, 32, 20, 3))):
+        frames = read(data, marker)
+        assert frames.shape == shape and frames[0, 1, -2, 0] > 240 > frames[0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["h264", "vp9", "avi"])
+@pytest.mark.parametrize("share", [0, 0.5, 0.98])
+def test_a_cut_clip_is_damage(read, name, share):
+    data = clip_of(name)
+    with pytest.raises(atdata.ShardError, match="sample 'key0'"):
+        read(data[: int(len(data) * share)], Frames(1))
+
+
+def test_a_playlist_is_not_followed(read, tmp_path):
+    (tmp_path / "other.mp4").write_bytes(clip())
+    with pytest.raises(atdata.ShardError, match="no known format"):
+        read(f"ffconcat version 1.0\nfile '{tmp_path}/other.mp4'\n".encode(), Frames(1))
+
+
+def test_a_clip_that_would_be_huge_is_refused_unread(read):
+    data = bytearray(clip("avi", "rawvideo", count=1))
+    at = data.index(b"strf") + 12
+    for side in (8000, 15000):
+        data[at : at + 8] = side.to_bytes(4, "little") * 2
+        with pytest.raises(atdata.ShardError, match=r"claims frames|cut short"):
+            read(bytes(data), Frames(100))
+    with pytest.raises(ArgumentError, match="Ask for less"):
+        Frames(10000, (1000, 1000))
+
+
+def test_the_wrong_marker_or_none_is_told_the_right_one(read):
+    for data, markers, remedy in (
+        (sound("WAV"), [], r"Sound\(\)"),
+        (clip(), [], r"Frames\(8\)"),
+        (sound("M4A"), [Frames(2)], r"Sound\(\)"),
+        (clip(), [Sound()], "no sound"),
+    ):
+        with pytest.raises(atdata.SchemaError, match=f"key0.*'value'.*{remedy}"):
+            read(data, *markers)
