@@ -23,7 +23,12 @@ static double triangle(double x) {
 
 static bool filter_fill(Filter *filter, Py_ssize_t size, float from, float to, Py_ssize_t count, bool reversed) {
     double scale = (double)(to - from) / (double)count, reach = scale < 1 ? 1 : scale, step = 1 / reach;
-    Py_ssize_t taps = (Py_ssize_t)(2 * reach) + 2;
+    Py_ssize_t taps = 1;
+    if (count < 1) return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        double centre = from + ((double)i + 0.5) * scale;
+        taps = Py_MAX(taps, (Py_ssize_t)(centre + reach + 0.5) - (Py_ssize_t)(centre - reach + 0.5));
+    }
     *filter = (Filter){count, taps, size, 0, calloc((size_t)count, sizeof(Py_ssize_t)), calloc((size_t)(count * taps), 4)};
     if (!filter->first || !filter->weights) return false;
     for (Py_ssize_t i = 0; i < count; i++) {

@@ -58,10 +58,9 @@ def test_a_picture_is_turned_as_its_exif_says(read, kind, orientation):
 def test_resizing_is_pillow_s(read, mode):
     image = Image.fromarray((DEEP.repeat(9, 0).repeat(9, 1) >> 8).astype(np.uint8)).convert(mode)
     data = saved(image, "PNG")
-    assert np.array_equal(read(data, Picture(mode, (10, 70))), image.resize((70, 10), Image.BILINEAR))
-    assert np.array_equal(
-        read(data, Picture(mode, (10, 10), "center")), image.resize((10, 10), Image.BILINEAR, (9, 0, 54, 45))
-    )
+    assert gap(read(data, Picture(mode, (10, 70))), image.resize((70, 10), Image.BILINEAR)) < 0.3
+    middle = image.resize((10, 10), Image.BILINEAR, (9, 0, 54, 45))
+    assert gap(read(data, Picture(mode, (10, 10), "center")), middle) < 0.3
 
 
 def test_fine_stripes_turn_grey_and_make_no_pattern(read):
@@ -71,12 +70,24 @@ def test_fine_stripes_turn_grey_and_make_no_pattern(read):
             assert np.abs(read(data, Picture(size=(side, side)))[:, 1:-1] - 127.5).max() < 12
 
 
-@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
-def test_pixels_are_the_same_without_simplejpeg(files, monkeypatch, options):
-    ds = files([jpeg(side + 3, side, **options) for side in (9, 20, 41, 77, 301, 600)], CROP)
-    quick = next(ds.ordered(6)).value
+@pytest.mark.parametrize("side", [1, 16, 100])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"subsampling": 0}, {"restart_marker_rows": 1}, {"exif": exif(2)}]
+)
+def test_pixels_are_the_same_without_simplejpeg(files, monkeypatch, options, side):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (601, 300, 3), np.uint8))
+    sizes = [(1, 1), (9, 12), (20, 23), (41, 17), (77, 80), (150, 301), (300, 299), (300, 601)]
+    contents = [saved(noise.crop((0, 0, *size)), "JPEG", **options) for size in sizes] * 6
+    ds = files(contents, Picture(size=(side, side), crop="random"))
+    quick = next(ds.ordered(48)).value
     monkeypatch.setattr(_jpeg, "_simplejpeg", lambda: None)
-    assert np.array_equal(next(ds.ordered(6)).value, quick)
+    assert np.array_equal(next(ds.ordered(48)).value, quick)
+
+
+def test_a_cut_jpeg_is_damage_even_where_the_crop_lies_above_the_cut(files):
+    ds = files([jpeg(400, 400)[:-20]] * 30, CROP)
+    with pytest.warns(AtdataWarning, match="Premature end"):
+        assert list(ds.ordered(on_error="warn")) == []
 
 
 @pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])

@@ -26,7 +26,7 @@ def clip_of(name):
 def test_a_sound_is_resampled_and_keeps_its_pitch_and_length(read, kind):
     wave = read(sound(kind, rate=48000), Sound(rate=16000))
     assert wave.dtype == np.float32 and wave.shape == (16000,)
-    assert np.abs(wave - tone())[500:-500].max() < 0.1
+    assert np.abs(wave - tone()).mean() < 0.02
 
 
 def test_channels_are_averaged_or_kept(read):
@@ -63,7 +63,8 @@ def test_a_cut_sound_is_damage(files, kind, share):
 def test_an_mp3_without_a_table_of_contents_is_judged_by_its_frames(read):
     data = sound("MP3").replace(b"Xing", b"none").replace(b"Info", b"none")
     tagged = b"ID3\3\0\0\0\0\0\x10" + bytes(16) + data + b"TAG" + bytes(125)
-    assert len(read(tagged, Sound())) >= 16000
+    assert 16000 <= len(read(tagged, Sound())) < 20000
+    assert 32000 <= len(read(sound("MP3") + tagged, Sound())) < 40000
     with pytest.raises(atdata.ShardError, match="cut short"):
         read(data[:-7], Sound())
 

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from atdata.errors import require
 
-_FRAMES, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xE1, 0xDA
+_FRAMES, _PROGRESSIVE, _RESTARTS, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDD, 0xE1, 0xDA
 # libjpeg goes on after these, and makes up the pixels that it lacks. Its other warnings are about the notes.
 _LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_ONLY_UNREAD = "extraneous bytes before marker 0xd9"
+"""The warning about bytes between the last row and the end. All rows are written by then."""
 
 
 @cache
@@ -41,31 +43,41 @@ class Jpeg:
     width: int
     grey: bool
     orientation: int
+    height_at: int | None
+    """Where the file states its height, if its rows come one after another in a single run."""
 
     @staticmethod
     def of(file: memoryview, upright: bool) -> Jpeg | None:
         """Return None for any other file, which Pillow then reads or refuses."""
-        at, frame, notes = 2, None, False
-        while file[:2] == b"\xff\xd8" and at + 10 <= len(file) and file[at] == 0xFF and file[at + 1] != _SCAN:
-            frame = file[at + 4 : at + 10] if file[at + 1] in _FRAMES and not frame else frame
-            notes |= file[at + 1] == _APP1
+        at, places = 2, dict[int, int]()
+        while file[:2] == b"\xff\xd8" and at + 10 <= len(file) and file[at] == 0xFF and _SCAN not in places:
+            places.setdefault(file[at + 1], at + 4)
             at += 2 + (file[at + 2] << 8 | file[at + 3])
-        if not frame or file[at : at + 2] != b"\xff\xda" or frame[0] != 8 or frame[5] not in (1, 3):
+        starts = [places[marker] for marker in _FRAMES if marker in places]
+        frame = file[starts[0] : starts[0] + 6] if len(starts) == 1 and _SCAN in places else None
+        if not frame or frame[0] != 8 or frame[5] not in (1, 3):
             return None
         height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
         if not 0 < height * width <= 2 * (pillow().MAX_IMAGE_PIXELS or height * width):
             return None
-        return Jpeg(file, height, width, frame[5] == 1, _orientation(file) if notes and upright else 1)
+        orientation = _orientation(file) if _APP1 in places and upright else 1
+        one_run = file[places[_SCAN]] == frame[5] and not {_PROGRESSIVE, _RESTARTS} & places.keys()
+        return Jpeg(file, height, width, frame[5] == 1, orientation, starts[0] + 1 if one_run else None)
 
     @property
     def size(self) -> tuple[int, int]:
         """The height and the width when it is upright."""
         return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
 
-    def pixels(self, grey: bool, shrink: int) -> NDArray[np.uint8]:
-        """Return upright pixels, each of which stands for `shrink` by `shrink` stored ones."""
-        height, width = -(-self.height // shrink), -(-self.width // shrink)
-        pixels = self._by_simplejpeg(grey, height, width) if self.grey or not grey else None
+    def pixels(self, grey: bool, shrink: int, rows: int | None = None) -> NDArray[np.uint8]:
+        """Return upright pixels, each of which stands for `shrink` by `shrink` stored ones.
+
+        Those below the first `rows` stored rows may be left out.
+        """
+        # A few more, since colour is interpolated between rows.
+        rows = self.height if rows is None or self.orientation > 2 else max(rows // shrink + 4, 16) * shrink
+        rows = min(rows, self.height) if self.height_at else self.height
+        pixels = self._by_simplejpeg(grey, shrink, rows) if self.grey or not grey else None
         if pixels is None:
             with pillow().open(io.BytesIO(self.file), formats=["JPEG"]) as image:
                 image.draft(None, (self.width // shrink, self.height // shrink))
@@ -81,20 +93,25 @@ class Jpeg:
     def mirrored(self) -> bool:
         return self.orientation in (2, 3, 6, 7)
 
-    def _by_simplejpeg(self, grey: bool, height: int, width: int) -> NDArray[np.uint8] | None:
-        if _simplejpeg() is None:
+    def _by_simplejpeg(self, grey: bool, shrink: int, rows: int) -> NDArray[np.uint8] | None:
+        # simplejpeg finds the scale from the size, and a side of a few pixels is the same at several.
+        if _simplejpeg() is None or (shrink > 1 and min(rows, self.width) < 16):
             return None
+        file: Any = self.file
+        if self.height_at and rows < self.height:
+            # Told a lesser height, libjpeg stops there, and only looks through the rest for the file's end.
+            file = b"".join([file[: self.height_at], rows.to_bytes(2), file[self.height_at + 2 :]])
+        height, width = -(-rows // shrink), -(-self.width // shrink)
+        pixels = np.empty((height, width) if grey else (height, width, 3), np.uint8)
+        least = {"min_height": height, "min_width": width} if shrink > 1 else {}
         try:
-            pixels = _simplejpeg().decode_jpeg(
-                self.file, "GRAY" if grey else "RGB", min_height=height, min_width=width
-            )
+            _simplejpeg().decode_jpeg(file, "GRAY" if grey else "RGB", buffer=pixels, **least)
         except ValueError as error:
             if _LOST_PIXELS.search(str(error)):
                 raise
-            return None
-        if pixels.shape[:2] != (height, width):
-            return None
-        return pixels[..., 0] if grey else pixels
+            if not (self.height_at and str(error).endswith(_ONLY_UNREAD)):
+                return None
+        return pixels
 
 
 def _orientation(file: memoryview) -> int:

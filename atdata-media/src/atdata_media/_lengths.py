@@ -8,10 +8,6 @@ Container = Literal["mov", "matroska", "avi", "ogg", "gif", "mpegts", "flv", "aa
 
 # Programs that write to a pipe can't go back to fill in a length, and leave one of these.
 _UNKNOWN_FROM = 0x7FFF0000
-_KILOBITS = (
-    (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-    (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-)
 
 
 def container_of(file: memoryview) -> Container | None:
@@ -64,7 +60,7 @@ def _needed(file: memoryview) -> int:
             return len(file) + (bytes(file[-64:]).rstrip(b"\0\r\n")[-1:] != b";")
         case "mpegts":
             return len(file) + -len(file) % 188
-    return _mp3(file)
+    return 0
 
 
 def _known(length: int) -> int:
@@ -113,31 +109,8 @@ def _pages(file: memoryview) -> int:
     while file[at : at + 4] == b"OggS":
         if at + 27 > len(file):
             return at + 27
+        if ended and file[at + 5] & 2:
+            raise TypeError("it is several Ogg files in a chain, of which only the first would be read")
         ended, count = bool(file[at + 5] & 4), file[at + 26]
         at += 27 + count + sum(file[at + 27 : at + 27 + count])
     return at if ended else at + 27
-
-
-def _mp3(file: memoryview) -> int:
-    at = 0
-    while file[at : at + 3] == b"ID3":
-        at += 10 + sum((byte & 0x7F) << 7 * (3 - n) for n, byte in enumerate(file[at + 6 : at + 10]))
-    first = bytes(file[at : at + 64]) if _frame_length(file, at) else b""
-    tag = max(first.find(b"Xing", 13, 42), first.find(b"Info", 13, 42))
-    if tag > 0 and (flags := _number(file, at + tag + 4, 4)) & 2:
-        stated = _number(file, at + tag + 8 + 4 * (flags & 1), 4)
-        if stated <= len(file) - at or stated > len(file):  # In between, it may count the tags too.
-            return stated
-    while length := _frame_length(file, at):
-        at += length
-    return at + 4 if first and 0 < len(file) - at < 4 and file[at] == 0xFF else at
-
-
-def _frame_length(file: memoryview, at: int) -> int:
-    header = _number(file, at, 4)
-    version, rate = header >> 19 & 3, header >> 10 & 3
-    if header >> 21 != 0x7FF or header >> 17 & 3 != 1 or version == 1 or rate == 3:
-        return 0
-    hertz = (44100, 48000, 32000)[rate] >> (2, 0, 1, 0)[version]
-    kilobits = _KILOBITS[version == 3][header >> 12 & 15]
-    return kilobits and (144_000 if version == 3 else 72_000) * kilobits // hertz + (header >> 9 & 1)

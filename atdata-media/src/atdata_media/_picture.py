@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -83,7 +84,8 @@ class Picture(Marker):
         # The last stored row and column may stand for fewer pixels, and turning may bring them to the front.
         x, y = -width % shrink * jpeg.mirrored, -height % shrink * jpeg.upside_down
         box = (left + x) / shrink, (top + y) / shrink, (right + x) / shrink, (bottom + y) / shrink
-        return jpeg.pixels(self.mode == "L", shrink), box
+        reach = max((bottom - top) / self.size[0], shrink)  # Of the filter, past the box.
+        return jpeg.pixels(self.mode == "L", shrink, math.ceil(bottom + reach)), box
 
     def _of_any(self, stored: memoryview | NDArray[Any]) -> tuple[NDArray[Any], bool]:
         """Return the pixels in this mode, and whether they are numbers that must not be blended."""

@@ -14,6 +14,7 @@ from atdata.errors import require
 from atdata_media import _containers
 from atdata_media._lengths import check_whole, container_of
 from atdata_media._marker import Marker, check_claim
+from atdata_media._mp3 import with_true_length
 
 Samples = NDArray[np.float32]
 """A row for each moment, and a column for each channel."""
@@ -62,12 +63,12 @@ class Sound(Marker):
     def _by_soundfile(self, file: memoryview) -> tuple[Samples, int]:
         soundfile = _library("soundfile")
         try:
-            with soundfile.SoundFile(io.BytesIO(file)) as sound:
+            with soundfile.SoundFile(io.BytesIO(with_true_length(file))) as sound:
                 if sound.format == "FLAC" and sound.frames >= 1 << 62:
                     return self._of_unknown_length(file), sound.samplerate
                 self._check(sound.frames, sound.channels, sound.samplerate)
                 samples = sound.read(dtype="float32", always_2d=True)
-                # An mp3's length may be a guess.
+                # An mp3's length may be a little too high.
                 if len(samples) < sound.frames and sound.format != "MP3":
                     raise ValueError(f"it is cut short: it has {len(samples):,} of {sound.frames:,} samples")
                 return samples, sound.samplerate
@@ -130,7 +131,7 @@ class Sound(Marker):
         if _needs_av(memoryview(file)):
             return None
         try:
-            about = _library("soundfile").info(io.BytesIO(file))
+            about = _library("soundfile").info(io.BytesIO(with_true_length(memoryview(file))))
         except _library("soundfile").LibsndfileError:
             return None
         return f"sound, {about.samplerate:,} Hz, {about.duration:,.1f} s"

@@ -26,7 +26,8 @@ def describe_file(value: Any) -> str | None:
     known = files.format_of(value)
     if known is None or len(value) <= 32:
         return None
-    return f"{known.extensions[0]} {_about(bytes(value), known) or known.kind}, {size_text(len(value))}"
+    size = size_text(len(value)) if len(value) >= 1000 else f"{len(value)} bytes"
+    return f"{known.extensions[0]} {_about(bytes(value), known) or known.kind}, {size}"
 
 
 def _about(file: bytes, known: files.Format) -> str | None:
