@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from unittest import mock
 
 import atheris
@@ -23,6 +23,9 @@ from atdata._samples.sample import same
 from atdata._samples.spans import Spans
 from atdata._shards import headers
 from atdata._shards.grouping import group
+from atdata._shards.opening import open_records
+from atdata._shards.records import Records
+from atdata.media import resize
 from fuzz.targets import Target, _tar, _with_checksums
 
 LIBRARY = Path(".fuzz", "_native.abi3.so").absolute()
@@ -103,7 +106,48 @@ def _columns(folder: Path, data: bytes) -> None:
         raise AssertionError("decoding while reading gives another batch")
 
 
+@atdata.packable
+class Keyed:
+    key: Annotated[str, atdata.Member("__key__")]
+
+
+def _member_seeds(folder: Path) -> Iterable[bytes]:
+    return [
+        _tar([("./d/a.x", b"1"), ("d/a.Y.z", bytes(512))], form).rstrip(b"\0") + bytes(700)
+        for form in range(3)
+    ]
+
+
+def _members(folder: Path, data: bytes) -> None:
+    def found() -> Any:
+        opened = open_records(Records(spans.buffers, spans.table, None), Decoder.of(Keyed))
+        members = opened and {name: list(map(bytes, part.views())) for name, part in opened.members.items()}
+        return opened and (list(opened.keys), members)
+
+    record = _with_checksums(data)
+    ends = headers.walk(record).spans[:, 2].tolist()
+    for length in (len(record), *ends[-1:]):
+        spans = Spans.of([_exact(record[:length])] * 2)
+        _alike(found)
+
+
+def _resize(folder: Path, data: bytes) -> None:
+    def resized() -> Any:
+        out = np.empty((*sides[2:], channels), np.uint8)
+        resize(pixels, out, box=box, flip=bool(data[8] & 2))
+        return out
+
+    data = data.ljust(10, b"\0")
+    sides, channels = [byte + 1 for byte in data[:4]], 1 + 2 * (data[8] & 1)
+    pixels = np.resize(np.frombuffer(data[9:], np.uint8), (*sides[:2], channels)).copy()
+    left, top, right, bottom = (byte / 512 for byte in data[4:8])
+    box = left * sides[1], top * sides[0], (1 - right) * sides[1], (1 - bottom) * sides[0]
+    _alike(resized)
+
+
 TARGETS = {
     "kernel-headers": Target(_header_seeds, _headers),
     "kernel-columns": Target(lambda folder: [_SOUND], _columns),
+    "kernel-members": Target(_member_seeds, _members),
+    "kernel-resize": Target(lambda folder: [bytes(range(40)), bytes(range(255, 200, -1))], _resize),
 }

@@ -15,11 +15,20 @@ def test_a_span_outside_its_buffer_is_refused(row):
     native = _kernel.native
     for call, more in (
         (native.checksums, ()),
+        (native.members, ()),
         (native.columns, (0, (), "")),
         (native.stack, (0, bytearray())),
     ):
         with pytest.raises((ValueError, IndexError)):
             call(*spans, *more)
+
+
+@pytest.mark.parametrize(
+    "box", [(-1, 0, 4, 4), (0, 0, 5, 4), (0, 0, 4, 4.5), (2, 0, 2, 4), (0, 3, 4, 1), (0, 0, np.nan, 4)]
+)
+def test_a_box_outside_its_picture_is_not_resized(box):
+    out = np.zeros((2, 2, 3), np.uint8)
+    assert not _kernel.native.resize(np.ones((4, 4, 3), np.uint8), out, box, False) and not out.any()
 
 
 @pytest.fixture

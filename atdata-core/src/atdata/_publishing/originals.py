@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from atdata._reading.epoch import Step, steps_in_order
@@ -38,7 +39,7 @@ def with_originals(plan: Plan, step: Step, outcome: Outcome, *, renumber: bool =
     records, solo = step.records, step.records.solo
     places = range(len(items)) if outcome.places is None else outcome.places
     shards, branches = records.shards.tolist(), plan.branch_numbers(records.shards).tolist()
-    renumber = renumber or not _one_split(plan)
+    renumber = renumber or not _one_split(tuple(shard.file.url for shard in plan.shards))
     for number, place in enumerate(places):
         shard, reader = plan.shards[shards[place]], readers[branches[place]]
         if reader is None or isinstance(shard, Table):
@@ -90,7 +91,7 @@ def _reader_of(branch: Branch) -> MemberReader | None:
     return decoder.members
 
 
-def _one_split(plan: Plan) -> bool:
-    """Whether the shards were numbered together. The numbers of two splits would clash."""
-    ends = {_SHARD_NUMBER.sub("", shard.file.url) for shard in (plan.shards[0], plan.shards[-1])}
-    return len(ends) == 1 and (len(plan.shards) == 1 or plan.shards[0].file.url != plan.shards[-1].file.url)
+@lru_cache(maxsize=2)
+def _one_split(urls: tuple[str, ...]) -> bool:
+    """Whether these shards were numbered together. The numbers of two splits would clash."""
+    return len({_SHARD_NUMBER.sub("", url) for url in urls}) == 1 and len(set(urls)) == len(urls)
