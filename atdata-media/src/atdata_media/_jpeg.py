@@ -50,7 +50,12 @@ class Jpeg:
     def of(file: memoryview, upright: bool) -> Jpeg | None:
         """Return None for any other file, which Pillow then reads or refuses."""
         at, places = 2, dict[int, int]()
-        while file[:2] == b"\xff\xd8" and at + 10 <= len(file) and file[at] == 0xFF and _SCAN not in places:
+        while (
+            bytes(file[:2]) == b"\xff\xd8"
+            and at + 10 <= len(file)
+            and file[at] == 0xFF
+            and _SCAN not in places
+        ):
             places.setdefault(file[at + 1], at + 4)
             at += 2 + (file[at + 2] << 8 | file[at + 3])
         starts = [places[marker] for marker in _FRAMES if marker in places]

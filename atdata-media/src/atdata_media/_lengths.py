@@ -17,7 +17,7 @@ def container_of(file: memoryview) -> Container | None:
         return "mov"
     if head[:4] == b"RIFF":
         return "avi" if head[8:] == b"AVI " else None
-    if head[:1] == b"G" and file[188:189] == file[376:377] == b"G":
+    if head[:1] == b"G" and bytes(file[188:377:188]) == b"GG":
         return "mpegts"
     starts: dict[bytes, Container] = {
         b"\x1aE\xdf\xa3": "matroska",
@@ -92,7 +92,7 @@ def _elements(file: memoryview) -> int:
     """Step over Matroska's elements, and into those that were written before their length was known."""
     at = 0
     while at < len(file) and file[at] >= 0x10:
-        name, at = file[at : at + 4], at + 9 - file[at].bit_length()
+        name, at = bytes(file[at : at + 4]), at + 9 - file[at].bit_length()
         if at >= len(file):
             return at + 1
         width = 9 - file[at].bit_length()
@@ -106,7 +106,7 @@ def _elements(file: memoryview) -> int:
 
 def _pages(file: memoryview) -> int:
     at, ended = 0, False
-    while file[at : at + 4] == b"OggS":
+    while bytes(file[at : at + 4]) == b"OggS":
         if at + 27 > len(file):
             return at + 27
         if ended and file[at + 5] & 2:

@@ -36,9 +36,9 @@ def with_true_length(file: memoryview) -> memoryview:
 
 def _after_tags(file: memoryview, at: int) -> int:
     while True:
-        if file[at : at + 3] == b"ID3":
+        if bytes(file[at : at + 3]) == b"ID3":
             at += 10 + sum((byte & 0x7F) << 7 * (3 - n) for n, byte in enumerate(file[at + 6 : at + 10]))
-        elif file[at : at + 3] == b"TAG" and at + 128 <= len(file):
+        elif bytes(file[at : at + 3]) == b"TAG" and at + 128 <= len(file):
             at += 128
         else:
             return at

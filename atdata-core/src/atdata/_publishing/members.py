@@ -116,7 +116,7 @@ class MemberWriter:
         if declared and not lossless and any(_last(name) in pictures.EXTENSIONS for name in names):
             array = npy.load(stored)
             eight = array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (2,), (3,), (4,))
-            if array.size and (eight or (array.dtype, array.ndim) == (np.uint16, 2)):
+            if array.size and (eight or (array.dtype == np.uint16 and array.ndim == 2)):
                 file = io.BytesIO()
                 pictures.pillow().fromarray(array).save(file, "PNG", compress_level=3)
                 return self._file(field, names, file.getvalue(), False)

@@ -66,7 +66,7 @@ class Packer:
 
     def _kept(self, layout: Layout, original: Original) -> tuple[Kept, dict[str, Any]]:
         """Return the members that are copied, and the stored values of the other fields that hold files."""
-        reader, kept, stored = original.reader, {}, {}
+        reader, kept, stored = original.reader, dict[str, tuple[str, bytes]](), dict[str, Any]()
         if reader.layout is None or reader.layout.cls is not layout.cls:
             return kept, stored
         document, taken, _ = reader.sources(original.members)

@@ -36,7 +36,7 @@ class MediaType(FieldType):
 
     @property
     def annotation(self) -> Any:
-        return Annotated[NDArray, self]  # type: ignore[type-arg]
+        return Annotated[NDArray, self]
 
     @property
     def random(self) -> bool:

@@ -93,7 +93,7 @@ def _page(image: Any, file: bytes | memoryview, upright: bool, colours: bool) ->
     return np.ascontiguousarray(pixels), mode
 
 
-def _deep_colour(image: Any, file: bytes | memoryview) -> tuple[NDArray[np.uint16], str] | None:
+def _deep_colour(image: Any, file: bytes | memoryview) -> tuple[NDArray[Any], str] | None:
     """Decode colour of 16 bits, of which Pillow keeps only the upper 8."""
     if image.mode not in ("RGB", "RGBA", "CMYK") or not image.tile:
         return None
