@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+from PIL import Image
 
 import atdata
 
@@ -18,6 +19,24 @@ def test_several_sources_become_splits(run, sources):
     assert rows[1].startswith("train 30 samples 3 shards") and rows[2].startswith("test 4 samples 1 shard")
     assert atdata.load_dataset("out", split="test").shard_list[0].endswith(".tar.gz")
     assert run("head", "out", "-n", 1, "--json").json == [{"id": 0, "text": "a"}]
+
+
+def test_a_dry_run_says_what_was_found_and_writes_nothing(run, tmp_path):
+    for path in ("pets/train/cat/1.png", "pets/train/dog/1.png", "pets/test/dog/1.png"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        Image.new("L", (2, 2)).save(tmp_path / path)
+    (tmp_path / "pets/notes.odt").touch()
+    splits, fields, classes, left = run("convert", "pets", "out", "--dry-run").rows
+    assert splits == "splits: train (2 samples), test (1 sample)" and not (tmp_path / "out").exists()
+    assert fields == "fields: image (array), label (int), class_name (str), path (str)"
+    assert classes == "classes of label: 0 cat, 1 dog" and "left out notes.odt" in left
+    assert all(line in run("convert", "pets", "out", "--overwrite").err for line in (splits, left))
+
+
+def test_files_are_chosen_and_appended(run, sources):
+    run("convert", ".", "out", "--data-files", "holdout=test.jsonl", "--resume", "--num-workers", 0)
+    run("convert", ".", "out", "--data-files", "t*.jsonl", "--split", "holdout", "--append")
+    assert {name: len(ds) for name, ds in atdata.load_dataset("out").items()} == {"holdout": 38}
 
 
 def test_a_split_is_replaced_only_with_overwrite(run, sources):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import atdata
 from atdata.errors import AtdataWarning, FormatError
 from support.converting import convert_file, types, values
 
@@ -61,7 +62,7 @@ def test_a_title_is_left_out_with_a_warning(tmp_path, title):
         (["0.5", "9007199254740993"], ["0.5", "9007199254740993"]),
         (["0.5", "0.12345678901234567890123"], ["0.5", "0.12345678901234567890123"]),
         (['"1\n2"', "3"], ["1\n2", "3"]),
-        (["1", "NA"], ["1", "NA"]),
+        (["SE", "NA"], ["SE", "NA"]),
         (["null", "None"], ["null", "None"]),
         (["+4412345", "+155512"], ["+4412345", "+155512"]),
         (["1", "12e999"], ["1", "12e999"]),
@@ -89,6 +90,8 @@ def test_a_column_gets_a_type_only_if_no_cell_changes(tmp_path, cells, expected)
         (";", ["1,234", "12"], "decimals or thousands"),
         ("\t", ["1,2", "3"], "no plain numbers"),
         (",", ["\uff11\uff0e\uff15"], "no plain numbers"),
+        (",", ["1.5", "n/a"], "'n/a' among values of the type float"),
+        (",", ["2024-01-02", "NULL"], "'NULL' among"),
         (",", ["$5", "$6.50"], "no plain numbers"),
     ],
 )
@@ -138,6 +141,29 @@ def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
     with pytest.warns(AtdataWarning, match="line 3: a quote is unpaired"):
         ds = convert_file(tmp_path, "a.tsv", 'text\tn\n"Yes"\t1\n"No," she said\t2\n')
     assert values(ds) == [('"Yes"', 1), ('"No," she said', 2)]
+
+
+@pytest.mark.parametrize("rows", [['1\t"In', "2\tso", '3\tout"'], ['"In\t1', 'out"\t2', "so\t3"]])
+def test_two_bare_quotes_in_a_tsv_swallow_no_row(tmp_path, rows):
+    with pytest.warns(AtdataWarning, match="line 2: a quote is unpaired"):
+        ds = convert_file(tmp_path, "a.tsv", "\n".join(["a\tb", *rows]))
+    assert ["\t".join(map(str, row)) for row in values(ds)] == rows
+
+
+@pytest.mark.parametrize("content", ["ham,hi\nspam,win\nham,so\n", "x,2024-01-02\ny,2024-01-03\n"])
+def test_a_header_that_is_like_the_rows_is_doubted(tmp_path, content):
+    with pytest.warns(AtdataWarning, match="line 1 is taken as the header"):
+        convert_file(tmp_path, "a.csv", content)
+
+
+def test_a_mark_for_missing_is_none_in_an_optional_field_that_is_no_text(tmp_path):
+    @atdata.packable
+    class Row:
+        weight: float | None
+        country: str | None
+
+    ds = convert_file(tmp_path, "a.csv", "weight;country\n1,5;NA\nn/a;\n", sample_type=Row)
+    assert values(ds) == [(1.5, "NA"), (None, None)]
 
 
 def test_odd_headers_give_fields(tmp_path):

@@ -157,7 +157,7 @@ def test_to_parquet_writes_native_columns(write, exported, tmp_path):
         "mode": "a",
         "day": dt.date(2020, 1, 3),
         "when": dt.datetime(2020, 1, 1, 2, 0, 0, 5),
-        "scores": [(2, 0.5)],
+        "scores": [{"key": 2, "value": 0.5}],
         "boxes": [
             {"corner": [0, 2], "mask": None},
             {"corner": [1, 2], "mask": {"data": [True, True], "shape": [2, 1]}},
@@ -187,7 +187,7 @@ def test_a_plugins_type_is_exported_as_it_is_stored(write, exported):
         weights: NDArray[ml_dtypes.bfloat16]
 
     [row] = exported(write([Photo(Image.new("RGB", (4, 3)), np.ones(2, ml_dtypes.bfloat16))])).to_pylist()
-    assert Image.open(io.BytesIO(row["picture"])).size == (4, 3)
+    assert Image.open(io.BytesIO(row["picture"]["bytes"])).size == (4, 3)
     assert row["weights"] == {"dtype": "bfloat16", "shape": [2], "data": b"\x80\x3f" * 2}
 
 

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import math
 
 import pytest
@@ -25,8 +27,10 @@ CLEAN = jsonl(ROWS)
         ("a.jsonl", "\n" + CLEAN.replace("\n", "\n \n")),
         ("a.jsonl.gz", gzip.compress(CLEAN[:50].encode()) + gzip.compress(CLEAN[50:].encode())),
         ("a.jsonl.zst", zstandard.compress(CLEAN[:50].encode()) + zstandard.compress(CLEAN[50:].encode())),
+        ("a.jsonl.bz2", bz2.compress(CLEAN[:50].encode()) + bz2.compress(CLEAN[50:].encode())),
+        ("a.json.xz", lzma.compress(CLEAN.encode())),
     ],
-    ids=["clean", "no last newline", "BOM", "CRLF", "blank lines", "gzip", "zstd"],
+    ids=["clean", "no last newline", "BOM", "CRLF", "blank lines", "gzip", "zstd", "bzip2", "xz"],
 )
 def test_the_way_a_file_was_saved_makes_no_difference(tmp_path, name, content):
     assert values(convert_file(tmp_path, name, content)) == [(row["text"], row["label"]) for row in ROWS]
@@ -126,13 +130,58 @@ def test_a_bad_line_is_named_and_nothing_is_published(tmp_path, line, cause):
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
 
 
+PANDAS = {name: {str(n): row[name] for n, row in enumerate(ROWS)} for name in ROWS[0]}
+DOCUMENTS = {
+    "array": ROWS,
+    "under a key": {"data": ROWS},
+    "pandas": PANDAS,
+    "pandas' split": {"columns": list(ROWS[0]), "index": [*range(5)], "data": [[*r.values()] for r in ROWS]},
+}
+
+
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_told_from_json_lines(tmp_path, indent):
-    with pytest.raises(FormatError, match=r"line 1 starts a JSON array.*jq"):
-        convert_file(tmp_path, "a.json", json.dumps(ROWS, indent=indent))
+@pytest.mark.parametrize("form", DOCUMENTS)
+def test_a_json_file_that_is_one_table_gives_its_rows(tmp_path, form, indent):
+    content = "\ufeff\n" + json.dumps(DOCUMENTS[form], indent=indent) + "\n"
+    assert values(convert_file(tmp_path, "a.json", content)) == [tuple(row.values()) for row in ROWS]
 
 
-@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("zst", zstandard.compress)])
+@pytest.mark.parametrize("step", [1, 2, 7, 50])
+def test_an_array_is_read_in_pieces_that_end_anywhere(tmp_path, monkeypatch, step):
+    monkeypatch.setattr("atdata._importing.formats.documents._STEP", step + 3)
+    rows = [{"a": 'é"]' * n, "b": [-1.5e-7, -math.inf][n % 2], "c": n == 3} for n in range(9)]
+    ds = convert_file(tmp_path, "a.json", json.dumps(rows, indent=1))
+    assert values(ds) == [tuple(row.values()) for row in rows]
+
+
+def test_what_a_json_object_leaves_open_is_said(tmp_path):
+    with pytest.warns(AtdataWarning, match="rows under 'data', without 'version'"):
+        assert len(convert_file(tmp_path, "a.json", json.dumps({"version": 1, "data": ROWS}))) == 5
+    with pytest.warns(AtdataWarning, match=r"a\.json is read as one sample.*jq"):
+        assert len(convert_file(tmp_path, "a.json", json.dumps({"images": ROWS, "boxes": ROWS}))) == 1
+    assert values(convert_file(tmp_path, "a.jsonl", json.dumps({"data": ROWS}))) == [(ROWS,)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"a": 1},\n{"a": 2}', "line 2 is no valid JSON"),
+        ('[{"a": 1},\n\n{"a" 2}]', "line 3 is no valid JSON"),
+        ('[{"a": 1}]\n[{"a": 2}]', "line 2 is no valid JSON: Extra data"),
+        ('[{"a": 1}, 2]', "row 2 is no JSON object"),
+        ('{\n"a": 1,\n', "line 3 is no valid JSON"),
+        ("[]", "no rows"),
+    ],
+)
+def test_a_bad_json_file_is_an_error_that_names_the_place(tmp_path, content, message):
+    with pytest.raises(FormatError, match=rf"a\.json.*{message}"):
+        convert_file(tmp_path, "a.json", content)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [("gz", gzip.compress), ("zst", zstandard.compress), ("bz2", bz2.compress), ("xz", lzma.compress)],
+)
 def test_a_compressed_file_that_is_cut_short_is_an_error(tmp_path, suffix, compress):
     with pytest.raises(FormatError, match="cut short"):
         convert_file(tmp_path, f"a.jsonl.{suffix}", compress(CLEAN.encode())[:-4])

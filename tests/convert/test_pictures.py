@@ -46,6 +46,16 @@ def test_pictures_keep_their_bytes_and_load_with_labels(tmp_path):
         (["car/1.png", "train/1.png"], {"train": [(0, "car"), (1, "train")]}),
         (["test/car/1.png", "test/train/1.png"], {"test": [(0, "car"), (1, "train")]}),
         (["images/a/1.png", "images/test_tube/1.png"], {"train": [(0, "a"), (1, "test_tube")]}),
+        (["cat/1.png", "cat/more/2.png", "dog/1.png"], {"train": [(0, "cat"), (0, "cat"), (1, "dog")]}),
+        (
+            ["train/a/images/1.png", "train/b/images/1.png", "val/images/1.png"],
+            {"train": [(0, "a"), (1, "b")], "validation": [(None, None)]},
+        ),
+        (
+            ["seg_train/seg_train/a/1.png", "seg_train/seg_train/b/1.png", "seg_test/seg_test/b/1.png"],
+            {"train": [(0, "a"), (1, "b")], "test": [(1, "b")]},
+        ),
+        (["bullet_train/1.png", "test_tube/1.png"], {"train": [(0, "bullet_train"), (1, "test_tube")]}),
         (["2/1.png", "10/1.png"], {"train": [(0, "2"), (1, "10")]}),
     ],
 )
@@ -87,3 +97,45 @@ def test_files_of_other_kinds_are_named(tmp_path):
     (source / "cat/3.heic").touch()
     with pytest.warns(AtdataWarning, match=r"left out cat/3\.heic"):
         assert len(atdata.convert(source, tmp_path / "out")["train"]) == 2
+
+
+def test_a_folder_beside_the_splits_is_a_split_too(tmp_path):
+    source = draw(tmp_path / "in", "train/cat/1.png", "test/cat/1.png", "holdout/cat/1.png")
+    with pytest.warns(AtdataWarning, match="holdout lie beside"):
+        result = atdata.convert(source, tmp_path / "out")
+    assert labels(result) == {name: [(0, "cat")] for name in ("train", "test", "holdout")}
+
+
+def test_class_folders_may_be_given_one_by_one(tmp_path):
+    draw(tmp_path, "cat/1.png", "dog/1.png")
+    result = atdata.convert([tmp_path / "dog", tmp_path / "cat"], tmp_path / "out")
+    assert labels(result) == {"train": [(1, "dog"), (0, "cat")]}
+
+
+def test_classes_keep_their_numbers_in_all_that_is_added_later(tmp_path):
+    draw(tmp_path, "a/bee/1.png", "a/cow/1.png", "b/ant/1.png", "b/cow/1.png", "c/ape/1.png", "c/ant/1.png")
+    draw(tmp_path, "d/ape/1.png", "d/aardvark/1.png")
+    atdata.convert(tmp_path / "a", tmp_path / "out")
+    atdata.convert(tmp_path / "b", tmp_path / "out", split="test")
+    atdata.convert(tmp_path / "c", tmp_path / "out", append=True)
+    assert labels(atdata.convert(tmp_path / "d", tmp_path / "out", split="more")) == {
+        "train": [(0, "bee"), (1, "cow"), (2, "ant"), (3, "ape")],
+        "test": [(2, "ant"), (1, "cow")],
+        "more": [(4, "aardvark"), (3, "ape")],
+    }
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "gif", "bmp", "webp", "ppm"])
+def test_a_picture_that_is_cut_short_is_named(tmp_path, extension):
+    Image.effect_noise((64, 64), 50).save(path := tmp_path / f"half.{extension}")
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(FormatError, match=rf"half\.{extension} is no picture"):
+        atdata.convert(path, tmp_path / "out")
+
+
+def test_pictures_that_exif_turns_apart_batch_as_a_list(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (4, 3)).save(draw(tmp_path / "in", "a.jpg") / "b.jpg", exif=exif)
+    batch = next(atdata.convert(tmp_path / "in", tmp_path / "out")["train"].ordered(2))
+    assert [image.shape for image in batch.image] == [(3, 4, 3), (4, 3, 3)]

@@ -4,8 +4,10 @@ import gzip
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -190,11 +192,12 @@ def test_an_importer_that_gives_other_rows_the_second_time_is_caught(tmp_path):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 11, 50])
 def test_jobs_that_are_cut_anywhere_and_run_twice_give_each_sample_once(tmp_path, monkeypatch, size):
-    def run(jobs):
-        for job in jobs:
-            yield [pickle.loads(pickle.dumps(job))() for _ in range(2)][1]
+    def run(work, tasks, engine, num_workers):
+        for task in tasks:
+            yield [pickle.loads(cloudpickle.dumps(partial(work, task)))() for _ in range(2)][1]
 
-    monkeypatch.setattr("atdata._importing.ray_engine.run", run)
+    monkeypatch.setattr("atdata._importing.jobs.run", run)
+    monkeypatch.setattr("atdata._publishing.jobs.run", run)
     expected = [1, "x" * 30, 22, 333, None, 4]
     content = "\ufeff" + jsonl({"n": n} for n in expected).replace("}\n", "}\r\n\n", 2)
     ds = convert_file(tmp_path, "a.jsonl", content, engine="ray", max_shard_size=size)

@@ -27,3 +27,14 @@ def values(dataset):
 def types(folder, split="train"):
     schema = json.loads((folder / "atdata.json").read_text())["splits"][split]["schema"]
     return {field["name"]: field["type"] for field in schema["types"][0]["fields"]}
+
+
+def put_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def rows_by_split(splits):
+    return {name: [dict(vars(sample)) for sample in dataset] for name, dataset in splits.items()}

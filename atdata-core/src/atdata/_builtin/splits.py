@@ -14,6 +14,7 @@ WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_NUMBERED = re.compile(r"(.*/)?(\w[\w.]{0,99})-\d{5}-of-\d{5}[^/]*")
 
 
 def words_of(name: str) -> list[str]:
@@ -36,6 +37,30 @@ def by_words(path: str) -> tuple[str, str] | None:
             "Rename the file, or say which it is with data_files."
         )
     return next(((split, f"its name has the word '{word}'") for split, word in found.items()), None)
+
+
+def by_numbered_names(paths: Iterable[str]) -> dict[str, str]:
+    """Return the splits of the files `NAME-00000-of-00002.ext` that words alone would merge with others.
+
+    The Hub names a split's files so. It counts where some NAME in the same folder has a split's word.
+    """
+    folders: dict[str, dict[str, list[str]]] = {}
+    for path in paths:
+        if found := _NUMBERED.fullmatch(path):
+            folders.setdefault(found[1] or "", {}).setdefault(found[2], []).append(path)
+    result: dict[str, str] = {}
+    for names in folders.values():
+        worded = {name: worded_split(name) for name in names}
+        for name, split in worded.items() if any(worded.values()) else ():
+            if name.lower() not in WORDS and (not split or list(worded.values()).count(split) > 1):
+                result |= dict.fromkeys(names[name], name)
+    return result
+
+
+def worded_split(name: str) -> str | None:
+    """Return the split that the words of one name give, if they give exactly one."""
+    found = {WORDS[word] for word in words_of(name) if word in WORDS}
+    return found.pop() if len(found) == 1 else None
 
 
 @hookimpl

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
-from functools import reduce
+from functools import partial, reduce
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,8 @@ from atdata._exporting.preview import counted, size_text
 from atdata._samples.layout import is_sample_type
 from atdata._storage import urls
 from atdata.errors import ArgumentError
+
+_DATA_FILES = "pass data_files", "pass --data-files"
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -37,11 +40,23 @@ def convert(
     ] = None,
     engine: Annotated[str, _option("local|ray", "Where the work runs.", "--engine")] = "local",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace splits that DEST holds.")] = False,
+    append: Annotated[bool, typer.Option("--append", help="Add to splits that DEST holds.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep finished work, and go on from a stopped run's.")
+    ] = False,
+    num_workers: Annotated[int | None, _option("N", "Processes to use. By default the free cores.")] = None,
+    data_files: Annotated[
+        list[str] | None, _option("[SPLIT=]PATTERN", "Take these files below the folder SOURCE. Repeatable.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what was found, and write nothing.")
+    ] = False,
 ) -> None:
     """Turn JSON Lines, CSV, Parquet, pictures and more into shards."""
-    from atdata._importing.convert import convert as convert_to_shards  # The other commands start sooner.
+    from atdata._importing.conversion import Conversion  # The other commands start sooner.
+    from atdata._importing.summary import summary
 
-    written = convert_to_shards(
+    conversion = Conversion(
         sources[0] if len(sources) == 1 else sources,
         dest,
         split=split,
@@ -52,7 +67,20 @@ def convert(
         compression=compression,
         overwrite=overwrite,
         engine=engine,
+        data_files=_by_split(data_files, split) if data_files else None,
+        num_workers=num_workers,
+        append=append,
+        resume=resume,
+        storage_options=None,
+        progress=None,
     )
+    for text in summary(conversion):
+        (output.line if dry_run else partial(output.remark, "note"))(text)
+    for text in conversion.left_out:
+        (output.line if dry_run else partial(output.remark, "warning"))(text.replace(*_DATA_FILES))
+    if dry_run:
+        return
+    written = conversion.write()
     output.line(f"{urls.redact(dest)} now holds:")
     rows = []
     for name, dataset in written.items():
@@ -61,6 +89,17 @@ def convert(
         samples = counted(plan.rows.count(), "sample") if plan.listed else ""
         rows.append((name, samples, counted(len(plan.shards), "shard"), size_text(size)))
     output.table(None, rows)
+
+
+def _by_split(given: list[str], split: str | None) -> dict[str, list[str]] | list[str]:
+    """A pattern that starts with a folder such as lang=en is written as ./lang=en."""
+    named = [re.fullmatch(r"([\w-]+)=(.+)", text) for text in given]
+    if not any(named):
+        return given
+    patterns: dict[str, list[str]] = {}
+    for text, found in zip(given, named, strict=True):
+        patterns.setdefault(found[1] if found else split or "train", []).append(found[2] if found else text)
+    return patterns
 
 
 def _imported(reference: str) -> type:

@@ -1,4 +1,4 @@
-"""`to_pandas` and `to_parquet`."""
+"""`to_pandas`, `to_parquet` and `to_hf`."""
 
 from __future__ import annotations
 
@@ -15,11 +15,15 @@ from atdata._finding.patterns import location_of
 from atdata._finding.sources import open_source
 from atdata._reading.plan import Plan
 from atdata._samples.kinds import Mismatch
+from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata._storage.source import Writable
 from atdata.errors import ArgumentError, SchemaError, require
 
 _ROW_GROUP = 16 << 20
+_UNSTEADY = (
+    "the samples' fields differ from one pass to the next. Let the function given to map return a packable."
+)
 
 
 def to_pandas(plan: Plan) -> Any:
@@ -55,7 +59,7 @@ def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str
     url = location_of(path)
     if os.path.isdir(url) or os.fspath(path).endswith("/"):
         raise ArgumentError(f"{urls.redact(url)} is a folder. Name the file, as in 'data.parquet'.")
-    if any(url == shard.file.url for shard in plan.shards):
+    if any(url == shard.file.url for shard in plan.leaves):
         raise ArgumentError(f"{urls.redact(url)} is a shard of this dataset. Write to another file.")
     source, fields = open_source(url, storage_options, cache=False), Fields(declared_layout(plan))
     # A Parquet file has one schema. If late samples widen it, the first pass goes on to learn all of it.
@@ -68,16 +72,32 @@ def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str
         except _Widened:
             for _ in groups:
                 pass
-    raise SchemaError(
-        f"{urls.redact(url)} was not written: the samples' fields differ from one pass to the next. "
-        "Let the function given to map return a packable."
-    )
+    raise SchemaError(f"{urls.redact(url)} was not written: {_UNSTEADY}")
+
+
+def to_hf(plan: Plan, history: str) -> Any:
+    datasets = require("datasets", extra="hf", purpose="to_hf")
+    import pyarrow as pa
+
+    from atdata._exporting.export_arrow import Fields
+    from atdata._exporting.export_features import as_dataset
+
+    fields = Fields(declared_layout(plan))
+    for _ in range(2):
+        groups = list(_row_groups(plan, history, fields))
+        if all(group.schema == groups[-1].schema for group in groups):
+            whole = pa.concat_tables(groups).replace_schema_metadata(groups[-1].schema.metadata)
+            return as_dataset(datasets, whole)
+        groups.clear()
+    raise SchemaError(f"{history}: {_UNSTEADY}")
 
 
 def _size_hint(plan: Plan) -> int:
     """An upload's part size depends on it. Decoded pictures are far larger than stored ones."""
-    shards = plan.shards
-    return 4 * sum(shard.data_size() if shard.entry else shard.file.info.size or 0 for shard in shards)
+    return 4 * sum(
+        shard.data_size() if shard.entry or isinstance(shard, Table) else shard.file.info.size or 0
+        for shard in plan.leaves
+    )
 
 
 class _Widened(Exception):
@@ -87,11 +107,13 @@ class _Widened(Exception):
 def _row_groups(plan: Plan, history: str, fields: Any) -> Iterator[Any]:
     import pyarrow as pa
 
+    from atdata._exporting.export_features import with_notes
+
     def table(columns: Columns) -> Any:
         try:
             if columns.length and not columns.values:
                 raise Mismatch("holds no field")
-            return pa.table(fields.take(columns))
+            return with_notes(pa.table(fields.take(columns)), fields, declared_layout(plan))
         except Mismatch as mismatch:
             problem = mismatch.explain("").removesuffix(".")
             raise SchemaError(
@@ -108,7 +130,7 @@ def _write(groups: Iterator[Any], out: Writable) -> None:
     first = next(groups)
     with pq.ParquetWriter(_Sink(out), first.schema) as writer:
         for group in chain([first], groups):
-            if group.schema != writer.schema:
+            if not group.schema.equals(writer.schema, check_metadata=True):
                 raise _Widened
             if group.num_rows:
                 writer.write_table(group)

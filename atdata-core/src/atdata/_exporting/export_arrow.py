@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from atdata._exporting.export_columns import Columns, columns_of, kinds_of
+from atdata._exporting.export_columns import Columns, columns_of, is_pillow_image, kinds_of
+from atdata._exporting.export_pictures import PictureFile, saved
 from atdata._samples import kinds, npy
-from atdata._samples.anything import ANYTHING
 from atdata._samples.kinds import Kind, Mismatch, as_python, describe
 from atdata._samples.layout import is_sample_type
 
@@ -31,9 +31,11 @@ _SCALARS = {
 _FORMS: dict[type, str] = {
     cls: cls.__name__ for cls in (bool, int, float, str, bytes, dt.date, dt.datetime, list, dict)
 }
-_FORMS |= {tuple: "list", np.ndarray: "array"}
+_FORMS |= {tuple: "list", np.ndarray: "array", PictureFile: "picture"}
+PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+"""As HF datasets stores one."""
 _MOST_KEYS = 1000
-"""A dict of no declared type that has more different keys is a map, not a struct."""
+"""A dict that has more different keys is a list of pairs, not a struct. HF datasets reads no map."""
 
 
 class Column:
@@ -47,9 +49,10 @@ class Column:
         self._exact = exact
         self._form = _declared_form(kind)
         self._unsigned = False
-        is_map = isinstance(kind, kinds.Dictionary) and _is_uniform(kind.value)
+        is_map = isinstance(kind, kinds.Dictionary) and kind.key.wire not in (str, Any)
         self._keys: set[Any] | None = None if is_map else set()
         """Of dicts, as long as they pass as a struct."""
+        self._holds_none = False
         self._dtype: np.dtype[Any] | None = None
         self._flat = True
         self._parts: dict[Any, Column] = {}
@@ -60,6 +63,9 @@ class Column:
         if not classes <= _FORMS.keys():
             values = list(map(self._plain, values))
             classes = set(map(type, values)) - {type(None)}
+        if {"picture", "array"} <= {self._form, *map(_FORMS.get, classes)}:
+            values = [v.pixels if type(v) is PictureFile and v.pixels is not None else v for v in values]
+            classes, self._form = set(map(type, values)) - {type(None)}, "array"
         forms = {_FORMS.get(cls) or ("dict" if issubclass(cls, dict) else "packable") for cls in classes}
         if "datetime" in forms:
             zoned = {v.tzinfo is not None for v in values if type(v) is dt.datetime}
@@ -72,16 +78,34 @@ class Column:
         if len(forms) > 1:
             raise Mismatch(f"holds values of the types {' and '.join(sorted(forms))}")
         self._form = forms.pop() if forms else None
+        if self._form == "picture":
+            return pa.array([value and {"bytes": value.data} for value in values], PICTURE)
         if self._form == "list":
             return self._lists(values)
         if self._form in ("dict", "packable"):
             return self._records(values)
         return self._arrays(values) if self._form == "array" else self._scalars(values)
 
+    def feature(self) -> Any:
+        """Return what `features.restored` needs to give the values back, or None if it needs nothing."""
+        if self._form == "picture":
+            return {"_type": "Image"}
+        if self._form == "array":
+            return {"_type": "Npy" if "stored" in self._parts else "Array"}
+        if self._form == "list":
+            return (item := self._part("item").feature()) and {"_type": "List", "feature": item}
+        if self._form == "dict" and not self._keys:
+            return {"_type": "Pairs", "feature": {"value": self._part("value").feature()}}
+        if self._form == "dict" and not self._holds_none:  # So each null stands for a key that was absent.
+            return {"_type": "Keys", "fields": self._fields.features()}
+        return self._fields.features() or None
+
     def _plain(self, value: Any) -> Any:
         value = as_python(value.value if isinstance(value, Enum) else value)
         if value is None or type(value) in _FORMS or isinstance(value, dict) or is_sample_type(type(value)):
             return value
+        if is_pillow_image(value) and not self._exact and (file := saved(value)):
+            return file
         if isinstance(self._kind, kinds.Plugged) and not self._exact:
             return self._kind.encode(value)
         raise Mismatch(f"is {describe(value)}")
@@ -116,16 +140,16 @@ class Column:
             self._keys.update(*present)
             if len(self._keys) > _MOST_KEYS or not all(type(key) is str for key in self._keys):
                 self._keys = None
-        if self._form == "dict" and self._keys is None:
-            return self._maps(values, present)
+        if self._form == "dict" and not self._keys:  # Parquet has no empty struct.
+            return self._pairs(values, present)
+        if self._form == "dict":
+            self._holds_none |= any(item is None for value in present for item in value.values())
         fields = self._fields.take(columns_of(present))
-        if not fields:  # Parquet has no empty struct.
-            return pa.array(
-                [None if value is None else [] for value in values], pa.map_(pa.string(), pa.null())
-            )
+        if not fields:
+            return pa.nulls(len(values))
         return with_nulls(pa.StructArray.from_arrays(list(fields.values()), list(fields)), values)
 
-    def _maps(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> Any:
+    def _pairs(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> Any:
         key, item = (
             (self._kind.key, self._kind.value) if isinstance(self._kind, kinds.Dictionary) else (None, None)
         )
@@ -134,9 +158,7 @@ class Column:
         if keys.null_count:
             raise Mismatch("has None as a key")
         keys = keys.cast(pa.large_string()) if keys.type == pa.null() else keys
-        offsets = _offsets(list(map(len, present))).astype(np.int32)
-        maps = pa.MapArray.from_arrays(offsets, keys, items)
-        return with_nulls(maps, values)
+        return _listed(values, pa.StructArray.from_arrays([keys, items], ["key", "value"]))
 
     def _arrays(self, values: Sequence[Any]) -> Any:
         """Vectors are lists. Other arrays are a flat list and a shape, which also holds for an empty axis."""
@@ -162,7 +184,11 @@ class Fields:
 
     def __init__(self, layout: Kind | None, *, exact: bool = False) -> None:
         self._kinds, self._exact = kinds_of(layout), exact
+        self._others = layout.value if isinstance(layout, kinds.Dictionary) else None
         self._columns: dict[str, Column] = {}
+
+    def features(self) -> dict[str, Any]:
+        return {name: found for name, column in self._columns.items() if (found := column.feature())}
 
     def take(self, columns: Columns) -> dict[str, Any]:
         arrays = {}
@@ -171,7 +197,7 @@ class Fields:
                 if type(name) is not str:
                     raise Mismatch("has a name that is no str")
                 if name not in self._columns:
-                    self._columns[name] = Column(self._kinds.get(name), exact=self._exact)
+                    self._columns[name] = Column(self._kinds.get(name, self._others), exact=self._exact)
                 arrays[name] = self._columns[name].take(columns.values.get(name) or [None] * columns.length)
             except Mismatch as mismatch:
                 raise mismatch.within(f".{name}") from None
@@ -182,15 +208,6 @@ def is_arrow_number(dtype: np.dtype[Any]) -> bool:
     return (
         dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy"
     )
-
-
-def _is_uniform(kind: Kind) -> bool:
-    """False if values of this kind may need columns of different types, as those of a JSON object do."""
-    if isinstance(kind, kinds.Nullable):
-        return _is_uniform(kind.inner)
-    if isinstance(kind, kinds.Items | kinds.Dictionary):
-        return _is_uniform(kind.item if isinstance(kind, kinds.Items) else kind.value)
-    return kind is not ANYTHING and not isinstance(kind, kinds.ScalarUnion)
 
 
 def _declared_form(kind: Kind | None) -> str | None:

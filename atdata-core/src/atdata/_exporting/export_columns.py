@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from atdata._exporting.export_pictures import file_of
 from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
-from atdata._reading.plan import Plan
-from atdata._reading.run_step import run_step
+from atdata._reading.plan import Map, Plan
+from atdata._reading.run_step import Outcome, run_step
 from atdata._samples.kinds import Kind, describe
 from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.members import Members
+from atdata._shards.grouping import open_record
 from atdata.errors import SchemaError
 
 _RUN = 4 << 20
@@ -28,6 +31,15 @@ class Run:
     """Roughly their bytes."""
     read: int
     """How many stored samples have been read, with those that a filter dropped."""
+    step: Step
+    outcome: Outcome
+
+    def members(self, plan: Plan) -> list[Members]:
+        """Return each sample's, unless a map or a table made it."""
+        records, places = self.step.records, self.outcome.places
+        if plan.has(Map) or plan.has_tables:
+            return [{}] * len(self.samples)
+        return [open_record(records.view(n))[1] for n in places or range(len(self.samples))]
 
 
 @dataclass
@@ -58,30 +70,42 @@ def kinds_of(layout: Kind | None) -> dict[str, Kind]:
 
 def runs(plan: Plan) -> Iterator[Run]:
     """Yield the samples in order, a few megabytes at a time, judging each run by the one before."""
-    most = 1
+    most, together = 1, plan.mapped_together
     for step in steps_in_order(plan):
         at = step.start
         while at < step.stop:
-            records = step.records[at - step.start : at - step.start + most]
-            outcome = run_step(plan, Step(records, at, at + len(records)), Options())
-            samples, at = list(outcome.items), at + len(records)
+            count = min(-(-most // together) * together, step.stop - at)
+            part = step.part(slice(at - step.start, at - step.start + count), at, at + count)
+            records, outcome = part.records, run_step(plan, part, Options())
+            samples, at = list(outcome.items), at + count
             stored = int(records.lengths.sum())
             # A decoded picture, or what a map returns, may be far larger than what was stored.
             each = max(stored // len(records), _weight(samples[0]) if samples else 1)
             most = min(2 * most, _RUN // each + 1)
-            yield Run(samples, each * len(samples), at)
+            yield Run(samples, each * len(samples), at, part, outcome)
             if outcome.error is not None:
                 raise outcome.error
 
 
 def gathered(plan: Plan, size: int) -> Iterator[Columns]:
-    """Yield the samples as columns of about `size` bytes. An empty dataset yields once."""
+    """Yield the samples as columns of about `size` bytes. An empty dataset yields once.
+
+    Pictures that are stored as files come as those.
+    """
+    layout = declared_layout(plan)
+    fields = {field.name: field for field in layout.fields} if layout else {}
     held, weight = Columns({}), 0
     for run in runs(plan):
         if run.samples and weight >= size:
             yield held
             held, weight = Columns({}), 0
-        held.extend(columns_of(run.samples))
+        columns, solo = columns_of(run.samples), run.step.records.solo
+        arrays = [name for name, values in columns.values.items() if np.ndarray in map(type, values)]
+        members = run.members(plan) if arrays and not (solo and solo.extension == "msgpack") else []
+        for name in arrays if members else ():
+            pairs = zip(columns.values[name], members, strict=True)
+            columns.values[name] = [file_of(value, name, fields.get(name), found) for value, found in pairs]
+        held.extend(columns)
         weight += run.weight
     yield held
 
@@ -89,7 +113,7 @@ def gathered(plan: Plan, size: int) -> Iterator[Columns]:
 def _weight(value: Any) -> int:
     if isinstance(value, list | tuple):
         return 64 + len(value) * _weight(value[0] if value else None)
-    if isinstance(value, dict) or is_sample_type(type(value)):
+    if isinstance(value, Mapping) or is_sample_type(type(value)):
         return 64 + sum(map(_weight, fields_of(value).values()))
     if is_pillow_image(value):
         return 4 * value.width * value.height
@@ -99,6 +123,8 @@ def _weight(value: Any) -> int:
 def fields_of(sample: Any) -> dict[Any, Any]:
     if isinstance(sample, dict):
         return sample
+    if isinstance(sample, Mapping):
+        return dict(sample)
     if not is_sample_type(type(sample)):
         raise SchemaError(
             f"A sample is {describe(sample)}, which has no named fields. "

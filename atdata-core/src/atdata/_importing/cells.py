@@ -124,7 +124,9 @@ SPELLINGS = {
 }
 _SMALL_INTS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,14})(?:\n|$))++")
 _FIT_SMALL_INTS = {name for name, spelling in SPELLINGS.items() if spelling.fits(["-1"])}
-_GAPS = ("", "na", "n/a", "null", "none", "?")
+_WORDS_FOR_GAPS = ("na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "?", "-", "--", ".", "\\n")
+MARKS = {spell(word) for word in _WORDS_FOR_GAPS for spell in (str.lower, str.upper, str.title)} - {"\\n"}
+"""What programs and people write for a missing value."""
 _DOUBTS = (
     ("day first", "month first", "the day or the month may come first. Write dates as YYYY-MM-DD"),
     (
@@ -146,6 +148,8 @@ class Cells:
     """Of the cells that are more than a plain number, if there are any."""
     filled: bool = False
     gaps: bool = False
+    mark: str | None = None
+    """One of its `MARKS`, which don't count for its spellings."""
 
     def add(self, column: Collection[str]) -> None:
         if not self.spellings:
@@ -154,6 +158,8 @@ class Cells:
         cells = set(map(str.strip, set(column)))
         self.gaps |= "" in cells
         cells.discard("")
+        self.mark = self.mark or min(cells & MARKS, default=None)
+        cells -= MARKS
         self.filled |= bool(cells)
         # Most columns are of small ints, and one match says all about them.
         if cells and _SMALL_INTS.fullmatch(joined := "\n".join(cells)) and joined.count("\n") < len(cells):
@@ -170,18 +176,24 @@ class Cells:
     def is_stray(self, cell: str) -> bool:
         """Whether a cell would make text of a typed column, and is no code, number or word for a gap."""
         text, alone = cell.strip(), Cells()
-        if self.verdict()[0] is None or text.lower() in _GAPS:
+        if self.verdict()[0] is None or not text or text in MARKS:
             return False
         alone.add([text])
         return not alone.spellings and not any(map(str.isdigit, text))
 
+    def is_like(self, cell: str) -> bool:
+        """Whether a cell is a date or a truth value, as the column's are. A number may be a name."""
+        spelling = self.verdict()[0]
+        return spelling is not None and spelling.type not in (int, float) and spelling.fits([cell.strip()])
+
     def merge(self, other: Cells) -> None:
         self.spellings &= other.spellings
         self.example = self.example or other.example
+        self.mark = self.mark or other.mark
         self.filled |= other.filled
         self.gaps |= other.gaps
 
-    def verdict(self) -> tuple[Spelling | None, str | None]:
+    def verdict(self, marks_are_gaps: bool = False) -> tuple[Spelling | None, str | None]:
         """Return the spelling, or None for text; and why it is text, if that may come as a surprise."""
         name = next((name for name in SPELLINGS if name in self.spellings), None)
         if name is None or not self.filled:
@@ -189,6 +201,11 @@ class Cells:
         for one, other, doubt in _DOUBTS:
             if name == one and other in self.spellings:
                 return None, f"in values such as {self.example!r} {doubt}"
+        if SPELLINGS[name].type is not str and self.mark and not marks_are_gaps:
+            return None, (
+                f"it has {self.mark!r} among values of the type {SPELLINGS[name].type.__name__}. If that "
+                "means missing, empty those cells, or pass a sample_type whose field is optional"
+            )
         if SPELLINGS[name].type is not str:
             return SPELLINGS[name], None
         if name == "like a date" and len(re.findall(r"\d+", self.example or "")) > 1:

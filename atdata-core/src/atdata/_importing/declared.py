@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from atdata._importing.cells import SPELLINGS, Spelling
+from atdata._importing.cells import MARKS, SPELLINGS, Spelling
 from atdata._importing.picture import Picture
-from atdata._samples import extensions, kinds
+from atdata._samples import kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.kinds import Kind, Mismatch, convert_each
@@ -24,24 +24,30 @@ def required(kind: Kind) -> Kind:
     return kind.inner if isinstance(kind, kinds.Nullable) else kind
 
 
+def takes_marks(kind: Kind | None) -> bool:
+    """Whether a cell such as NA is None in a field of this kind."""
+    return isinstance(kind, kinds.Nullable) and kind.inner.wire is not str and kind.inner is not ANYTHING
+
+
 def as_stored(kind: Kind, value: Any) -> Any:
     """Return what `kind.decode` takes for this value. What doesn't fit is left for it to refuse."""
     kind = required(kind)
     if type(value) is Picture:
         if kind.wire is bytes or (isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members):
             return value.data
-        try:
-            value = extensions.current().codecs[value.extension].decode(value.data)
-        except (OSError, ValueError) as error:
-            raise Mismatch(f"is a picture that can't be decoded ({error})") from error
+        value = value.pixels()
     if kind is ANYTHING:
-        return kind.encode(value)
+        return kind.encode(_with_pixels(value))
     if isinstance(kind, kinds.Plugged) and isinstance(kind.field_type, ArrayType):
+        if type(value) is dict and value.keys() == {"data", "shape"}:  # As `to_parquet` writes an array.
+            with suppress(ValueError, TypeError, AttributeError):
+                return _array(kind.field_type, value["data"]).reshape(value["shape"])
         return _array(kind.field_type, value) if type(value) in (list, np.ndarray) else value
     if isinstance(kind, kinds.Items | kinds.FixedTuple) and type(value) in (list, tuple, np.ndarray):
         values = value.tolist() if type(value) is np.ndarray else list(value)
         items = [kind.item] * len(values) if isinstance(kind, kinds.Items) else kind.items
-        if len(items) != len(values) or all(item.wire is not Any for item in items):
+        plain = all(item.wire is not Any for item in items) and Picture not in map(type, values)
+        if len(items) != len(values) or plain:
             return values
         return convert_each([partial(as_stored, item) for item in items], values)
     if isinstance(kind, kinds.Dictionary) and type(value) is dict:
@@ -59,6 +65,14 @@ def as_stored(kind: Kind, value: Any) -> Any:
                     raise mismatch.within(f".{field.name}") from None
         return stored
     return value
+
+
+def _with_pixels(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_with_pixels, value))
+    if type(value) is dict:
+        return {key: _with_pixels(item) for key, item in value.items()}
+    return value.pixels() if type(value) is Picture else value
 
 
 def _array(declared: ArrayType, value: Any) -> Any:
@@ -107,7 +121,7 @@ def cell_reader(kind: Kind | None, spelling: Spelling | None) -> Callable[[str],
                 if inner.wire is Any or type(value) is not inner.wire:
                     inner.decode(as_stored(inner, value))
                 return value
-        return cell if text else None
+        return cell if text and (inner is kind or text not in MARKS) else None
 
     return read
 

@@ -1,107 +1,107 @@
-"""From a path, a pattern or a URL to the files to convert, each with its importer and its split."""
+"""From a path, a pattern or a URL to the files to convert. Each file is used, no data, or named."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-import msgspec
-
-from atdata import plugins
-from atdata._builtin.splits import WORDS
+from atdata._builtin.splits import by_numbered_names, by_words, worded_split
 from atdata._finding import patterns, splits
 from atdata._finding.finder import Finder
 from atdata._finding.sources import open_source
-from atdata._finding.suffixes import Suffixes
-from atdata._importing.formats.pictures import Pictures, arranged
-from atdata._importing.formats.shards import Shards
+from atdata._importing import stated
+from atdata._importing.folder import Folder
+from atdata._importing.formats.media import Item
 from atdata._importing.importer import Importer
 from atdata._importing.inputs import Input
+from atdata._importing.joining import Pointing, items_of
+from atdata._importing.names import Names, is_zip, partitions_of
+from atdata._importing.stated import Chosen
+from atdata._importing.zipped import ZipSource
 from atdata._shards import manifest as manifests
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import LocalSource
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, FormatError, MissingFileError, PluginError, _warn
+from atdata.errors import ArgumentError, MissingFileError, _warn
 
-Located = tuple[Importer, Input]
+Located = tuple[Importer, Input] | Item
 
-# What lies beside data, and is none.
-_PAPERS = re.compile(
-    r"(readme|licen[cs]e|citation).*|.*\.(md|py|ipynb|offsets|crc|lock)|thumbs\.db|desktop\.ini|_success"
-    r"|_(common_)?metadata|dataset_infos?\.json|atdata\.json",
-    re.IGNORECASE,
-)
-
-
-class _State(msgspec.Struct):
-    """What `save_to_disk` writes for a Dataset."""
-
-    files: list[dict[str, str]] = msgspec.field(name="_data_files")
-    split: str | None = msgspec.field(name="_split", default=None)
-
-
-class _Splits(msgspec.Struct):
-    """And for a DatasetDict."""
-
-    splits: list[str]
+_CHOOSE = "To choose the files, pass data_files or give a pattern."
+_BEST_FIRST = ("parquet", "parq", "pq", "arrow", "arrows", "feather", "ipc", "jsonl", "ndjson", "json")
 
 
 class Discovery:
     def __init__(self, options: Mapping[str, Any] | None, output: str) -> None:
-        self._options, self._output = options, output
-        self._importers = plugins._every("atdata_importers", Importer)
-        for importer in self._importers:
-            if not isinstance(getattr(importer, "suffixes", None), tuple):
-                raise PluginError(
-                    f"The importer '{importer.name}' needs `suffixes`, a tuple such as ('.xml',)."
-                )
-        self._compressions = {".zst": "zstd", ".zstd": "zstd"} | {
-            suffix.removeprefix(".tar"): compression.name
-            for compression in plugins._compressions()
-            for suffix in compression.suffixes
-            if suffix.startswith(".tar.")
-        }
-        self._suffixes = Suffixes()
+        self._options, self._output, self._names = options, output.rstrip("/") + "/", Names()
         self._sources: dict[str, Source] = {}
+        self.left_out: list[str] = []
 
-    def find(self, typed: str | os.PathLike[str], split: str | None) -> list[Located]:
+    def find(
+        self, typed: str | os.PathLike[str], split: str | None, among_others: bool = False
+    ) -> list[Located]:
         """Return the files in order. With `split`, no split is detected."""
+        location, text = patterns.location_of(typed, "source"), urls.split_query(os.fspath(typed))[0]
+        source = self._source(location)
+        if (files := self._listing(source, location)) is not None:
+            found = self._in_folder(self._folder(source, location, text), files, split, among_others)
+        else:
+            root, pattern = patterns.split_root(location)
+            paths = patterns.expand(source, root, pattern, self._is_wanted)
+            found = self._named(self._folder(source, root, text.removesuffix(pattern)), paths, split, None)
+        if not found:
+            raise self._nothing(urls.redact(location))
+        return found
+
+    def choose(self, typed: str | os.PathLike[str], wanted: Mapping[str | None, Any]) -> list[Located]:
+        """Return the files that `data_files` names below a folder, by split."""
         location = patterns.location_of(typed, "source")
+        source = self._source(location)
+        if is_zip(urls.name(location)) and not os.path.isdir(location):
+            source = ZipSource(File(source, location))
+        elif isinstance(source, LocalSource) and not os.path.isdir(location):
+            raise ArgumentError(f"With data_files, source must be a folder, and {location} is none.")
+        folder, files = self._folder(source, location, os.fspath(typed)), patterns.listing(source, location)
+        found: list[Located] = []
+        for split, given in wanted.items():
+            paths = []
+            for text in _patterns(given):
+                if not (matched := patterns.expand(source, location, text, self._is_wanted)):
+                    raise self._nothing(f"'{text}' in {folder}")
+                paths += matched
+            found += self._named(folder, list(dict.fromkeys(paths)), split, files)
+        return found
+
+    def _source(self, location: str) -> Source:
         host = urls.host(location)
         if host not in self._sources:
             self._sources[host] = open_source(location, self._options, cache=False)
-        source, text = self._sources[host], urls.split_query(os.fspath(typed))[0]
-        files = self._listing(source, location)
-        if files is not None and (stated := self._stated(source, location, files)) is not None:
-            if split and len(names := dict.fromkeys(stated.values())) > 1:
-                _warn(
-                    f"{urls.redact(location)} has the splits {', '.join(names)}, which all go into '{split}'."
-                )
-            return [self._located(source, url, urls.name(url), split or name) for url, name in stated.items()]
-        if files is None:
-            root, pattern = patterns.split_root(location)
-            paths = patterns.expand(source, root, pattern, lambda path: self._importer(path) is not None)
-            text = text.removesuffix(pattern)
-        else:
-            root, paths = location, self._data_in(location, files)
-        if not paths:
-            raise MissingFileError(
-                f"No data files: {urls.redact(location)} holds or matches no file that can be converted. "
-                f"Check the path. {self._known()}"
-            )
-        name = urls.name(text.partition("://")[2].partition("/")[2] if urls.scheme(location) else text)
-        return self._with_splits(source, root, paths, name, split, searched=files is not None)
+        return self._sources[host]
+
+    def _folder(self, source: Source, url: str, typed: str) -> Folder:
+        return Folder(source, url, patterns.folder_name(typed), self._names, self.left_out)
+
+    def _is_wanted(self, path: str) -> bool:
+        return self._names.readable(path) and not re.search(r"(^|/)(_temporary|_delta_log|__MACOSX)/", path)
+
+    def _nothing(self, where: str) -> MissingFileError:
+        return MissingFileError(
+            f"No data files: {where} holds or matches no file that can be converted. "
+            f"Check the path. {self._names.known()}"
+        )
 
     def _listing(self, source: Source, location: str) -> list[str] | None:
         """Return a folder's files, or None if the location is no folder."""
         if isinstance(source, LocalSource):
             return list(source.list(location)) if os.path.isdir(location) else None
         base = urls.split_query(location)[0]
-        if "*" in base or (not base.endswith("/") and (patterns.has_magic(location) or self._importer(base))):
+        if "*" in base or (
+            not base.endswith("/") and (patterns.has_magic(location) or self._names.readable(base))
+        ):
             # Spark names its folders like files.
             spark = base.endswith(".parquet") and not urls.is_http(base) and not patterns.has_magic(location)
             return (patterns.listing(source, location) or None) if spark else None
@@ -116,132 +116,180 @@ class Discovery:
             )
         return None
 
-    def _stated(self, source: Source, folder: str, files: list[str]) -> dict[str, str] | None:
-        """Return the URLs and splits of a folder that says what it holds."""
+    def _in_folder(self, folder: Folder, files: list[str], split: str | None, among: bool) -> list[Located]:
+        files = sorted(files, key=patterns.natural)
         if manifests.NAME in files:
-            others = list(filter(self._is_no_shard, patterns.visible(files)))
-            if others and folder.rstrip("/") == self._output.rstrip("/"):
-                raise ArgumentError(
-                    f"{urls.redact(folder)} holds a dataset and {splits.some(others)}, and either could be "
-                    "meant to replace it. Name the files with a pattern, or write to another folder."
-                )
-            found = Finder(source).find(urls.join(folder, "")).shards
-            return {item.shard.file.url: item.split for item in found}
-        if "dataset_dict.json" in files:
-            names = _read(source, folder, "dataset_dict.json", _Splits).splits
-            return {
-                url: name for name in names for url in _saved(source, urls.join(folder, _inside(name)))[0]
-            }
-        if "state.json" in files and "dataset_info.json" in files:
-            found_urls, name = _saved(source, folder)
-            own = WORDS.get(urls.name(folder).lower())
-            return dict.fromkeys(found_urls, own or (name if name and name.isidentifier() else "train"))
-        return None
+            return self._dataset(folder, files, split)
+        if isinstance(folder.source, LocalSource) and os.path.isdir(os.path.join(folder.url, ".hoodie")):
+            files.append(".hoodie/")  # A listing may leave hidden folders out.
+        files = stated.current(folder, files)
+        said = stated.saved(folder, files, among)
+        if said and None in said.values():
+            return self._searched(folder, list(said), split, said)
+        if said := said or stated.carded(folder, files):
+            _tell_of_merging(folder, said.values(), split)
+            return self._named(folder, list(said), split, files, said)
+        return self._searched(folder, files, split, {})
 
-    def _is_no_shard(self, path: str) -> bool:
-        return self._family(path) not in (None, "shards") and not _PAPERS.fullmatch(urls.name(path))
-
-    def _data_in(self, folder: str, files: list[str]) -> list[str]:
-        """Return the files of the kind that a folder has most of, and warn about the rest."""
-        datasets = tuple(p.removesuffix(manifests.NAME) for p in files if p.endswith(f"/{manifests.NAME}"))
-        output = self._output.rstrip("/") + "/"
-        families = {
-            path: "dataset"
-            if path.startswith(datasets) and self._family(path) == "shards"
-            else self._family(path)
-            for path in sorted(patterns.visible(files), key=patterns.natural)
-            if not _PAPERS.fullmatch(urls.name(path)) or self._family(path) == "pictures"
-            if not (path.startswith(datasets) and urls.join(folder, path).startswith(output))
-        }
-        counts = Counter(filter(None, families.values()))
-        # Plots lie beside tables, and so do settings in JSON, and earlier results.
-        classes = any(family == "pictures" and "/" in path for path, family in families.items())
-        weak = {"json"} if classes else {"json", "pictures"}
-        chosen = max(
-            counts, key=lambda f: (f != "dataset", f not in weak, counts[f], f == "tables"), default=None
-        )
-        if chosen and (left := [path for path, family in families.items() if family != chosen]):
-            _warn(
-                f"{urls.redact(folder)}: left out {splits.some(left)}, as of another kind than the rest. "
-                "To choose the files, give a pattern."
+    def _dataset(self, folder: Folder, files: list[str], split: str | None) -> list[Located]:
+        others = [p for p in self._data(files) if self._names.family(p) not in (None, "shards")]
+        if others and folder.url.rstrip("/") + "/" == self._output:
+            raise ArgumentError(
+                f"{folder} holds a dataset and {splits.some(others)}, and either could be "
+                "meant to replace it. Name the files with a pattern, or write to another folder."
             )
-        return [path for path, family in families.items() if chosen and family == chosen]
-
-    def _family(self, path: str) -> str | None:
-        importer = self._importer(path)
-        if importer is None:
-            return None
-        if isinstance(importer, Shards | Pictures):
-            return "shards" if isinstance(importer, Shards) else "pictures"
-        return "json" if self._bare(path).endswith(".json") else "tables"
-
-    def _with_splits(
-        self, source: Source, root: str, paths: list[str], root_name: str, split: str | None, searched: bool
-    ) -> list[Located]:
-        pictures = arranged([path for path in paths if self._family(path) == "pictures"], root)
-        others = [path for path in paths if path not in pictures]
-        if split:
-            found = dict.fromkeys(paths, split)
-        else:
-            # As in `load_dataset`, a stray such as dist/x.tar.gz is no shard.
-            strays = searched and self._family(paths[0]) == "shards"
-            found = {p: v[0] for p, v in splits.detect(others, root, root_name, searched=strays).items()}
-        if pictures and not split:
-            [(usual, _)] = splits.detect(["_"], root, root_name, searched=False).values()
-            found |= {path: name or usual for path, (name, _) in pictures.items()}
-            if 0 < len(unruled := [path for path, (name, _) in pictures.items() if not name]) < len(pictures):
-                _warn(
-                    f"{urls.redact(root)}: no folder gives a split to {splits.some(unruled)}, "
-                    f"so they count as {usual}."
-                )
-        return [
-            self._located(source, urls.join(root, path), path, found[path], pictures.get(path, ("", ""))[1])
-            for path in paths
-            if path in found
-        ]
-
-    def _located(self, source: Source, url: str, path: str, split: str, group: str = "") -> Located:
-        importer = self._importer(path)
-        if importer is None:
-            raise ArgumentError(f"No importer reads {urls.redact(url)}, going by its name. {self._known()}")
-        name = None if isinstance(importer, Shards) else self._compressions.get(_extension(path))
-        return importer, Input(File(source, url), path, split, self._suffixes.named(name), group)
-
-    def _bare(self, path: str) -> str:
-        extension = _extension(path)
-        return path.lower().removesuffix(extension if extension in self._compressions else "")
-
-    def _importer(self, path: str) -> Importer | None:
-        bare = self._bare(path)
-        return next((importer for importer in self._importers if bare.endswith(importer.suffixes)), None)
-
-    def _known(self) -> str:
-        known = ", ".join(
-            dict.fromkeys(suffix for importer in self._importers for suffix in importer.suffixes)
+        found = Finder(folder.source).find(urls.join(folder.url, "")).shards
+        _tell_of_merging(folder, [item.split for item in found], split)
+        inputs = (
+            Input(File(folder.source, url := item.shard.file.url), urls.name(url), split or item.split)
+            for item in found
         )
-        return f"Names may end in {known}, and then in .gz or .zst.{plugins._failures()}"
+        return [(self._names.needed_importer(given), given) for given in inputs]
+
+    def _data(self, files: list[str]) -> list[str]:
+        return [path for path in files if not self._names.is_no_data(path)]
+
+    def _searched(self, folder: Folder, files: list[str], split: str | None, said: Chosen) -> list[Located]:
+        """Take the kind of file that a folder has most of, with all that belongs to those files."""
+        datasets = tuple(p.removesuffix(manifests.NAME) for p in files if p.endswith(f"/{manifests.NAME}"))
+        families = {
+            path: "dataset" if path.startswith(datasets) and family == "shards" else family
+            for path in self._data(files)
+            if not (path.startswith(datasets) and urls.join(folder.url, path).startswith(self._output))
+            for family in [self._names.family(path)]
+        }
+        kind = self._main_kind(families)
+        media = [path for path, family in families.items() if family == "media"]
+        tables = [p for p, family in families.items() if family in ("tables", "json") and kind != "shards"]
+        pointing = Pointing(folder, tables, media)
+        if pointing.tables or kind == "media":
+            rest = [path for path in families if path not in pointing.tables]
+            items, left = items_of(folder, rest, pointing, split)
+            folder.leave_out(left, f"which belong to no picture, sound or video. {_CHOOSE}")
+            return [*items]
+        if zips := kind in (None, "json", "dataset") and list(filter(is_zip, families)):
+            folder.leave_out([p for p in families if not is_zip(p)], f"beside zip archives. {_CHOOSE}")
+            return self._named(folder, zips, split, None)
+        paths = [path for path, family in families.items() if kind and family == kind]
+        others = [path for path, family in families.items() if kind and family != kind]
+        folder.leave_out(others, f"as of another kind than the rest. {_CHOOSE}")
+        if kind in ("tables", "json"):
+            paths = self._without_copies(folder, paths)
+            _tell_of_configurations(folder, paths)
+        # As in `load_dataset`, a stray such as dist/x.tar.gz is no shard.
+        return self._located(folder, paths, split, said, searched=kind in ("shards", "dataset"))
+
+    def _main_kind(self, families: dict[str, str | None]) -> str | None:
+        stems = {self._names.stem(p) for p, family in families.items() if family in ("shards", "media")}
+        # A table named like a shard or a picture describes it, as a crawler's log does.
+        counts = Counter(
+            family
+            for path, family in families.items()
+            if family and (family in ("shards", "media") or self._names.stem(path) not in stems)
+        )
+        # Plots lie beside tables, and so do settings in JSON, and earlier results.
+        classes = any(family == "media" and "/" in path for path, family in families.items())
+        weak = {"json"} if classes else {"json", "media"}
+        return max(
+            counts, key=lambda f: (f != "dataset", f not in weak, counts[f], f != "media"), default=None
+        )
+
+    def _without_copies(self, folder: Folder, paths: list[str]) -> list[str]:
+        """Of tables whose names differ only in their format, keep the format that holds most types."""
+        formats: dict[str, dict[str, list[str]]] = {}
+        for path in paths:
+            stem, extension = self._names.stem(path), self._names.extension(path)
+            name = re.sub(rf"(?i)(^|(?<=/)){re.escape(extension)}/|-\d+-of-\d+$", "", stem)
+            formats.setdefault(name, {}).setdefault(path[len(stem) + 1 :].lower(), []).append(path)
+        copies = {
+            path
+            for found in formats.values()
+            for suffix in sorted(found, key=_rank)[1:]
+            for path in found[suffix]
+        }
+        folder.leave_out(sorted(copies), f"since a table of that name is there in another format. {_CHOOSE}")
+        return [path for path in paths if path not in copies]
+
+    def _named(
+        self,
+        folder: Folder,
+        paths: list[str],
+        split: str | None,
+        files: list[str] | None,
+        said: Chosen | None = None,
+    ) -> list[Located]:
+        """Take exactly these files. If the folder's `files` are known, tables bring their media along."""
+        family, said = self._names.family, said or {}
+        tables = [path for path in paths if family(path) in ("tables", "json")]
+        media = [path for path in paths if family(path) == "media"]
+        beside = media if files is None else [path for path in self._data(files) if family(path) == "media"]
+        pointing = Pointing(folder, tables, beside, whole=files is not None, said=said)
+        found: list[Located] = []
+        if media or pointing.tables:
+            found += items_of(folder, media, pointing, split, said)[0]
+        rest = [p for p in paths if family(p) != "media" and p not in pointing.tables and not is_zip(p)]
+        found += self._located(folder, rest, split, said, searched=False)
+        for path in filter(is_zip, paths):
+            source, name = ZipSource(folder.file(path)), self._names.stem(urls.name(path))
+            inner = replace(folder, source=source, url=folder.file(path).url, name=worded_split(name) or name)
+            found += self._in_folder(inner, list(source.list(inner.url)), split or said.get(path), False)
+        return found
+
+    def _located(
+        self, folder: Folder, paths: list[str], split: str | None, said: Chosen, searched: bool
+    ) -> list[Located]:
+        found = dict.fromkeys(paths, split) if split else _splits(folder, paths, said, searched)
+        inputs = [folder.input(path, found[path]) for path in paths if path in found]
+        return [(self._names.needed_importer(given), given) for given in inputs]
 
 
-def _extension(path: str) -> str:
-    return "." + path.rpartition(".")[2].lower()
+def _patterns(given: Any) -> list[str]:
+    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    texts = [os.fspath(p) if isinstance(p, os.PathLike) else p for p in (given if many else [given])]
+    if not texts or not all(isinstance(text, str) and text for text in texts):
+        raise ArgumentError(
+            "data_files must be a pattern, a list of patterns, or a mapping of split to either; none empty."
+        )
+    if outside := [text for text in texts if urls.scheme(text) or os.path.isabs(text)]:
+        raise ArgumentError(
+            f"data_files are relative to source, and {urls.redact(outside[0])} is not. Give it as a source."
+        )
+    return [text.removeprefix("./") for text in texts]
 
 
-def _saved(source: Source, folder: str) -> tuple[list[str], str | None]:
-    state = _read(source, folder, "state.json", _State)
-    return [urls.join(folder, _inside(file.get("filename", ""))) for file in state.files], state.split
+def _rank(suffix: str) -> tuple[int, str]:
+    extension = suffix.partition(".")[0]
+    return _BEST_FIRST.index(extension) if extension in _BEST_FIRST else len(_BEST_FIRST), suffix
 
 
-def _inside(name: str) -> str:
-    if "/" in name or name in ("", ".", ".."):
-        raise FormatError(f"A save_to_disk folder lists {name!r}, which is no name inside it. Save it again.")
-    return name
+def _splits(folder: Folder, paths: list[str], said: Chosen, searched: bool) -> dict[str, str]:
+    found = {
+        path: name
+        for path, name in by_numbered_names(paths).items()
+        if splits.by_rule(path, folder.url) in (None, by_words(path))  # A plugin's rule comes first.
+    }
+    found |= {p: splits.canonical(name) for p in paths if (name := dict(partitions_of(p)).get("split"))}
+    found |= {path: name for path in paths if (name := said.get(path))}
+    rest = [path for path in paths if path not in found]
+    return found | {
+        p: v[0] for p, v in splits.detect(rest, folder.url, folder.name, searched=searched).items()
+    }
 
 
-def _read(source: Source, folder: str, name: str, kind: Any) -> Any:
-    file = File(source, urls.join(folder, name))
-    try:
-        return msgspec.json.decode(file.read_all(64 << 20), type=kind)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise FormatError(
-            f"{file} is not as save_to_disk writes it: {error}. Save the dataset again."
-        ) from None
+def _tell_of_merging(folder: Folder, names: Iterable[str | None], split: str | None) -> None:
+    if split and len(known := dict.fromkeys(filter(None, names))) > 1:
+        _warn(f"{folder} has the splits {', '.join(known)}, which all go into '{split}'.")
+
+
+def _tell_of_configurations(folder: Folder, paths: list[str]) -> None:
+    """Folders that each have a file for one split are a repository's subsets more often than its parts."""
+    holders: dict[str, dict[str, None]] = {}
+    for path in paths:
+        inside, _, name = path.rpartition("/")
+        if (split := worded_split(name)) and inside and "=" not in inside:
+            holders.setdefault(split, {})[inside] = None
+    if merged := next((list(found) for found in holders.values() if len(found) > 1), None):
+        _warn(
+            f"{folder}: the folders {splits.some(merged)} are merged, though each has its own splits, as "
+            "configurations do. To take one, convert its folder. To merge them, pass data_files."
+        )

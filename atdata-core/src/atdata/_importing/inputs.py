@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import io
+import secrets
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import IO, Any
 
 from atdata._shards.compression import Compression
+from atdata._storage import urls
 from atdata._storage.file import File
 from atdata.errors import AtdataError, FormatError
 
@@ -27,9 +33,10 @@ class Input:
     path: str
     """Below the folder that the user named."""
     split: str
-    compression: Compression | None = None
-    group: str = ""
-    """The class of a picture."""
+    compression: Compression | str | None = None
+    """Or the name of a module of the standard library that opens it."""
+    partitions: tuple[tuple[str, str], ...] = ()
+    """The columns that folders such as `lang=en` give to all its rows."""
 
     def __str__(self) -> str:
         return str(self.file)
@@ -37,6 +44,12 @@ class Input:
     @property
     def size(self) -> int:
         return self.file.info.size or 0
+
+    @property
+    def identity(self) -> tuple[str, str, int | None, str]:
+        """Changes when the file does. Without a version, that may be at any time."""
+        info = self.file.info
+        return urls.identity(self.file.url), self.path, info.size, info.version or secrets.token_hex(8)
 
     @property
     def seekable(self) -> bool:
@@ -49,7 +62,11 @@ class Input:
             yield from stored
             return
         try:
-            yield from self.compression.inflate_stream(stored)
+            if isinstance(self.compression, str):
+                with import_module(self.compression).open(io.BufferedReader(_Forward(stored))) as file:
+                    yield from iter(lambda: file.read(1 << 20), b"")
+            else:
+                yield from self.compression.inflate_stream(stored)
         except AtdataError:
             raise
         except Exception as error:  # Each compression library has its own.
@@ -63,6 +80,18 @@ class Input:
     def open(self, buffer: int = 1 << 20) -> io.BufferedReader:
         """Open the content so that it can seek, if it allows that."""
         return io.BufferedReader(_Ranged(self.file), buffer) if self.seekable else self.stream()
+
+    @contextmanager
+    def seeking(self) -> Iterator[IO[bytes]]:
+        """Open a format with its table of contents at the end. What can't seek goes through the disk."""
+        with self.open(1 << 16) as file:
+            if self.seekable:
+                yield file
+            else:
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(file, copy)
+                    copy.seek(0)
+                    yield copy
 
 
 def _counted(pieces: Iterator[bytes], advance: Advance) -> Iterator[bytes]:

@@ -1,115 +1,121 @@
-"""The work of a conversion, as functions that pickle, and the ways to run them."""
+"""The two passes of a conversion, cut into jobs. The cuts depend on the input alone, never on the workers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar, cast
 
-from atdata._importing import ray_engine
 from atdata._importing.formats.shards import Copy, copy
 from atdata._importing.inputs import Advance, unwatched
 from atdata._importing.parts import Part, Rows
 from atdata._importing.sink import Sink, Target
 from atdata._importing.survey import Survey
-from atdata._publishing.destination import Destination
-from atdata._shards.manifest import ShardEntry
+from atdata._publishing.jobs import Job, run
+from atdata._publishing.progress import bar
+from atdata._shards.writer import ShardFormat, ShardsWriter
 from atdata.errors import FormatError
 
 T = TypeVar("T")
-ENGINES = ("local", "ray")
+
+PART = 4 << 20
+"""Bytes of input that are worth handing to another process."""
+_LEAST_JOB, _LARGEST_JOB = 32 << 20, 1_000_000_000
+_TAR = 768
+"""What a header and padding add to a sample, on average."""
 
 
 @dataclass(frozen=True)
-class Bundle:
-    """Consecutive parts of a split, which one job takes. Shards fill up across them."""
-
-    split: str
-    parts: Sequence[Part]
-    counts: Sequence[int] = ()
-    """Of each part's rows, once they are surveyed."""
+class Counted:
+    part: Part
+    rows: int = 0
+    """Shards are not counted."""
 
     @property
-    def size(self) -> int:
-        return sum(part.size for part in self.parts)
+    def weight(self) -> int:
+        """Roughly the bytes that it will be written as."""
+        return self.part.size + _TAR * self.rows
 
 
-def bundles_of(split: str, parts: Sequence[Part], size: int | None) -> Iterator[Bundle]:
-    held: list[Part] = []
-    total = 0
-    for part in parts:
-        held.append(part)
-        if size and (total := total + part.size) >= size:
-            yield Bundle(split, held)
-            held, total = [], 0
-    if held:
-        yield Bundle(split, held)
+def part_size(form: ShardFormat, engine: str, resume: bool) -> int:
+    if resume:
+        return min(max(form.max_size // 8, 1), PART)
+    return PART if engine == "local" else min(4 * form.max_size, _LARGEST_JOB)
 
 
-def survey(bundle: Bundle, advance: Advance = unwatched) -> tuple[Bundle, Survey]:
-    whole, parts, counts = Survey(), [], []
-    for given in cast(Sequence[Rows], bundle.parts):
+def surveyed(
+    parts: Mapping[str, Sequence[Part]], size: int, engine: str, num_workers: int, shown: bool
+) -> tuple[dict[str, list[Counted]], Survey]:
+    tasks = [
+        (name, some) for name, found in parts.items() for some in _runs(found, [p.size for p in found], size)
+    ]
+    whole, counted = Survey(), {name: list[Counted]() for name in parts}
+    total = sum(part.size for _, found in tasks for part in found)
+    with bar("Finding types", total, shown) as advance:
+        inline = engine == "local" and not num_workers
+        work = partial(_survey, advance if inline else unwatched)
+        with closing(run(work, [found for _, found in tasks], engine, num_workers)) as results:
+            for (name, found), (learned, survey) in zip(tasks, results, strict=True):
+                whole.merge(survey)
+                counted[name] += (
+                    Counted(new or old, n) for old, (new, n) in zip(found, learned, strict=True)
+                )
+                advance(0 if inline else sum(part.size for part in found))
+    return counted, whole
+
+
+def _survey(advance: Advance, parts: Sequence[Part]) -> tuple[list[tuple[Part | None, int]], Survey]:
+    """A part is sent back only if it has learned something about itself."""
+    whole, learned = Survey(), list[tuple[Part | None, int]]()
+    for given in cast(Sequence[Rows], parts):
         part, found = given.survey(advance)
         whole.merge(found)
-        parts.append(part)
-        counts.append(found.count)
-    return Bundle(bundle.split, parts, counts), whole
+        learned.append((None if part is given else part, found.count))
+    return learned, whole
 
 
-def write(
-    bundle: Bundle,
-    target: Target,
-    destination: Destination,
-    number: int,
-    first: int,
-    advance: Advance = unwatched,
-) -> list[ShardEntry]:
-    """Stage a bundle's shards. Run again, it writes the same bytes under the same names."""
-    shards = destination.writer(bundle.split, f"{number}-")
-    try:
-        if isinstance(bundle.parts[0], Copy):
-            copy(cast(Sequence[Copy], bundle.parts), shards, target.sample_type, advance)
-            return shards.close()
-        sink = Sink(target, shards, first)
-        for part, count in zip(cast(Sequence[Rows], bundle.parts), bundle.counts, strict=True):
-            before = sink.count
-            part.write(sink, advance)
-            if sink.count - before != count:
-                raise FormatError(
-                    f"{part} had {count:,} rows, and {sink.count - before:,} when it was read again. "
-                    "Convert it when nothing changes it."
-                )
-        return shards.close()
-    except BaseException:
-        shards.abort()
-        raise
+def job_size(parts: Mapping[str, Sequence[Counted]], form: ShardFormat, engine: str, resume: bool) -> int:
+    """Each job ends on a shard that is not full. So a job is less than one shard, or worth several."""
+    several, most_of_one = min(4 * form.max_size, _LARGEST_JOB), form.max_size * 3 // 4
+    if resume:
+        return max(most_of_one, 1)
+    if engine != "local":
+        return several
+    every = [counted for found in parts.values() for counted in found]
+    if form.max_samples or isinstance(every[0].part, Copy):
+        return max(4 * form.max_size, _LARGEST_JOB)
+    share = sum(counted.weight for counted in every) // 8
+    return max(4 * form.max_size if share >= 4 * form.max_size else min(share, most_of_one), _LEAST_JOB)
 
 
-def run(engine: str, jobs: Sequence[partial[T]], what: str, shown: bool) -> list[T]:
-    """Return the results in order. Each job's first argument is its bundle."""
-    sizes = [job.args[0].size for job in jobs] if shown else [0] * len(jobs)
-    with _bar(what, sum(sizes), shown) as advance:
-        if engine == "local":
-            return [job(advance) for job in jobs]
-        results = []
-        with closing(ray_engine.run(jobs)) as done:
-            for result, size in zip(done, sizes, strict=True):
-                results.append(result)
-                advance(size)
-        return results
+def jobs_of(split: str, parts: Sequence[Counted], size: int, target: Target, first: int) -> Iterator[Job]:
+    for found in _runs(parts, [counted.weight for counted in parts], size):
+        yield Job(split, sum(counted.part.size for counted in found), partial(_write, found, target, first))
+        first += sum(counted.rows for counted in found)
 
 
-@contextmanager
-def _bar(what: str, total: int, shown: bool) -> Iterator[Advance]:
-    if not shown:
-        yield unwatched
+def _runs(things: Sequence[T], weights: Sequence[int], size: int) -> Iterator[Sequence[T]]:
+    start = total = 0
+    for stop, weight in enumerate(weights, 1):
+        if (total := total + weight) >= size or stop == len(things):
+            yield things[start:stop]
+            start, total = stop, 0
+
+
+def _write(
+    parts: Sequence[Counted], target: Target, first: int, shards: ShardsWriter, advance: Advance
+) -> None:
+    if isinstance(parts[0].part, Copy):
+        copy([cast(Copy, counted.part) for counted in parts], shards, target.sample_type, advance)
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
-        task = progress.add_task(what, total=total or None)
-        yield partial(progress.advance, task)
-        progress.update(task, total=1, completed=1)
+    sink = Sink(target, shards, first)
+    for counted in parts:
+        before = sink.count
+        cast(Rows, counted.part).write(sink, advance)
+        if sink.count - before != counted.rows:
+            raise FormatError(
+                f"{counted.part} had {counted.rows:,} rows, and {sink.count - before:,} when it was read "
+                "again. Convert it when nothing changes it."
+            )

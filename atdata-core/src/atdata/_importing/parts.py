@@ -8,23 +8,31 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from atdata._importing.importer import Importer
-from atdata._importing.inputs import Advance, Input
-from atdata._importing.sink import Place, Row, Sink
+from atdata._importing.inputs import Advance, Input, unwatched
+from atdata._importing.sink import Place, Receiver, Row
 from atdata._importing.survey import Survey
 from atdata._samples.kinds import describe
 from atdata.errors import AtdataError, FormatError, UnsupportedError
 
 BATCH = 4 << 20
 """Bytes of input to hold as Python objects at once."""
+_HEAD = 100
 
 
 class Part(ABC):
     """Consecutive samples of one split."""
 
+    portable = True
+    """Whether it is small to pickle."""
+
     @property
     @abstractmethod
     def size(self) -> int:
         """Roughly its bytes. Each pass advances by this much."""
+
+    def identity(self) -> Any:
+        """Return JSON that changes when its content does, or None if only reading it would tell."""
+        return None
 
 
 class Rows(Part):
@@ -33,6 +41,10 @@ class Rows(Part):
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         raise NotImplementedError
 
+    def head(self) -> list[Row]:
+        """Return some of its first rows."""
+        return next((rows[:_HEAD] for rows, _ in self.batches(unwatched) if rows), [])
+
     def survey(self, advance: Advance) -> tuple[Rows, Survey]:
         """Return the part to write, which may know more about itself by now, and what it holds."""
         survey = Survey()
@@ -40,9 +52,26 @@ class Rows(Part):
             survey.add(rows, self)
         return self, survey
 
-    def write(self, sink: Sink, advance: Advance) -> None:
+    def write(self, sink: Receiver, advance: Advance) -> None:
         for rows, place in self.batches(advance):
             sink.add(rows, place)
+
+
+@dataclass(frozen=True)
+class FileRows(Rows):
+    """The rows of one file, or some of them."""
+
+    input: Input
+
+    def __str__(self) -> str:
+        return str(self.input)
+
+    @property
+    def size(self) -> int:
+        return self.input.size
+
+    def identity(self) -> Any:
+        return self.input.identity
 
 
 class Cutter(Importer):
@@ -59,7 +88,7 @@ class Cutter(Importer):
 def parts_of(importer: Importer, inputs: Sequence[Input], size: int | None) -> Iterable[tuple[Input, Part]]:
     if isinstance(importer, Cutter):
         return importer.parts(inputs, size)
-    return [(given, _Imported(importer, given)) for given in inputs]
+    return [(given, _Imported(given, importer)) for given in inputs]
 
 
 def row_numbers(where: object, before: int) -> Place:
@@ -67,16 +96,8 @@ def row_numbers(where: object, before: int) -> Place:
 
 
 @dataclass(frozen=True)
-class _Imported(Rows):
+class _Imported(FileRows):
     importer: Importer
-    input: Input
-
-    def __str__(self) -> str:
-        return str(self.input)
-
-    @property
-    def size(self) -> int:
-        return self.input.size
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         # How large rows are is unknown, so few are held.

@@ -13,7 +13,7 @@ from uuid import UUID
 
 import numpy as np
 
-from atdata._importing.picture import Picture
+from atdata._importing.picture import Picture, inner_kind
 from atdata._samples.kinds import SCALARS, as_python
 
 _SCALARS = frozenset(SCALARS.values())
@@ -39,6 +39,8 @@ class Shape:
     dtypes: set[str] = field(default_factory=set)
     forms: set[Any] = field(default_factory=set)
     """Of arrays and pictures. Two are enough to know that they don't stack."""
+    indexed: set[bool] = field(default_factory=set)
+    """Of pictures."""
     items: Shape | None = None
     keys: set[type] = field(default_factory=set)
     values: Shape | None = None
@@ -67,6 +69,7 @@ class Shape:
             self._add_forms({(array.shape, array.dtype.str) for array in only(np.ndarray)})
         if Picture in types:
             self._add_forms({picture.form for picture in only(Picture)})
+            self.indexed |= {picture.indexed for picture in only(Picture)}
         if depth >= _DEEPEST and types & {list, dict}:
             self.types.add(object)
             self.odd = True
@@ -102,6 +105,7 @@ class Shape:
         self.text_for |= other.text_for
         self.dtypes |= other.dtypes
         self.keys |= other.keys
+        self.indexed |= other.indexed
         self.inexact |= other.inexact
         self.odd |= other.odd
         self._add_forms(other.forms)
@@ -120,7 +124,7 @@ class Shape:
         """One id that is too long makes text of its column, but not of its neighbours in a dict."""
         return bool(self.text_for) and not in_dict and self.types - {NoneType} <= self.text_for
 
-    def described(self, in_dict: bool = False) -> Any:
+    def described(self, in_dict: bool = False, inner: bool = False) -> Any:
         """Return the type as a schema spells it."""
         types = set() if self._all_text(in_dict) else self.types - {NoneType}
         types |= {str} if self.text_for else set()
@@ -130,12 +134,14 @@ class Shape:
         if len(types) > 1 and types <= _SCALARS:
             described = {"union": sorted(cls.__name__ for cls in types)}
         elif types == {list} and self.items:
-            described = {"list": self.items.described(in_dict)}
+            described = {"list": self.items.described(in_dict, True)}
         elif types == {dict} and self.values:
             key = "int" if self.keys == {int} else "str" if self.keys <= {str} else "Any"
-            described = {"dict": [key, self.values.described(True)]}
+            described = {"dict": [key, self.values.described(True, True)]}
         elif types == {np.ndarray} and len(self.dtypes) == 1:
             described = f"array[{min(self.dtypes)}]"
+        elif types == {Picture} and inner:
+            described = inner_kind().schema(lambda kind: 0)
         elif types in ({np.ndarray}, {Picture}):
             described = "array"
         elif len(types) == 1 and types <= _KNOWN:

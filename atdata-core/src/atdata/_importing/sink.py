@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from atdata._builtin.codecs import Msgpack
-from atdata._importing.declared import as_stored, cell_reader, required
+from atdata._importing.declared import as_stored, cell_reader, required, takes_marks
 from atdata._importing.picture import Picture
 from atdata._importing.shape import Shape
 from atdata._importing.survey import Survey
+from atdata._publishing.blocks import numbered_block
 from atdata._publishing.encoder import SplitEncoder, checked_key
 from atdata._samples import extensions
 from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import TOO_DEEP, Field, layout_of
+from atdata._samples.members import MEMBERS
 from atdata._shards import tar
+from atdata._shards.grouping import Solo
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, FormatError, SchemaError
 
 LARGEST = tar.MAX_DATA
+_FEW = 32
 
 Row = dict[str, Any]
 Place = Callable[[int], str]
 """Names the file and the line or row of a batch's nth row."""
+
+
+class Receiver(Protocol):
+    """What a part writes its rows to."""
+
+    def reader_of(self, name: str) -> Callable[[Sequence[str]], list[Any]]: ...
+    def add(self, rows: Sequence[Row], place: Place) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,13 @@ class Target:
     remedy: str = ""
     """For a row that doesn't fit."""
 
+    @property
+    def keyed(self) -> bool:
+        """Whether the samples bring their own keys, as copied ones do."""
+        if self.sample_type is None or not self.survey.columns:
+            return True
+        return any(field.is_key for field in layout_of(self.sample_type).fields)
+
 
 def too_large(where: str) -> FormatError:
     return FormatError(f"{where} is over {LARGEST:,} bytes, the limit for one sample. Cut it into several.")
@@ -54,13 +71,18 @@ class Sink:
         assert target.sample_type is not None and target.codec is not None
         self._target, self._layout = target, layout_of(target.sample_type)
         self._encoder = SplitEncoder(shards, target.codec, "The input", first=first)
-        codec = extensions.current().sample_codec(target.codec)
-        # The same bytes, several times sooner.
-        self._encode = msgspec.msgpack.Encoder().encode if type(codec) is Msgpack else codec.encode
+        self._encode: Callable[[Row], Any] = self._encoder.pack
+        if target.codec == MEMBERS:
+            self._encoder.declare(target.sample_type)
+        else:
+            codec = extensions.current().sample_codec(target.codec)
+            # The same bytes, several times sooner.
+            self._encode = msgspec.msgpack.Encoder().encode if type(codec) is Msgpack else codec.encode
         self._fields = {name: f for f in self._layout.fields for name in (*f.members, f.name)}
         self._fields |= {field.name: field for field in self._layout.fields}
         self._key = next((field.name for field in self._layout.fields if field.is_key), None)
         self._odd: dict[str, Shape] = {}
+        self._nested: set[str] = set()
         self._pictures: dict[str, Field] = {}
         for name, column in target.survey.columns.items():
             if name not in self._fields:
@@ -68,6 +90,8 @@ class Sink:
             if Picture in column.shape.types and required(self._fields[name].kind).wire is not bytes:
                 self._pictures[name] = self._fields[name]
             shape = column.whole()
+            if any(Picture in inner.types for inner in shape.within()[1:]):
+                self._nested.add(name)
             if any(inner.odd for inner in shape.within()):
                 self._odd[name] = shape
 
@@ -75,7 +99,7 @@ class Sink:
         """Return the way from a column's text cells to the values that `add` takes."""
         cells, field = self._target.survey.columns[name].cells, self._fields.get(name)
         kind: Kind | None = field.kind if field and self._target.declared else None
-        spelling = cells.verdict()[0] if cells else None
+        spelling = cells.verdict(takes_marks(kind))[0] if cells else None
         read = cell_reader(kind, spelling)
         # The survey has checked every cell, so Python's own parsers are enough for those they take.
         quick = spelling.type if kind is None and spelling and spelling.type in (int, float) else None
@@ -88,18 +112,12 @@ class Sink:
 
         return read_all
 
-    def add(self, rows: Iterable[Row], place: Place) -> None:
-        encode, add, first = self._encode, self._encoder.add, self._encoder.count
+    def add(self, rows: Sequence[Row], place: Place) -> None:
+        first = self._encoder.count
         try:
-            if self._target.declared or self._odd:
+            if not self._added_at_once(rows):
                 for row in rows:
                     self._add(row)
-            else:
-                for row in rows:
-                    payload = encode(row)
-                    if len(payload) > LARGEST:
-                        raise _TooLarge
-                    add(None, payload)
         except _TooLarge:
             raise too_large(place(self._encoder.count - first)) from None
         except Mismatch as mismatch:
@@ -118,6 +136,22 @@ class Sink:
                 f"can't write it: {error}."
             ) from error
 
+    def _added_at_once(self, rows: Sequence[Row]) -> bool:
+        """Write rows that need no change. Whatever goes wrong is explained when they are added one by one."""
+        codec = str(self._target.codec)
+        if self._target.declared or self._odd or codec == MEMBERS or len(rows) < _FEW:
+            return False
+        try:
+            payloads = list(map(self._encode, rows))
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            return False
+        if max(map(len, payloads)) > LARGEST:
+            return False
+        data, lengths = numbered_block(self._encoder.count, f".{codec}".encode(), payloads)
+        self._encoder.shards.add_block(data, lengths, Solo(codec, tar.BLOCK))
+        self._encoder.count += len(rows)
+        return True
+
     def _add(self, row: Row) -> None:
         row = {
             **row,
@@ -129,28 +163,28 @@ class Sink:
         else:
             for name in self._odd.keys() & row.keys():
                 if self._fields[name] not in pictures:
+                    kind = self._fields[name].kind
                     try:
-                        row[name] = self._fields[name].kind.encode(row[name])
+                        row[name] = (
+                            as_stored(kind, row[name]) if name in self._nested else kind.encode(row[name])
+                        )
                     except Mismatch as mismatch:
                         raise mismatch.within(f".{name}") from None
-        for field in pictures:
-            del row[field.name]
-        key, payload = checked_key(row[self._key]) if self._key else None, self._encode(row)
-        if len(payload) + sum(len(picture.data) for picture in pictures.values()) > LARGEST:
-            raise _TooLarge
-        if pictures:
-            self._add_members(payload, pictures)
+        key = checked_key(row[self._key]) if self._key else None
+        if self._target.codec == MEMBERS:
+            payload = self._encode(row | {field.name: picture.data for field, picture in pictures.items()})
+        elif pictures:
+            if self._target.codec != "msgpack":
+                raise ArgumentError("A sample with a picture needs the codec msgpack, or members.")
+            for field in pictures:
+                del row[field.name]
+            payload = {_extension(field, picture): picture.data for field, picture in pictures.items()}
+            payload["msgpack"] = self._encode(row)
         else:
-            self._encoder.add(key, payload)
-
-    def _add_members(self, payload: bytes, pictures: dict[Field, Picture]) -> None:
-        if self._target.codec != "msgpack" or self._key:
-            raise ArgumentError("A sample with a picture needs the codec msgpack, and can't set its own key.")
-        member = partial(_member, b"%06d" % self._encoder.count)
-        members = [member(_extension(field, picture), picture.data) for field, picture in pictures.items()]
-        padded = [data.ljust(tar.padded(len(data)), b"\0") for data in members]
-        self._encoder.shards.add(b"".join([*padded, member("msgpack", payload)]), None)
-        self._encoder.count += 1
+            payload = self._encode(row)
+        if (sum(map(len, payload.values())) if type(payload) is dict else len(payload)) > LARGEST:
+            raise _TooLarge
+        self._encoder.add(key, payload)
 
     @property
     def count(self) -> int:
@@ -164,7 +198,3 @@ class _TooLarge(Exception):
 def _extension(field: Field, picture: Picture) -> str:
     names = [name.lower() for name in field.members or (field.name,)]
     return picture.extension if picture.extension in names else f"{names[0]}.{picture.extension}"
-
-
-def _member(key: bytes, extension: str, data: bytes) -> bytes:
-    return tar.header_for(b"%b.%b" % (key, extension.encode()), len(data)) + data

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -24,6 +25,18 @@ class Column:
     shape: Shape = field(default_factory=Shape)
     cells: Cells | None = None
     """From formats in which every value is text."""
+    classes: list[str] | None = None
+    """The names for which its numbers stand."""
+
+    def name_classes(self, names: list[str] | None, column: str) -> None:
+        ours = self.classes or []
+        for number, (one, other) in enumerate(zip(ours, names or (), strict=False)):
+            if one != other:
+                raise FormatError(
+                    f"In column {column!r}, the class {number} is {one!r} in some of the data, and {other!r} "
+                    "in other. Number the classes alike, or convert the data to different folders."
+                )
+        self.classes = max(ours, names or [], key=len) or None
 
     def whole(self) -> Shape:
         """Return the shape of all its values, with those that its cells will be read as."""
@@ -31,7 +44,7 @@ class Column:
         shape.merge(self.shape)
         if self.cells and self.cells.gaps:
             shape.types.add(NoneType)
-        if self.cells and self.cells.filled:
+        if self.cells and (self.cells.filled or self.cells.mark):
             spelling, _ = self.cells.verdict()
             cls = spelling.type if spelling else str
             shape.types.add(cls)
@@ -46,6 +59,8 @@ class Survey:
     columns: dict[str, Column] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """Warnings, which a worker has nobody to show to."""
+    stated: list[Schema | None] = field(default_factory=list)
+    """The types that its files say they have, each once. None stands for the files that don't say."""
 
     def column(self, name: Any, where: object) -> Column:
         if name not in self.columns:
@@ -63,7 +78,7 @@ class Survey:
         names = dict.fromkeys(chain.from_iterable(rows))
         values: dict[str, list[Any]]
         if sum(map(len, rows)) == len(names) * len(rows):
-            values = {name: [row[name] for row in rows] for name in names}
+            values = {name: list(map(itemgetter(name), rows)) for name in names}
         else:
             values = {name: [] for name in names}
             for row in rows:
@@ -77,13 +92,19 @@ class Survey:
     def merge(self, other: Survey) -> None:
         self.count += other.count
         self.notes += other.notes
+        self.stated += [s for s in other.stated or [None] * bool(other.count) if s not in self.stated]
         for name, theirs in other.columns.items():
             column = self.column(name, "The input")
             column.count += theirs.count
             column.shape.merge(theirs.shape)
+            column.name_classes(theirs.classes, name)
             if theirs.cells:
                 column.cells = column.cells or Cells()
                 column.cells.merge(theirs.cells)
+
+    def doubts(self) -> list[str]:
+        found = {name: column.cells.verdict()[1] for name, column in self.columns.items() if column.cells}
+        return [f"Column {name!r} is read as text: {doubt}." for name, doubt in found.items() if doubt]
 
     def schema(self) -> Schema:
         """Return the one type of all rows."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 from atdata._finding.splits import some
 from atdata._importing.declared import required
 from atdata._importing.formats.shards import Copy
 from atdata._importing.sink import Target
-from atdata._importing.survey import Survey
+from atdata._importing.survey import Column, Survey
 from atdata._samples.kinds import Moment
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
@@ -17,21 +18,56 @@ from atdata.errors import ArgumentError, _warn
 
 
 def for_rows(
-    survey: Survey, sample_type: type | None, codec: str, neighbour: Schema | None
+    survey: Survey, sample_type: type | None, codec: str, neighbours: Sequence[Schema]
 ) -> tuple[Target, Schema]:
-    """`neighbour` is the schema of the splits that the destination holds already, and keeps."""
+    """`neighbours` are the schemas of the splits that the destination holds already, and keeps."""
     if sample_type is not None:
         target, schema = Target(survey, sample_type, True, codec), schema_of(layout_of(sample_type))
+    elif len(survey.stated) == 1 and (stated := survey.stated[0]):
+        remedy = " That is the type that the file was exported with; to choose another, pass a sample_type."
+        target = Target(survey, exported := rebuild(stated, "The file"), True, codec, remedy)
+        schema = schema_of(layout_of(exported))
     else:
         schema = survey.schema()
         target = Target(survey, rebuild(schema), False, codec)
-        if neighbour and neighbour != schema and survey.columns.keys() <= _names(rebuild(neighbour)):
+        there = _without_classes(neighbours[0]) if neighbours else None
+        if there and there != schema and survey.columns.keys() <= _names(rebuild(there)):
             # A test split need not have a null everywhere that train has one.
             remedy = " That is the type of the other splits; to widen it, convert all splits at once."
-            target, schema = Target(survey, rebuild(neighbour), True, codec, remedy), neighbour
-    for note in [*survey.notes[:20], *_surprises(target)]:
+            target, schema = Target(survey, rebuild(there), True, codec, remedy), there
+    for note in [*list(dict.fromkeys(survey.notes))[:20], *_surprises(target)]:
         _warn(note)
-    return target, schema
+    return target, _with_classes(schema, survey, neighbours)
+
+
+def classes_in(schemas: Sequence[Schema], name: str) -> list[str]:
+    """Return the names of a field's classes. A later split may know more of them."""
+    fields = (field for schema in schemas for field in schema["types"][0]["fields"])
+    return max((field.get("classes", []) for field in fields if field["name"] == name), key=len, default=[])
+
+
+def _with_classes(schema: Schema, survey: Survey, neighbours: Sequence[Schema]) -> Schema:
+    schema = deepcopy(schema)
+    for field in schema["types"][0]["fields"]:
+        column = survey.columns.get(name := field["name"]) or Column()
+        known = classes_in(neighbours, name)
+        theirs = any(name == other["name"] for found in neighbours for other in found["types"][0]["fields"])
+        if column.classes and theirs and not known:
+            _warn(
+                f"The splits that are there don't record the classes of {name!r}, so its numbers may mean "
+                "other classes in them. To be sure, convert all splits at once."
+            )
+        column.name_classes(known, name)
+        if column.classes:
+            field["classes"] = column.classes
+    return schema
+
+
+def _without_classes(schema: Schema) -> Schema:
+    schema = deepcopy(schema)
+    for field in schema["types"][0]["fields"]:
+        field.pop("classes", None)
+    return schema
 
 
 def _names(sample_type: type) -> set[str]:
@@ -50,7 +86,12 @@ def _surprises(target: Target) -> list[str]:
             continue
         if kinds := sorted({text for shape in column.shape.within() for text in shape.as_text}):
             notes.append(f"Column {field.name!r} has {' and '.join(kinds)}, which are kept exactly, as text.")
-        doubt = column.cells and column.cells.verdict()[1]
+        if not target.declared and any(shape.indexed == {True} for shape in column.shape.within()):
+            notes.append(
+                f"The pictures in {field.name!r} have a palette, and load as its colours. If they are masks, "
+                "load them with a field marked atdata.media.Picture(mode='index'), which gives its numbers."
+            )
+        doubt = column.cells and column.cells.verdict(marks_are_gaps=target.declared)[1]
         if doubt and (not target.declared or kind.wire in (int, float) or isinstance(kind, Moment)):
             notes.append(f"Column {field.name!r} is read as text: {doubt}.")
     return notes

@@ -1,12 +1,12 @@
 """The built-in importers. Each imports its library only when it meets a file of its own."""
 
-from atdata._importing.formats import arrow, delimited, jsonl, pictures, shards
+from atdata._importing.formats import arrow, delimited, jsonl, media, shards
 
 IMPORTERS = (
     jsonl.JsonLines(),
     delimited.Delimited(),
     arrow.Parquet(),
     arrow.Arrow(),
-    pictures.Pictures(),
+    media.Media(),
     shards.Shards(),
 )

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import math
-import shutil
-import tempfile
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
 from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import BATCH, Cutter, Part, Rows, row_numbers
-from atdata._importing.picture import Picture, picture_of
+from atdata._importing.parts import BATCH, Cutter, FileRows, Part, Rows, row_numbers
+from atdata._importing.picture import picture_of
 from atdata._importing.sink import Place, Row
 from atdata._importing.survey import Survey
+from atdata._samples.features import classes_of, features_of, restored, stated_schema
+from atdata._samples.kinds import Mismatch
+from atdata._storage import urls
 from atdata.errors import AtdataError, FormatError, require
 
 
@@ -32,10 +32,10 @@ class ArrowRows(Rows):
     def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
         """Yield each with the number of rows before it."""
 
-    def picture_at(self, path: str | None, where: str) -> bytes:
+    def file_at(self, path: str | None, where: str) -> bytes:
         raise FormatError(
-            f"{where} has only the path of its picture, {path!r}. Convert the datasets.Dataset in Python, "
-            "or save it with save_to_disk, which takes the pictures along."
+            f"{where} has only the path of its file, {path and urls.redact(path)!r}. Convert the "
+            "datasets.Dataset in Python, or save it with save_to_disk, which takes the files along."
         )
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
@@ -51,6 +51,11 @@ class ArrowRows(Rows):
                 column = survey.column(name, self)
                 column.count += len(table)
                 column.shape.add(values)
+            if not survey.stated:
+                survey.stated = [stated_schema(table.schema)]
+                for name, feature in features_of(table.schema).items():
+                    if name in survey.columns:
+                        survey.columns[name].classes = classes_of(feature)
         return self, survey
 
     def _slices(self, advance: Advance) -> Iterator[tuple[Any, Place]]:
@@ -65,42 +70,43 @@ class ArrowRows(Rows):
         for name, count in Counter(table.schema.names).items():
             if count > 1:
                 raise FormatError(f"{self} names the column {name!r} twice. Give each its own name.")
-        features, columns = _features(table.schema), {}
+        features, columns = features_of(table.schema), {}
         for name, array in zip(table.schema.names, table.columns, strict=True):
             array = array.combine_chunks() if hasattr(array, "chunks") else array
             try:
-                if features.get(name) == "Image":
-                    columns[name] = [self._picture(v, place(n)) for n, v in enumerate(array.to_pylist())]
-                else:
-                    columns[name] = _arrays(array, features.get(name, "")) or (_alike if alike else _values)(
-                        array
-                    )
+                columns[name] = (
+                    self._restored(array, features.get(name), place)
+                    or _tensors(array)
+                    or (_alike if alike else _values)(array)
+                )
             except AtdataError:
                 raise
-            except (ValueError, KeyError, OverflowError, NotImplementedError) as error:
+            except (
+                ValueError,
+                KeyError,
+                TypeError,
+                Mismatch,
+                RecursionError,
+                OverflowError,
+                NotImplementedError,
+            ) as error:
                 raise FormatError(
                     f"{place(0)} or after: column {name!r}, of {array.type}, can't be read ({error}). "
                     "Cast it to another type."
                 ) from error
         return columns
 
-    def _picture(self, value: Any, where: str) -> Picture | None:
-        if value is None:
-            return None
-        return picture_of(value["bytes"] or self.picture_at(value["path"], where), where)
+    def _restored(self, array: Any, feature: Any, place: Place) -> list[Any] | None:
+        try:
+            return restored(array, feature, partial(self._file, place(0)))
+        except AtdataError:
+            for row in range(len(array)):  # Only an error needs its own row's number.
+                restored(array.slice(row, 1), feature, partial(self._file, place(row)))
+            raise
 
-
-def _features(schema: Any) -> dict[str, str]:
-    """Return the kinds of feature, such as Image, that Hugging Face's datasets noted for the columns."""
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: str(found.get("_type")) for name, found in features.items() if type(found) is dict}
-    except (TypeError, KeyError, ValueError, AttributeError):
-        return {}
-
-
-def _storage(array: Any) -> Any:
-    return getattr(array, "storage", array)
+    def _file(self, where: str, data: bytes | None, path: str | None, kind: str) -> Any:
+        data = self.file_at(path, where) if data is None or (path and not data) else data
+        return picture_of(data, where) if kind == "Image" else {"bytes": data, "path": path}
 
 
 def _is_list(kind: Any) -> bool:
@@ -108,24 +114,12 @@ def _is_list(kind: Any) -> bool:
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
 
 
-def _arrays(array: Any, feature: str) -> list[Any] | None:
+def _tensors(array: Any) -> list[Any] | None:
     """Return a column of tensors as NumPy arrays, or None if it is something else."""
-    if isinstance(array.type, _library().FixedShapeTensorType):
-        tensors = iter(array.drop_null().to_numpy_ndarray() if array.null_count < len(array) else ())
-        return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
-    if feature in ("Array2D", "Array3D", "Array4D", "Array5D"):
-        return [_tensor(row.values) if row.is_valid else None for row in _storage(array)]
-    return None
-
-
-def _tensor(values: Any) -> Any:
-    shape = [len(values)]
-    while _is_list(values.type):
-        values = values.flatten()
-        shape.append(len(values) // max(math.prod(shape), 1))
-    if values.null_count:
-        raise ValueError("an array has missing values")
-    return values.to_numpy(zero_copy_only=False).reshape(shape)
+    if not isinstance(array.type, _library().FixedShapeTensorType):
+        return None
+    tensors = iter(array.drop_null().to_numpy_ndarray() if array.null_count < len(array) else ())
+    return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
 
 
 def _values(array: Any) -> list[Any]:
@@ -146,6 +140,8 @@ def _alike(array: Any) -> list[Any]:
         return [*gaps, *_library("pyarrow.compute").min_max(array).as_py().values()]
     if pa.types.is_floating(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return [*gaps, 0.0 if pa.types.is_floating(kind) else ""]
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return [*gaps, b""]
     return [*gaps, _alike(array.flatten())] if _is_list(kind) else _values(array)
 
 
@@ -175,13 +171,9 @@ class Arrow(Cutter):
 
 
 @dataclass(frozen=True)
-class _RowGroups(ArrowRows):
-    input: Input
+class _RowGroups(ArrowRows, FileRows):
     numbers: range | None = None
     share: float = 1.0
-
-    def __str__(self) -> str:
-        return str(self.input)
 
     @property
     def size(self) -> int:
@@ -203,16 +195,7 @@ class _RowGroups(ArrowRows):
 
 
 @dataclass(frozen=True)
-class _RecordBatches(ArrowRows):
-    input: Input
-
-    def __str__(self) -> str:
-        return str(self.input)
-
-    @property
-    def size(self) -> int:
-        return self.input.size
-
+class _RecordBatches(ArrowRows, FileRows):
     def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
         ipc, before, done = _library("pyarrow.ipc"), 0, 0
         with _opened(self.input, "Arrow") as file:
@@ -238,17 +221,10 @@ def _parquet(given: Input) -> Iterator[Any]:
 
 @contextmanager
 def _opened(given: Input, kind: str) -> Iterator[IO[bytes]]:
-    """Both formats keep their table of contents at the end, so what can't seek goes through the disk."""
     pa = _library()
     try:
-        with given.open(1 << 16) as file:
-            if given.seekable:
-                yield file
-            else:
-                with tempfile.TemporaryFile() as copy:
-                    shutil.copyfileobj(file, copy)
-                    copy.seek(0)
-                    yield copy
+        with given.seeking() as file:
+            yield file
     except AtdataError:
         raise
     except (pa.ArrowException, OSError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,8 @@ from itertools import chain, islice
 from atdata._importing.cells import SPELLINGS, Cells
 from atdata._importing.formats.dialect import Dialect, dialect_of
 from atdata._importing.inputs import Advance, Input, unwatched
-from atdata._importing.parts import BATCH, Cutter, Part, Rows
-from atdata._importing.sink import Sink
+from atdata._importing.parts import BATCH, Cutter, FileRows, Part, Rows
+from atdata._importing.sink import Receiver, Row
 from atdata._importing.survey import Survey
 from atdata.errors import FormatError
 
@@ -36,24 +37,25 @@ class _Misquoted(FormatError):
 
 
 @dataclass(frozen=True)
-class _Table(Rows):
-    input: Input
+class _Table(FileRows):
     dialect: Dialect = _COMMAS
     names: tuple[str | None, ...] = ()
     """None for a column that has no name and no value."""
 
-    def __str__(self) -> str:
-        return str(self.input)
-
-    @property
-    def size(self) -> int:
-        return self.input.size
-
-    def survey(self, advance: Advance) -> tuple[Rows, Survey]:
+    def _start(self) -> tuple[str, Dialect]:
         _allow_long_cells()
         with self.input.stream() as file:
             start = file.read(1 << 18).decode("utf-8-sig", "replace")  # Reading it for good finds the fault.
-            dialect = dialect_of(start, "\t" if ".tsv" in self.input.path.lower() else ",", self)
+        return start, dialect_of(start, "\t" if ".tsv" in self.input.path.lower() else ",", self)
+
+    def head(self) -> list[Row]:
+        start, dialect = self._start()
+        lines = islice(io.StringIO(start, newline=""), dialect.titles, None)
+        header, *rows = list(islice(filter(None, dialect.reader(lines, strict=False)), 100)) or [[]]
+        return [dict(zip(map(str.strip, header), row, strict=False)) for row in rows]
+
+    def survey(self, advance: Advance) -> tuple[Rows, Survey]:
+        start, dialect = self._start()
         try:
             return replace(self, dialect=dialect)._survey(start, advance)
         except _Misquoted as error:
@@ -73,7 +75,10 @@ class _Table(Rows):
         for cells in columns if self.dialect.separator != ";" else ():
             cells.spellings.remove("decimal comma")  # Elsewhere 1,2 is as likely a list.
         ends: list[tuple[int, list[str]]] = []  # The first row and the last, which are added after the rest.
+        echo = None
         for rows, lines in batches:
+            if not survey.count:
+                echo = _echo(header, rows[:200])
             survey.count += len(rows)
             numbered = [*ends, *zip(lines, rows, strict=True)]
             ends = numbered[:1] + numbered[1:][-1:]
@@ -92,10 +97,16 @@ class _Table(Rows):
             for cells, cell in zip(columns, row, strict=True):
                 cells.add([cell])
         names = [
-            name.strip() or (f"column_{number}" if cells.filled else None)
+            name.strip() or (f"column_{number}" if cells.filled or cells.mark else None)
             for number, (name, cells) in enumerate(zip(header, columns, strict=True), 1)
         ]
         survey.notes += _doubts([name for name in names if name], f"{self}, line {line:,}")
+        dated = (name for name, cells in zip(header, columns, strict=True) if cells.is_like(name))
+        if echo := echo or next(dated, None):
+            survey.notes.append(
+                f"{self}, line {line:,} is taken as the header, though {echo[:40]!r} is like the values "
+                "below it. If it is data, add a header."
+            )
         above = islice(io.StringIO(start, newline=""), self.dialect.titles)
         if titles := [text for title in above if (text := title.strip(f"\r\n {self.dialect.separator}"))]:
             survey.notes.append(
@@ -107,7 +118,7 @@ class _Table(Rows):
                 found.count, found.cells = survey.count, cells
         return replace(self, names=tuple(names)), survey
 
-    def write(self, sink: Sink, advance: Advance) -> None:
+    def write(self, sink: Receiver, advance: Advance) -> None:
         _allow_long_cells()
         readers = {number: sink.reader_of(name) for number, name in enumerate(self.names) if name}
         names = list(filter(None, self.names))
@@ -147,6 +158,8 @@ class _Table(Rows):
                             header, width = row, len(row)
                             yield [header], [line]
                         else:
+                            if reader.line_num > line and self._swallows(row, width):
+                                raise csv.Error("it would join lines that are each a whole row")
                             fine = len(row) == width and row != header
                             rows.append(row if fine else self._fitted(row, header, line))
                             lines.append(line)
@@ -172,6 +185,13 @@ class _Table(Rows):
         if rows:
             yield rows, lines
 
+    def _swallows(self, row: list[str], width: int) -> bool:
+        """Whether the lines of a row of TSV would each be a row, if quotes were text."""
+        if self.dialect.separator != "\t" or width < 2:
+            return False
+        lines = re.split(r"[\r\n]+", "\t".join(row))
+        return len(lines) > 1 and all(text.count("\t") == width - 1 for text in lines)
+
     def _fitted(self, row: list[str], header: list[str], line: int) -> list[str]:
         """Let separators at the end of a line pass, and refuse any other difference in width."""
         width = len(header)
@@ -190,6 +210,14 @@ class _Table(Rows):
                 f"({', '.join(header)[:80]!r}) has {width:,}. {remedy}."
             )
         return row[:width] + [""] * (width - len(row))
+
+
+def _echo(header: list[str], rows: list[list[str]]) -> str | None:
+    """Return a name that comes again as a value of its column. One letter throughout may be chance."""
+    for name, cells in zip(header, map(set, zip(*rows, strict=True)), strict=True):
+        if name in cells and any(map(str.isalpha, name)) and (len(name) > 1 or len(cells) > 1):
+            return name
+    return None
 
 
 def _doubts(names: list[str], where: str) -> list[str]:

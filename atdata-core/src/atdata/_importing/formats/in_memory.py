@@ -41,6 +41,7 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 @dataclass(frozen=True, eq=False)
 class _Dicts(Rows):
     rows: Sequence[Mapping[str, Any]]
+    portable = False
 
     def __str__(self) -> str:
         return "The list"
@@ -59,6 +60,7 @@ class _Dicts(Rows):
 @dataclass(frozen=True, eq=False)
 class _Frame(Rows):
     frame: Any
+    portable = False
 
     def __str__(self) -> str:
         return "The DataFrame"
@@ -107,6 +109,7 @@ def _values(column: Any) -> list[Any]:
 @dataclass(frozen=True, eq=False)
 class _ArrowTable(ArrowRows):
     table: Any
+    portable = False
 
     def __str__(self) -> str:
         return "The table"
@@ -136,7 +139,7 @@ class _HuggingFace(_ArrowTable):
             table.replace_schema_metadata(metadata) for table in self.table.with_format("arrow").iter(_STEP)
         )
 
-    def picture_at(self, path: str | None, where: str) -> bytes:
+    def file_at(self, path: str | None, where: str) -> bytes:
         if not path or urls.scheme(path):
-            return super().picture_at(path and urls.redact(path), where)
+            return super().file_at(path, where)
         return File(LocalSource(), location_of(path)).read_all(MAX_SAMPLE)

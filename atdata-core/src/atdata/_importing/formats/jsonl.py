@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-import math
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import msgspec
 
+from atdata._importing.formats.documents import document_of, finite
 from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import Cutter, Part, Rows
+from atdata._importing.parts import Cutter, FileRows, Part
 from atdata._importing.sink import LARGEST, Place, Row, too_large
 from atdata._samples.layout import TOO_DEEP
 from atdata.errors import FormatError
@@ -28,19 +27,18 @@ class JsonLines(Cutter):
 
     def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
         for given in inputs:
+            if ".json." in f"{given.path.lower().rpartition('/')[2]}." and (whole := document_of(given)):
+                yield given, whole
+                continue
             starts = list(range(0, given.size or 1, size)) if size and given.seekable else [0]
             for start, stop in zip(starts, [*starts[1:], None], strict=True):
                 yield given, _Lines(given, start, stop)
 
 
 @dataclass(frozen=True)
-class _Lines(Rows):
-    input: Input
+class _Lines(FileRows):
     start: int
     stop: int | None
-
-    def __str__(self) -> str:
-        return str(self.input)
 
     @property
     def size(self) -> int:
@@ -48,8 +46,9 @@ class _Lines(Rows):
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         for at, lines in self._lines(advance):
+            numbers: Sequence[int]
             try:
-                rows, numbers = list(map(_decode, lines)), list(range(len(lines)))
+                rows, numbers = list(map(_decode, lines)), range(len(lines))
             except (msgspec.DecodeError, ValueError, RecursionError):
                 numbers = [number for number, line in enumerate(lines) if line.removeprefix(BOM_UTF8).strip()]
                 rows = [_row(lines[number], partial(self._place, at, number)) for number in numbers]
@@ -86,7 +85,7 @@ class _Lines(Rows):
         if any(begun):
             yield at, [b"".join(begun)]
 
-    def _nth(self, at: int, numbers: list[int], row: int) -> str:
+    def _nth(self, at: int, numbers: Sequence[int], row: int) -> str:
         return self._place(at, numbers[row])
 
     def _place(self, at: int, more: int) -> str:
@@ -100,7 +99,7 @@ class _Lines(Rows):
 
 _ARRAY = (
     "starts a JSON array, but JSON Lines has one object on each line. "
-    "Rewrite an array of objects with: jq -c '.[]' FILE"
+    "If the file is one array of objects, let its name end in .json."
 )
 
 
@@ -114,7 +113,7 @@ def _row(line: bytes, place: partial[str]) -> Row:
     if line.startswith(b"["):
         raise FormatError(f"{place()} {_ARRAY}")
     try:
-        row = json.loads(line.decode(), parse_float=_finite)
+        row = json.loads(line.decode(), parse_float=finite)
         msgspec.json.encode(row)  # Refuses half a surrogate pair.
     except UnicodeDecodeError:
         problem = "is not UTF-8. Save the file as UTF-8"
@@ -132,9 +131,3 @@ def _row(line: bytes, place: partial[str]) -> Row:
             return row
         problem = 'is no JSON object. Give the value a name, as in {"text": ...}'
     raise FormatError(f"{place()} {problem}.")
-
-
-def _finite(text: str) -> Any:
-    if math.isinf(value := float(text)):
-        raise ValueError(text)
-    return value

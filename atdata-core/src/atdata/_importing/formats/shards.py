@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
+from typing import Any
 
 from atdata._finding.finder import Finder
 from atdata._importing.inputs import Advance, Input
@@ -21,7 +22,7 @@ from atdata._shards.reader import ShardReader
 from atdata._shards.records import Lost
 from atdata._shards.shard import Shard
 from atdata._shards.writer import ShardsWriter
-from atdata.errors import SchemaError, ShardError
+from atdata.errors import SchemaError, ShardError, _warn
 
 # Finds the key of nearly any record several times sooner than parsing its headers does.
 _USUAL_KEY = re.compile(
@@ -30,6 +31,8 @@ _USUAL_KEY = re.compile(
     (?:\./)? ((?:[\w-]+/)* [\w-]+) \.[\w.]+\0""",
     re.DOTALL | re.VERBOSE,
 )
+
+_TABLE = re.compile(r"(^|\.)(csv|tsv|jsonl|ndjson|parquet|arrow)(\.|$)")
 
 
 class Shards(Cutter):
@@ -40,7 +43,24 @@ class Shards(Cutter):
         for source, run in groupby(inputs, lambda given: given.file.source):
             files = list(run)
             found = Finder(source).named([(given.file.url, (given.split, "")) for given in files])
+            if not found[0].shard.entry:
+                _tell_of_tables(found[0].shard)
             yield from zip(files, (Copy(item.shard, item.stored) for item in found), strict=True)
+
+
+def _tell_of_tables(shard: Shard) -> None:
+    """An archive of tables is a tar too. A sample's key, unlike a table's name, ends in a number."""
+    for piece in islice(ShardReader([shard], strict=True).stream(0), 1):
+        for record in islice(piece.records.each(), 20):
+            key, members = ("", {}) if isinstance(record, Lost) else open_record(record)
+            if tables := [
+                f"{key}.{name}" for name in members if _TABLE.search(name) and not key[-1].isdigit()
+            ]:
+                _warn(
+                    f"{shard} is copied as a shard, in which {tables[0]} is one sample. To convert the rows "
+                    "of its tables, unpack it."
+                )
+                return
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,9 @@ class Copy(Part):
     @property
     def size(self) -> int:
         return (self.shard.entry.size if self.shard.entry else self.shard.file.info.size) or 0
+
+    def identity(self) -> Any:
+        return Input(self.shard.file, "", "").identity
 
 
 def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, advance: Advance) -> None:

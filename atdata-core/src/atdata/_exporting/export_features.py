@@ -1,0 +1,97 @@
+"""What HF datasets and `convert` need to know about exported columns, beyond their Arrow types."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from atdata._exporting.export_arrow import PICTURE, Fields
+from atdata._samples import features
+from atdata._samples.layout import Layout
+from atdata._samples.schema import schema_of
+from atdata.errors import SchemaError
+
+_DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
+
+
+def with_notes(table: Any, fields: Fields, layout: Layout | None) -> Any:
+    schema, labels = None, _labels(layout, table.schema)
+    with suppress(SchemaError):  # What a map returns need not be storable.
+        schema = layout and schema_of(layout)
+    ours = {"version": features.VERSION, "schema": schema, "features": fields.features() | labels}
+    theirs = {field.name: _feature(field.type) for field in table.schema if str(PICTURE) in str(field.type)}
+    notes = {b"huggingface": {"info": {"features": theirs | labels}}, features.KEY: ours}
+    return table.replace_schema_metadata({key: json.dumps(value) for key, value in notes.items()})
+
+
+def _labels(layout: Layout | None, arrow: Any) -> dict[str, Any]:
+    """Return the features of the fields whose classes `convert` stored with the type."""
+    origin = vars(layout.cls).get("__atdata_origin__") if layout else None
+    stored = json.loads(origin[0])["types"][origin[1]]["fields"] if origin else []
+    return {
+        field["name"]: {"_type": "ClassLabel", "names": field["classes"]}
+        for field in stored
+        if "classes" in field and arrow.field(field["name"]).type == pa.int64()
+    }
+
+
+def _feature(kind: Any) -> Any:
+    if kind == PICTURE:
+        return {"_type": "Image"}
+    if pa.types.is_struct(kind):
+        return {field.name: _feature(field.type) for field in kind}
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return {
+            "_type": "List" if pa.types.is_list(kind) else "LargeList",
+            "feature": _feature(kind.value_type),
+        }
+    return {"_type": "Value", "dtype": _DTYPES.get(str(kind), str(kind))}
+
+
+def as_dataset(datasets: Any, table: Any) -> Any:
+    """Return a table with notes as a `datasets.Dataset`, in the types that its users expect."""
+    noted, columns, found = features.features_of(table.schema), {}, {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        own = noted.get(name, {})
+        if own.get("_type") == "Array" and (shape := _common_shape(column)):
+            dtype = _feature(column.type.field("data").type.value_type)["dtype"]
+            found[name] = {"_type": f"Array{len(shape)}D", "shape": shape, "dtype": dtype}
+            columns[name] = pa.chunked_array([_nested(chunk, shape) for chunk in column.chunks])
+        else:
+            columns[name] = column.cast(_narrow(column.type))
+            found[name] = own if own.get("_type") == "ClassLabel" else _feature(columns[name].type)
+    info = datasets.DatasetInfo(features=datasets.Features.from_dict(found))
+    # Left to itself, it would hash all the data.
+    fingerprint = datasets.fingerprint.generate_random_fingerprint()
+    return datasets.Dataset(pa.table(columns), info=info, fingerprint=fingerprint)
+
+
+def _narrow(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_narrow(field.type)) for field in kind])
+    if pa.types.is_large_list(kind):
+        return pa.list_(_narrow(kind.value_type))
+    return {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}.get(kind, kind)
+
+
+def _common_shape(column: Any) -> list[int | None] | None:
+    """Its arrays may differ in their first axis only, and have two to five axes."""
+    if not pa.types.is_struct(column.type) or column.null_count:
+        return None
+    shapes = {tuple(shape) for chunk in column.chunks for shape in chunk.field("shape").to_pylist()}
+    rests = {shape[1:] for shape in shapes}
+    if len(rests) != 1 or not 1 <= len(rest := rests.pop()) <= 4 or 0 in rest:
+        return None
+    return [shapes.pop()[0] if len(shapes) == 1 else None, *rest]
+
+
+def _nested(chunk: Any, shape: list[int | None]) -> Any:
+    values = chunk.field("data").flatten()
+    for length in reversed(shape[1:]):
+        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length, np.int32), values)
+    firsts = [found[0] for found in chunk.field("shape").to_pylist()]
+    return pa.ListArray.from_arrays(np.cumsum([0, *firsts], dtype=np.int32), values)
