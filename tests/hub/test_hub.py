@@ -50,6 +50,15 @@ def test_one_commit_is_read_while_the_branch_moves_on(hub, commit):
     assert all(f"@{commit}/" in url for url in ds.shard_list)
 
 
+def test_a_name_keeps_the_commit(hub, commit):
+    atdata.local.LocalIndex().save("hub", load()[::100])
+    numbered("repo/data", rows=1)
+    hub.commit("repo")
+    hub.requests = []
+    assert ids(load("@local/hub")) == ALL[::100]
+    assert not hub.asked("/revision/")
+
+
 @pytest.mark.parametrize(
     ("revision", "written"),
     [("v1", "v1"), ("refs/pr/1", "refs/pr/1"), ("refs/convert/parquet",) * 2, ("a/b", "a%2Fb")],

@@ -1,7 +1,9 @@
 """Parquet is a dataset like any other."""
 
+import hashlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -98,6 +100,39 @@ def test_only_the_columns_and_groups_that_are_needed_are_fetched(server):
     server.reset()
     assert ids([ds[510], ds[549], ds[500]]) == [510, 549, 500]
     assert len(server.requests) == 1 and server.sent() < size_of(paths) / 23
+
+
+@pytest.mark.parametrize("window", ["auto", "300KB"])
+@pytest.mark.parametrize("view", [slice(None), slice(37, 1150)], ids=str)
+def test_four_ranks_fetch_little_more_than_the_files_once(server, window, view):
+    paths = numbered("t", blob=4000, group=47)
+    for rank in range(4):
+        list(load(server.pattern)[view].shuffled(16, seed=0, window=window, rank=rank, world_size=4))
+    assert server.sent() < 1.2 * size_of(paths)
+
+
+def test_the_order_of_groups_never_changes():
+    numbered("t", files=2, rows=2100, group=1, compression="none", write_statistics=False)
+    numbered("u", files=2, rows=9000, group=5000)
+    orders = [
+        ids_of_batches(load(path, Id).shuffled(500, seed=5, epoch=2, window="50KB", rank=1, world_size=3))
+        for path in "tu"
+    ]
+    assert [hashlib.sha256(repr(order).encode()).hexdigest()[:16] for order in orders] == []
+
+
+def test_a_name_keeps_the_rows_and_their_folders_columns_without_a_copy():
+    paths = numbered("t/year=2024")
+    shutil.copy(paths[0], "plain")
+    index = atdata.local.LocalIndex()
+    index.save("odd", {"train": load()[1::2], "test": load("parquet", data_files="plain")})
+    named = atdata.load_dataset("@local/odd")
+    assert list(named["train"]) == list(load()[1::2]) and named["train"][0].year == 2024
+    assert named["train"].shard_list == list(map(os.path.abspath, paths))
+    assert len(named["test"]) == 400
+    os.replace(paths[0], paths[1]), shutil.copy("plain", paths[0])
+    with pytest.raises(atdata.ShardError, match=r"part-1\.parquet has changed since"):
+        list(load("@local/odd"))
 
 
 def test_a_pass_in_order_fetches_each_byte_once(server):

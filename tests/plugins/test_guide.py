@@ -40,4 +40,4 @@ def test_the_guides_examples_pass_the_kits(tmp_path):
     (tmp_path / "test_guide.py").write_text("\n".join(map(ast.unparse, kept)))
     done = python("-m", "pytest", "-v", cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     passed = set(re.findall(r"::(Test\w+)::.*PASSED", done.stdout))
-    assert passed == {"TestSqueezed", "TestFileIndex", "TestZipSource"}
+    assert passed == {"TestSqueezed", "TestFileIndex", "TestStacks", "TestZipSource"}
