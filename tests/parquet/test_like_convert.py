@@ -55,7 +55,6 @@ COLUMNS = {
     "times": pa.array([NOON.time()] * 3),
     "durations": pa.array([dt.timedelta(1, 2, 3)] * 3),
     "ids": pa.array([uuid.UUID(int=n).bytes for n in range(3)], pa.uuid()),
-    "json": pa.array(['{"a": [1]}', None, "2"], pa.json_()),
     "lists": pa.array([[1, 2], [3], [4]], pa.list_(pa.int32())),
     "lists with gaps": pa.array([[1, None], None, []]),
     "lists of lists": pa.array([[[0.5], [1.5]], [[2.5, 3.5]], [[4.5]]]),

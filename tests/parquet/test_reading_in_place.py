@@ -118,7 +118,10 @@ def test_the_order_of_groups_never_changes():
         ids_of_batches(load(path, Id).shuffled(500, seed=5, epoch=2, window="50KB", rank=1, world_size=3))
         for path in "tu"
     ]
-    assert [hashlib.sha256(repr(order).encode()).hexdigest()[:16] for order in orders] == []
+    assert [hashlib.sha256(repr(order).encode()).hexdigest()[:16] for order in orders] == [
+        "b147081c483cc465",
+        "eeda3eeaccb891af",
+    ]
 
 
 def test_a_name_keeps_the_rows_and_their_folders_columns_without_a_copy():

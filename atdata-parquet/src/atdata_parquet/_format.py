@@ -19,8 +19,8 @@ _HASHED_DATA = 4 << 10
 """Bytes before the footer. Files of the same numbers in another order may have one footer."""
 _LARGEST_FOOTER = 256 << 20
 _GAP = 256
-_PIECE = 256 << 20
-"""Bytes that are decoded at once, since a column of Arrow ends at 2 GiB."""
+_PIECE = 1 << 20
+"""Bytes that are decoded at once. More would outgrow the processor's cache."""
 _WIDTHS = {"BOOLEAN": 1, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
 

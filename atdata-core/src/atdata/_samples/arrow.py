@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -53,6 +52,7 @@ def without_dictionaries(table: Any) -> Any:
     return table
 
 
+@cache
 def is_list(kind: Any) -> bool:
     types = library().types
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
@@ -85,28 +85,29 @@ def needs_text(kind: Any) -> bool:
 
 def numbers_of(array: Any) -> NDArray[Any] | None:
     """Return a column of numbers, or of lists of them that are all of one shape, as one array."""
-    shape, kind = [len(array)], array.type
-    if isinstance(kind, library().FixedShapeTensorType):
+    shape = [len(array)]
+    if isinstance(array.type, library().FixedShapeTensorType):
         return None if array.null_count or array.storage.flatten().null_count else array.to_numpy_ndarray()
     array = getattr(array, "storage", array)
     while is_list(array.type) and not array.null_count:
-        inner = array.flatten()
-        if not hasattr(array.type, "list_size") and np.ptp(np.diff(offsets_of(array)) if len(array) else 0):
+        array, offsets = items_of(array)
+        lengths = offsets[1:] - offsets[:-1]
+        if (lengths != lengths[:1]).any():
             return None
-        array = inner
-        shape.append(len(inner) // max(math.prod(shape), 1))
+        shape.append(int(lengths[0]) if len(lengths) else 0)
     if array.null_count or is_list(array.type) or extension_of(array.type):
         return None
     numeric = scalar_of(array.type) in (int, float, bool)
     return array.to_numpy(zero_copy_only=False).reshape(shape) if numeric else None
 
 
-def offsets_of(lists: Any) -> Ints:
-    """Return where each list starts among the flattened items, and where the last ends."""
-    if hasattr(lists.type, "list_size"):
-        return np.arange(len(lists) + 1) * lists.type.list_size
+def items_of(lists: Any) -> tuple[Any, Ints]:
+    """Return the items of lists of which none is null, and where each list starts and the last ends."""
+    if hasattr(lists.type, "list_size") or not len(lists):
+        return lists.flatten(), np.arange(len(lists) + 1) * getattr(lists.type, "list_size", 0)
     offsets = lists.offsets.to_numpy()
-    return offsets - offsets[0]
+    first = int(offsets[0])
+    return lists.values.slice(first, int(offsets[-1]) - first), offsets - first
 
 
 def values_of(array: Any, feature: Feature | None = None) -> list[Any]:
@@ -119,8 +120,9 @@ def values_of(array: Any, feature: Feature | None = None) -> list[Any]:
         return values_of(array.storage)
     if not array.null_count and not extension_of(kind):
         if is_list(kind):
-            items, offsets = values_of(array.flatten()), offsets_of(array).tolist()
-            return list(map(items.__getitem__, map(slice, offsets, offsets[1:])))
+            items, offsets = items_of(array)
+            ends = offsets.tolist()
+            return list(map(values_of(items).__getitem__, map(slice, ends, ends[1:])))
         if scalar_of(kind) in (int, float):
             return array.to_numpy().tolist()
     if pa.types.is_timestamp(kind) and kind.unit == "ns":

@@ -74,15 +74,15 @@ def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:
     if not arrow.is_list(array.type) or array.null_count:
         return None
     stacked = arrow.numbers_of(array)
-    numbers = arrow.numbers_of(array.flatten()) if stacked is None else stacked
-    if numbers is not None and declared.name != f"array[{numbers.dtype}]":
+    numbers = arrow.numbers_of(arrow.items_of(array)[0]) if stacked is None else stacked
+    if numbers is not None and declared.name != f"array[{numbers.dtype.type.__name__}]":
         wide = numbers.dtype != np.uint64
         numbers = (
             narrowed(declared, numbers.astype(_WIDEST[numbers.dtype.kind], copy=False)) if wide else None
         )
     if numbers is None or stacked is not None:
         return numbers
-    return [numbers[start:stop].copy() for start, stop in pairwise(arrow.offsets_of(array).tolist())]
+    return [numbers[start:stop].copy() for start, stop in pairwise(arrow.items_of(array)[1].tolist())]
 
 
 def _takes_files(kind: Kind) -> bool:

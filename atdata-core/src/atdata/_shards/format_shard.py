@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -33,7 +33,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class FormatShard(Table):
-    __slots__ = ("_borders", "_cache", "_features", "_outline", "format", "partitions")
+    __slots__ = ("_borders", "_cache", "_features", "_next_row", "_outline", "format", "partitions")
 
     by_blocks = True
 
@@ -42,6 +42,7 @@ class FormatShard(Table):
         super().__init__(file)
         self.format, self.partitions, self._cache = format, partitions, cache
         self._outline: Outline | None = None
+        self._next_row = -1
 
     @property
     def ours(self) -> bool:
@@ -100,6 +101,10 @@ class FormatShard(Table):
         first, last = np.searchsorted(borders, rows[[0, -1]], "right") - 1
         cuts = pairwise(np.searchsorted(rows, borders[first : last + 2]).tolist())
         wanted = [(group, rows[a:b] - borders[group]) for group, (a, b) in enumerate(cuts, first) if a < b]
+        in_order, self._next_row = rows[0] == self._next_row and len(rows) > 1, int(rows[-1]) + 1
+        # Remote rows are asked for early anyway.
+        if in_order and names and self.file.local and any(self.outline.groups[last + 1 : last + 2]):
+            self._cache.start(*self._wanted(int(last) + 1, names))
         mean = self.data_size() // self.count()
         tasks = [(mean * self.outline.groups[g], partial(self._some, int(g), r, names)) for g, r in wanted]
         pieces = list(ReadAhead(tasks, purpose="group")) if len(tasks) > 1 else [tasks[0][1]()]
@@ -114,14 +119,16 @@ class FormatShard(Table):
         with _at_work():
             if not names:
                 return arrow.library().table({})
-            load = partial(self._group, group, names)
-            table = self._cache.get((id(self), group, names), load, self.outline.groups[group], len(rows))
+            table = self._cache.get(*self._wanted(group, names), len(rows))
             return table if isinstance(table, Lost) else taken(table, rows)
+
+    def _wanted(self, group: int, names: tuple[str, ...]) -> tuple[Hashable, Callable[[], Any], int]:
+        return (id(self), group, names), partial(self._group, group, names), self.outline.groups[group]
 
     def _group(self, group: int, names: tuple[str, ...]) -> Any:
         start, stop = self.borders[group : group + 2]
         try:
-            with self._judging(f"its rows {start:,} to {stop - 1:,}"):
+            with _at_work(), self._judging(f"its rows {start:,} to {stop - 1:,}"):
                 table = self.format.read(RangedFile(self.file), self.outline, group, names).select(names)
                 if len(table) != stop - start:
                     raise ValueError(f"there are {len(table):,} of them")

@@ -6,7 +6,10 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+from atdata._storage.readahead import ReadAhead
 
 _MOST_BYTES = 256 << 20
 _ALWAYS_KEPT = 2
@@ -27,6 +30,7 @@ class GroupCache:
     def __init__(self) -> None:
         self._process, self._lock, self._size = os.getpid(), threading.Lock(), 0
         self._entries: dict[Hashable, _Entry] = {}
+        self._ahead: object = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GroupCache, ()
@@ -50,6 +54,14 @@ class GroupCache:
                     self._size += entry.size
                     self._make_room()
         return entry.value
+
+    def start(self, key: Hashable, load: Callable[[], Any], rows: int) -> None:
+        """Begin to load a group that will be wanted next."""
+        if key not in self._entries:
+            self._ahead = ReadAhead([(1, partial(self._load, key, load, rows))], purpose="group")
+
+    def _load(self, key: Hashable, load: Callable[[], Any], rows: int) -> None:
+        self.get(key, load, rows, 0)
 
     def _make_room(self) -> None:
         if self._size > _MOST_BYTES:
