@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -67,7 +68,24 @@ def joined(old: Split, new: Split, where: str) -> Split:
             f"{where} is stored with the codec {old.codec or 'members'!r}, and the new samples with "
             f"{new.codec or 'members'!r}. Append with the split's own codec."
         )
-    return Split([*old.shards, *new.shards], old.codec, old.schema)
+    return Split([*old.shards, *new.shards], old.codec, _with_classes(old.schema, new.schema, where))
+
+
+def _with_classes(old: Schema | None, new: Schema | None, where: str) -> Schema | None:
+    """Keep the names of the classes that an append adds."""
+    if not (old and new):
+        return old
+    added, merged = {f["name"]: f.get("classes", []) for f in new["types"][0]["fields"]}, copy.deepcopy(old)
+    for field in merged["types"][0]["fields"]:
+        shorter, longer = sorted((field.get("classes", []), added.get(field["name"], [])), key=len)
+        if longer[: len(shorter)] != shorter:
+            raise SchemaError(
+                f"{where} has meanwhile given other classes the numbers in '{field['name']}'. "
+                "Run the append again."
+            )
+        if "classes" in field:
+            field["classes"] = longer
+    return merged
 
 
 def renumbered(
