@@ -15,6 +15,7 @@ os.environ.setdefault("ATDATA_TEST_REAL_HOME", os.path.expanduser("~"))
 for _name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "XDG_"))]:
     del os.environ[_name]
 os.environ.pop("ATDATA_OFFLINE", None)
+os.environ.pop("ATDATA_INDEXES", None)
 os.environ.update(
     HOME=_HOME.name,
     ATDATA_HOME=os.path.join(_HOME.name, "atdata"),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from atdata._importing.convert import convert
     from atdata._importing.importer import Importer
     from atdata._index.index import Index
+    from atdata._index.prefixes import open_index
     from atdata._load import load_dataset
     from atdata._reading.options import Budget
     from atdata._samples.batch import SampleBatch
@@ -46,7 +47,7 @@ __all__ = [
     "FieldType", "FileInfo", "FsspecSource", "HttpSource", "Importer", "Index", "Member", "Outline",
     "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "SchemaError", "ShardError",
     "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "errors", "hookimpl", "interleave",
-    "join", "load_dataset", "mix", "packable", "plugins", "write_dataset",
+    "join", "load_dataset", "mix", "open_index", "packable", "plugins", "write_dataset",
 ]  # fmt: skip
 
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
@@ -59,6 +60,7 @@ _EXPORTS = {
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),
     "_index.index": ("Index",),
+    "_index.prefixes": ("open_index",),
     "_load": ("load_dataset",),
     "_dataset.write": ("DatasetWriter", "write_dataset"),
     "_reading.options": ("Budget",),

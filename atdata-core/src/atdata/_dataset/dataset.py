@@ -380,6 +380,12 @@ class Dataset(Generic[T]):
 
         return to_webdataset.pipeline(self._plan)
 
+    def to_hf(self) -> Any:
+        """Return all samples as a `datasets.Dataset`, with features."""
+        from atdata._exporting import export
+
+        return export.to_hf(self._plan, self._history)
+
     def to_pandas(self) -> Any:
         """Return all samples as a `pandas.DataFrame`, with a column for each field."""
         from atdata._exporting import export

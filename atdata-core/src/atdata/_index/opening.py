@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from atdata import plugins
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.splits import choose
 from atdata._finding.patterns import Location
@@ -18,6 +17,7 @@ from atdata._finding.suffixes import Suffixes
 from atdata._index import names, record
 from atdata._index.index import Index
 from atdata._index.pins import Origin, PinnedFile
+from atdata._index.prefixes import open_index
 from atdata._index.record import SavedShard, SavedSplit, SavedView
 from atdata._orders.mixture import Mixture
 from atdata._orders.rows import from_recipe
@@ -33,7 +33,7 @@ from atdata._shards.manifest import ShardEntry
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, AtdataError, DatasetNotFoundError, SchemaError
+from atdata.errors import ArgumentError, AtdataError, SchemaError
 
 _VIEWS: dict[str, Any] = {Joined.op: Joined, Packed.op: Packed}
 
@@ -47,12 +47,7 @@ def index_of(reference: str, given: Any = None) -> Index:
     prefix = names.parse(reference)[0]
     if prefix is None:
         raise ArgumentError(f"{reference!r} is malformed. Write '@local/name', or '@local/name@2'.")
-    if found := plugins._first("atdata_index", Index, name=prefix):
-        return found[1]
-    raise DatasetNotFoundError(
-        f"No index '@{prefix}', for {reference!r}. Your own datasets are under '@local/', which "
-        f"atdata-index-sqlite provides; for another, pass index= or install its plugin.{plugins._failures()}"
-    )
+    return open_index(prefix)
 
 
 def open_name(

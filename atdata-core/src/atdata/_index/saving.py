@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -54,31 +53,10 @@ def tags_of(tags: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text_of(tag, "A tag") for tag in (tags if many else [tags])))
 
 
-def copied(dataset: Dataset[Any], split: str, store: Store, folder: str, label: str) -> Plan:
+def copied(dataset: Dataset[Any], split: str, store: Store, folder: str, label: str = "") -> Plan:
     """Write a dataset's samples to a folder of the store, and return the plan that reads them."""
     name = split if is_name(split) and len(split) <= 100 else "train"
-    with _with_progress(dataset, label) as watched:
-        return write_dataset(watched, store.at(folder), split=name, storage_options=store.options)[name]._plan
-
-
-@contextmanager
-def _with_progress(dataset: Dataset[Any], label: str) -> Iterator[Dataset[Any]]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    plan, console = dataset._plan, Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
-        yield dataset
-        return
-    with Progress(console=console, redirect_stdout=False) as progress:
-        task = progress.add_task(escape(label), total=plan.rows.count() if plan.measurable else None)
-
-        def tick(sample: Any) -> bool:
-            progress.advance(task)
-            return True
-
-        yield dataset.filter(tick)
+    return write_dataset(dataset, store.at(folder), split=name, storage_options=store.options)[name]._plan
 
 
 def described(plan: Plan) -> SavedSplit:
