@@ -31,6 +31,9 @@ app.command("plugins")(plugins.list_plugins)
 # The library's messages name Python's arguments.
 _AS_OPTIONS = {
     "overwrite=True": "--overwrite",
+    "append=True": "--append",
+    "resume=True": "--resume",
+    "num_workers": "--num-workers",
     "max_shard_size": "--max-shard-size",
     "max_shard_samples": "--max-shard-samples",
     "sample_type=": "--type ",

@@ -92,6 +92,8 @@ class Records(Spans):
         """Return each block, or None for the tar records, with the places that it has and those records."""
         if self.solo or not any(isinstance(buffer, Block) for buffer in self.buffers):
             return []
+        if len(self.buffers) == 1:
+            return [(self.buffers[0], np.arange(len(self)), self)]
         own = np.array([n + 1 if isinstance(buffer, Block) else 0 for n, buffer in enumerate(self.buffers)])
         groups = grouped(own[self.table[:, BUFFER]])
         found = [
