@@ -1,10 +1,12 @@
-"""Which epoch a loader is in, and the loops over it."""
+"""Which epoch a loader is in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
+
+from torch.utils.data import DistributedSampler
 
 from atdata._orders import checkpoint
 from atdata._orders.permutation import key_of
@@ -12,7 +14,9 @@ from atdata._reading.epoch import Epoch
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import Options, Shuffle, whole_number
 from atdata._reading.plan import Plan
-from atdata.errors import UnsupportedError
+from atdata._torch.callers import FABRIC_LOADER, caller
+from atdata._workers.seeds import functions_key
+from atdata.errors import ArgumentError, UnsupportedError, _warn
 
 OWN_ORDER = (
     "atdata's DataLoader decides the order itself, and deals the samples to the ranks, so it has no "
@@ -20,73 +24,106 @@ OWN_ORDER = (
 )
 
 
-class Epochs:
-    """It stands where torch has the sampler, since training scripts call `loader.sampler.set_epoch`."""
+class Epochs(DistributedSampler[int]):
+    """It stands where torch has the sampler, since training scripts call `loader.sampler.set_epoch`.
 
-    def __init__(self, plan: Plan, options: Options, shuffle: Shuffle | None, seed: int) -> None:
-        self._plan, self._options, self._shuffle, self._seed = plan, options, shuffle, seed
+    Frameworks put a sampler of their own in the place of any that is not a `DistributedSampler`.
+    """
+
+    def __init__(
+        self, plan: Plan, options: Options, order: Shuffle | None, seed: int, *, drawn: bool
+    ) -> None:
+        """`drawn` says that the caller gave no seed."""
+        self._plan, self.options, self.order, self.seed, self._drawn = plan, options, order, seed, drawn
         self.skipped = Skipped()
+        self.assumed_alone = False
+        """Whether there is one rank only because `torch.distributed` was not yet set up."""
+        self._left: object = None
         self._prepare(0)
 
     def _prepare(self, number: int, resumed: Epoch | None = None) -> None:
-        shuffle = self._shuffle and replace(self._shuffle, seed=self._seed, epoch=number)
-        self.current = resumed or Epoch(self._plan, self._options, shuffle)
-        self.number, self._begun = number, False
+        order = self.order and replace(self.order, seed=self.seed, epoch=number)
+        self.current = resumed or Epoch(self._plan, self.options, order)
+        self.current.draw_key = key_of("shuffle", self.seed, number)
+        self.epoch, self._loaded = number, resumed is not None
+        self.rank, self.num_replicas = self.options.rank, self.options.world_size
+        self._loop: object = None
+        """Stands for the loop that has begun this epoch."""
+        self._left = None
+        """And for one that had, before `set_epoch` put the same epoch back to its start."""
 
     def __iter__(self) -> NoReturn:
         # A wrapper that builds a new loader from this one's parts would lose the shuffle and the ranks.
         raise UnsupportedError(OWN_ORDER)
 
+    def __len__(self) -> NoReturn:
+        raise UnsupportedError(OWN_ORDER)
+
+    def __bool__(self) -> bool:
+        return True
+
     def set_epoch(self, epoch: int) -> None:
         number = whole_number("epoch", epoch, 0)
-        if number != self.number or self._begun:
+        if caller(FABRIC_LOADER, 3):  # Fabric counts loops from 0 in each process, and knows of no state.
+            return
+        if self._loaded and number < self.epoch:
+            _warn(
+                f"set_epoch({number}) drops the state that was just loaded, which is of epoch {self.epoch}. "
+                "To resume, begin the loop over epochs at loader.epoch."
+            )
+        if number != self.epoch or self._loop:
+            left = self._loop if number == self.epoch else None
             self._prepare(number)
+            self._left = left
 
-    def begin(self) -> tuple[Epoch, int]:
-        """Return the pass for a new loop, and the key of its random numbers."""
+    def begin(self) -> tuple[Epoch, int, object]:
+        """Return the pass for a new loop, the key of its random numbers, and what stands for the loop."""
         self.finish()
-        self._begun, self.skipped = True, Skipped()
-        return self.current, key_of("functions", self._seed, self.number, self._options.rank)
+        self._loop, self._left, self._loaded, self.skipped = object(), None, False, Skipped()
+        return self.current, functions_key(self.seed, self.epoch, self.options.rank), self._loop
+
+    def follow(self, loop: object, current: Epoch) -> bool:
+        """Take a loop's position as ours, unless something newer has come since."""
+        if loop is not self._loop and loop is not self._left:
+            return False
+        self._loop, self._left, self.current = loop, None, current
+        return True
 
     def finish(self) -> None:
-        if self._begun:
-            self._prepare(self.number + 1)
+        if self._loop:
+            self._prepare(self.epoch + 1)
 
     def state(self) -> dict[str, Any]:
-        return self.current.state() | {"seed": self._seed, "epoch": self.number}
+        return self.current.state() | {"seed": self.seed, "epoch": self.epoch}
 
     def load(self, state: Mapping[str, Any]) -> None:
         resumed, saved = self.current.resumed(state), checkpoint.parse(state)
-        self._seed, self._shuffle = saved.seed, resumed.shuffle
+        self.seed, self.order, self._drawn = saved.seed, resumed.shuffle, False
         self._prepare(saved.epoch, resumed)
 
+    def steps(self, *, left: bool) -> int:
+        self._plan.length("steps_left" if left else "len()")
+        current = self.current
+        if left:
+            return current.again().schedule.steps
+        return Epoch(self._plan, self.options, current.shuffle).schedule.steps
 
-class Loop:
-    """Takes its epoch at the first batch, so that `iter(loader)` alone uses none up."""
+    def deal(self, rank: int, world_size: int) -> None:
+        """Go on as one of several ranks."""
+        if self._drawn and self.order:
+            raise ArgumentError("With world_size > 1, pass a seed: every rank must compute the same order.")
+        self.finish()
+        state = self.state() if self._loaded else None
+        self.options = replace(self.options, rank=rank, world_size=world_size)
+        self.seed = 0 if self._drawn else self.seed
+        self._prepare(self.epoch)
+        if state:
+            self.load(state)
 
-    def __init__(self, epochs: Epochs, batches: Callable[[Epoch, int, Skipped], Iterator[Any]]) -> None:
-        epochs.finish()
-        self._epochs, self._batches = epochs, batches
-        self._items: Iterator[Any] | None = None
-
-    def __iter__(self) -> Loop:
-        return self
-
-    def __next__(self) -> Any:
-        epochs = self._epochs
-        if self._items is None:
-            self._epoch, self._key = epochs.begin()
-            self._items = self._batches(self._epoch, self._key, epochs.skipped)
-        try:
-            return next(self._items)
-        except StopIteration:
-            if epochs.current is self._epoch:
-                epochs.finish()
-            raise
-        except BaseException:
-            # A generator that has raised acts as if it were finished, which would drop the rest silently.
-            failed, self._epoch = self._epoch, self._epoch.again()
-            if epochs.current is failed:
-                epochs.current = self._epoch
-            self._items = self._batches(self._epoch, self._key, epochs.skipped)
-            raise
+    def for_predicting(self) -> Epochs:
+        """Return a copy that leaves no sample out."""
+        sizing = self.options.sizing and replace(self.options.sizing, drop_last=False)
+        options = replace(self.options, drop_last=False, equal_steps=False, sizing=sizing)
+        copy = Epochs(self._plan, options, self.order, self.seed, drawn=self._drawn)
+        copy.assumed_alone = self.assumed_alone
+        return copy

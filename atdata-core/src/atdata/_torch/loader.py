@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 import torch.distributed
 import torch.utils.data
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from atdata._dataset.dataset import Dataset
 from atdata._reading.epoch import Epoch
 from atdata._reading.iterator import Skipped, deliver
-from atdata._reading.options import OnError, Options, Shuffle, seed_of
-from atdata._torch.epochs import OWN_ORDER, Epochs, Loop
-from atdata._torch.pool import Pool
+from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of
+from atdata._reading.run_step import Outcome
+from atdata._torch import callers
+from atdata._torch.devices import Mover, Pinner, device_of, has_streams
+from atdata._torch.epochs import OWN_ORDER, Epochs
+from atdata._torch.loop import Loop
 from atdata._torch.tensors import collate
-from atdata._torch.worker import Finished, Worker
-from atdata.errors import ArgumentError, _suggest
+from atdata._torch.worker import Finished, TensorJob, become_worker
+from atdata._workers.outcomes import Pool, Settings
+from atdata._workers.runner import Threads
+from atdata.errors import ArgumentError, _suggest, require
 
 T = TypeVar("T")
 
@@ -39,17 +45,20 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     The batches are those of `Dataset.ordered` or `Dataset.shuffled`, whose arguments it shares. The others
     are torch's. Each loop over it is a new epoch, and `rank` and `world_size` default to those of
-    `torch.distributed`.
+    `torch.distributed`. With a `device`, batches arrive there, each copied while the one before is in use.
 
     >>> loader = DataLoader(ds, batch_size=4, shuffle=True, seed=0)
     >>> [len(batch) for batch in loader], loader.epoch
     ([4, 4, 2], 1)
     """
 
+    use_stateful_dataloader = True
+    """Tells accelerate's `save_state` and `load_state` to include it."""
+
     def __init__(
         self,
         dataset: Dataset[T],
-        batch_size: int | None = 1,
+        batch_size: int | Budget | None = 1,
         shuffle: bool = False,
         *,
         seed: int | None = None,
@@ -59,6 +68,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         world_size: int | None = None,
         equal_steps: bool = True,
         on_error: OnError = "raise",
+        group_by: str | None = None,
+        device: torch.device | str | int | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         generator: torch.Generator | None = None,
         **torch_options: Any,
@@ -66,18 +77,24 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if not isinstance(dataset, Dataset):
             hint = ": pick one split, as in splits['train']" if isinstance(dataset, Mapping) else ""
             raise ArgumentError(f"DataLoader takes an atdata.Dataset, not a {type(dataset).__name__}{hint}.")
-        self._assumed_alone = world_size is None and _group() is None
-        plan = dataset._plan
-        options = Options(batch_size, drop_last, *_ranks(rank, world_size), equal_steps, on_error)
-        self._worker = Worker(plan, options, collate_fn)
-        order = Shuffle.of(plan, seed, 0, window, options.world_size) if shuffle else None
-        if seed is None and options.world_size == 1 and (shuffle or self._worker.calls_functions):
-            seed = int(torch.randint(1 << 53, (), generator=generator))  # So torch.manual_seed fixes it.
-        self._epochs = Epochs(plan, options, order, 0 if seed is None else seed_of(seed))
+        plan, self.device = dataset._plan, device_of(device)
+        self._accelerate: Callable[[Loop], Iterator[Any]] | None = None
+        if origin := _taken_back(torch_options):
+            self._epochs, collate_fn = origin.for_predicting(), None if collate_fn is collate else collate_fn
+        else:
+            ranks = _ranks(rank, world_size)
+            options = Options(batch_size, drop_last, *ranks, equal_steps, on_error, group_by)
+            order = Shuffle.of(plan, seed, 0, window, options.world_size) if shuffle else None
+            random = shuffle or plan.needs_draws or TensorJob(plan, options, collate_fn).calls_functions
+            drawn = seed is None
+            if drawn and options.world_size == 1 and random:
+                seed = int(torch.randint(1 << 53, (), generator=generator))  # So torch.manual_seed fixes it.
+            self._epochs = Epochs(plan, options, order, 0 if seed is None else seed_of(seed), drawn=drawn)
+            self._epochs.assumed_alone = world_size is None and _group() is None
         try:
             super().__init__(
                 dataset,  # type: ignore[arg-type]
-                options.batch_size,
+                self._epochs.options.batch_size,
                 sampler=self._epochs,
                 collate_fn=collate_fn or collate,
                 drop_last=drop_last,
@@ -86,17 +103,32 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             )
         except ValueError as error:
             raise ArgumentError(str(error)) from None
-        self._pool = Pool(self._worker)
+        self._make_pool(collate_fn)
+        if type(self) is DataLoader:
+            # Fabric's wrapper copies a loader's attributes, and none of its methods.
+            vars(self).update(state_dict=self._epochs.state, load_state_dict=self._epochs.load)
+            # Lightning would pass these again, beside keywords of the same names.
+            vars(self).pop("__pl_saved_args", None)
+
+    def _make_pool(self, collate_fn: Callable[[Any], Any] | None) -> None:
+        self._job = TensorJob(self._epochs.current.plan, self._epochs.options, collate_fn)
+        self._pool = Pool(self._job)
 
     @property
     def epoch(self) -> int:
         """The epoch of the loop that is under way or was left early, else of the next loop."""
-        return self._epochs.number
+        return self._epochs.epoch
 
     @property
     def skipped(self) -> int:
         """How many damaged samples `on_error="warn"` has left out, in the latest loop."""
         return self._epochs.skipped.count
+
+    @property
+    def steps_left(self) -> int:
+        """This rank's steps from the present state to the end of its epoch."""
+        self._join_ranks()
+        return self._epochs.steps(left=True)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start; or from a state of it that was just loaded."""
@@ -111,28 +143,88 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self._epochs.load(state)
 
     def __len__(self) -> int:
-        """This rank's steps in a whole epoch."""
-        self._worker.plan.length("len()")
-        return Epoch(self._worker.plan, self._worker.options, None).schedule.steps
+        """This rank's steps in the whole of the current epoch."""
+        self._join_ranks()
+        return self._epochs.steps(left=False)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._assumed_alone and (_group() or (0, 1))[1] > 1:
+        if not self._join_ranks():
             raise ArgumentError(
                 "This loader was made before torch.distributed was set up, so every rank would get every "
                 "sample. Make it after init_process_group, or pass world_size=1 if that is what you want."
             )
-        return Loop(self._epochs, self._batches)
+        callers.check_lightning()
+        mover = self.device and Mover(self.device)
+        loop = Loop(self._epochs, self._batches, mover, ahead=bool(mover or self._accelerate))
+        return self._accelerate(loop) if self._accelerate else loop
 
-    def _batches(self, epoch: Epoch, key: int, skipped: Skipped) -> Iterator[Any]:
-        settings = {name: getattr(self, name) for name in _POOL_SETTINGS}
+    def _join_ranks(self) -> bool:
+        """A framework sets up the ranks after its loaders are made. Return whether ours are right."""
+        epochs, group = self._epochs, _group()
+        if epochs.assumed_alone and group and group[1] > 1:
+            if not callers.caller(callers.FRAMEWORKS):
+                return False
+            epochs.deal(*group)
+            epochs.assumed_alone = False
+            self._make_pool(self._job.collate_fn)
+        return True
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Asking this is all that accelerate's `prepare` does with a loader that says yes."""
+        if frame := callers.caller(callers.ACCELERATOR, 2):
+            plugin = require("atdata_frameworks.accelerate", extra="transformers", purpose="prepare")
+            self._join_ranks()
+            device, self._accelerate = plugin.prepare(frame.f_locals)
+            self.device = self.device or device
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        pass
+
+    def _batches(self, epoch: Epoch, key: int, skipped: Skipped) -> Generator[Any]:
+        job, wanted = self._job, self.pin_memory or has_streams(self.device)
+        pinner = Pinner.of(self.device) if wanted else None
+        if wanted and not pinner:
+            warnings.warn("pin_memory is set, but there is no accelerator to pin memory for.", stacklevel=2)
+        processes = self.worker_init_fn is not None or not job.releases_gil or self.multiprocessing_context
+        setup = partial(become_worker, self.dataset, self.num_workers, key, self.worker_init_fn)
+        settings = Settings(
+            self.num_workers,
+            self.prefetch_factor or 2,
+            self.timeout or None,
+            self.multiprocessing_context,
+            setup if processes else None,
+            self.persistent_workers,
+            pinner.allocate if pinner and not job.calls_functions else None,
+        )
+
+        def finish(items: Any) -> Any:
+            batch = items.batch if isinstance(items, Finished) else job.finish(items)
+            return pinner.pinned(batch) if pinner else batch
+
+        def pinned(outcome: Outcome) -> Outcome:
+            items: Any = outcome.items
+            if isinstance(items, Finished):
+                items.batch = finish(items)
+            return outcome
+
         with closing(self._pool.outcomes(epoch, key, settings)) as outcomes:
-            yield from deliver(epoch, outcomes, skipped, self._finish)
+            # Only this process can pin, and that copy should not hold up the caller.
+            apart = pinner and self._pool.in_processes(settings)
+            with closing(Threads(1, 1).run(pinned, outcomes) if apart else outcomes) as ready:
+                yield from deliver(epoch, ready, skipped, finish)
 
-    def _finish(self, items: Any) -> Any:
-        if isinstance(items, Finished):
-            return items.batch
-        batch = self._worker.finish(items)
-        return pin_memory(batch) if self._pool.pins else batch
+
+def _taken_back(options: dict[str, Any]) -> Epochs | None:
+    """To predict, Lightning makes a loader again from its attributes, with our sampler among them."""
+    samplers = options.get("sampler"), getattr(options.get("batch_sampler"), "sampler", None)
+    origin = next((sampler for sampler in samplers if isinstance(sampler, Epochs)), None)
+    if origin is None or not callers.caller(callers.FRAMEWORKS):
+        return None
+    options.update(sampler=None, batch_sampler=None)
+    return origin
 
 
 def _group() -> tuple[int, int] | None:

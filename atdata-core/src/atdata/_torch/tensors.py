@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from atdata._samples.batch import SampleBatch, from_samples
 from atdata._samples.layout import Field, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.sample import DictSample
-from atdata._torch.parcel import Parcel
+from atdata._torch.parcel import reduced
 from atdata.errors import SchemaError
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ T = TypeVar("T")
 class TensorBatch(SampleBatch[T]):
     """A `SampleBatch` whose arrays and numbers are tensors. Other fields are lists.
 
-    A field that is itself named `to` or `pin_memory` is reached as `batch["to"]`.
+    A field that is itself named `to`, `pin_memory` or `map_tensors` is reached as `batch["to"]`.
     """
 
     _numbers: frozenset[str]
@@ -79,13 +79,20 @@ class TensorBatch(SampleBatch[T]):
 
     def to(self, *arguments: Any, **options: Any) -> TensorBatch[T]:
         """Return the batch with `Tensor.to` applied to each tensor: `batch.to("cuda", non_blocking=True)`."""
-        return self._changed(lambda tensor: tensor.to(*arguments, **options))
+        return self.map_tensors(lambda tensor: tensor.to(*arguments, **options))
 
     def pin_memory(self) -> TensorBatch[T]:
         """Return the batch in pinned memory. A loader with `pin_memory=True` calls this."""
-        return self._changed(lambda tensor: tensor.pin_memory())
+        return self.map_tensors(lambda tensor: tensor.pin_memory())
 
-    def _changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> TensorBatch[T]:
+    def _lengths(self, name: str) -> Any:
+        lengths, column = torch.from_numpy(super()._lengths(name)), self[name]
+        first = column[0] if isinstance(column, list) and column else column
+        return lengths.to(first.device) if isinstance(first, torch.Tensor) else lengths
+
+    def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> TensorBatch[T]:
+        """Return the batch with `change` applied to each tensor, also to those of a `Ragged` field."""
+
         def apply(value: Any) -> Any:
             return change(value) if isinstance(value, torch.Tensor) else value
 
@@ -112,7 +119,7 @@ def _restore(cls: Any, columns: Any, length: int, shapes: Any, rest: dict[str, A
 
 
 # For the workers of torch's own loader, whose pickle can't name a class of a notebook or a function.
-ForkingPickler.register(TensorBatch, lambda batch: Parcel(batch).__reduce__())
+ForkingPickler.register(TensorBatch, reduced)
 
 
 def collate(samples: Sequence[Any]) -> Any:
@@ -128,7 +135,7 @@ def collate(samples: Sequence[Any]) -> Any:
 
 def as_tensors(batch: SampleBatch[Any]) -> Any:
     samples = batch._samples
-    if batch._layout or not samples or all(isinstance(sample, dict) for sample in samples):
+    if batch._layout or not samples or all(isinstance(sample, Mapping) for sample in samples):
         tensors: TensorBatch[Any] = TensorBatch.__new__(TensorBatch)
         tensors._convert(batch)
         return tensors
@@ -140,7 +147,7 @@ def as_tensors(batch: SampleBatch[Any]) -> Any:
 
 def _part(name: str, values: list[Any]) -> Any:
     if len(set(map(type, values))) == 1 and (
-        isinstance(values[0], dict) or dataclasses.is_dataclass(values[0])
+        isinstance(values[0], Mapping) or dataclasses.is_dataclass(values[0])
     ):
         return collate(values)
     return collate([{name: value} for value in values])[name]

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from atdata._orders.permutation import key_of
-from atdata._reading.epoch import Step
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan, Retype
 from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.steps import Step
+from atdata._samples.batch import SampleBatch
 from atdata._samples.columns import array_type
 from atdata._samples.decoder import Decoder
 from atdata._samples.stacking import Allocate
+from atdata._shards.reader import WholeSteps
 from atdata._shards.records import Records
 from atdata._workers.seeds import seed_generators
 
@@ -55,7 +58,7 @@ class Job:
     @property
     def releases_gil(self) -> bool:
         decoder = self.plan.branches[0].decoder
-        return self.in_kernel or (self.only_decodes and getattr(decoder, "releases_gil", False))
+        return self.in_kernel or (self.only_decodes and decoder.releases_gil)
 
     def outcome(self, step: Step, allocate: Allocate) -> Outcome:
         return run_step(self.plan, step, self.options, allocate)
@@ -64,27 +67,45 @@ class Job:
         """They end with the first that has an error."""
         outcomes: list[Outcome] = []
         try:
-            for step in task.steps if task.fetched else self._read(task.steps):
+            for step in task.steps if task.fetched else self._read(task.steps, allocate):
+                if isinstance(step, Outcome):
+                    outcomes.append(step)
+                    continue
                 if self.calls_functions:
                     seed_generators(key_of(task.key, step.start))
                 outcomes.append(self.outcome(step, allocate))
                 if outcomes[-1].error is not None:
                     break
         except Exception as error:  # It belongs after the steps before it.
-            step = task.steps[len(outcomes)]
-            outcomes.append(Outcome([], step.start, step.stop, error=error))
+            failed = task.steps[len(outcomes)]
+            outcomes.append(Outcome([], failed.start, failed.stop, error=error))
         return outcomes
 
-    def _read(self, steps: list[Step]) -> Iterator[Step]:
-        wanted, at = Records.join([step.records for step in steps]), 0
-        records = self.plan.reader(strict=self.options.on_error == "raise").read((wanted.shards, wanted.rows))
-        for step in steps:
-            yield replace(step, records=records[at : at + len(step.records)])
-            at += len(step.records)
+    def _read(self, steps: list[Step], allocate: Allocate) -> Iterator[Step | Outcome]:
+        """Yield the steps with their data, or as outcomes where the kernel decodes them as it reads."""
+        reader, size = self.plan.reader(strict=self.options.on_error == "raise"), len(steps[0].records)
+        wanted = Records.join([step.records for step in steps])
+        chunk, direct = (wanted.shards, wanted.rows), None
+        if self.in_kernel and all(len(step.records) == size for step in steps):
+            example = reader.read((wanted.shards[:1], wanted.rows[:1]))
+            direct = WholeSteps(self.plan.branches[0].decoder, size, 0, allocate).direct_like(example)
+        waiting = deque(steps)
+        for read in reader.read_batches(chunk, direct) if direct else [reader.read(chunk)]:
+            if isinstance(read, SampleBatch):
+                step = waiting.popleft()
+                yield Outcome(read, step.start, step.stop)
+                continue
+            at = 0
+            while at < len(read):
+                step = waiting.popleft()
+                yield replace(step, records=read[at : at + len(step.records)])
+                at += len(step.records)
 
 
 def _plain(decoder: Decoder) -> bool:
     layout = decoder.layout
-    if not (layout and layout.inert and decoder.transposer and decoder.codec in (None, "msgpack")):
+    if decoder.media or decoder.codec not in (None, "msgpack"):
+        return False
+    if not (layout and layout.inert and decoder.transposer):
         return False
     return all(field.is_key or field.kind.wire is not Any or array_type(field) for field in layout.fields)

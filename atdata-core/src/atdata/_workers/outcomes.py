@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from atdata._reading.epoch import Epoch, Ready, Step
+from atdata._reading.epoch import Epoch
 from atdata._reading.options import whole_number
 from atdata._reading.run_step import Outcome
+from atdata._reading.steps import Ready, Step
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
@@ -23,6 +24,7 @@ from atdata._workers.pickling import portable
 from atdata._workers.processes import Processes
 from atdata._workers.runner import Threads
 from atdata._workers.seeds import functions_key, generators_kept
+from atdata.errors import UnsupportedError
 
 _TASK_BYTES = 2 << 20
 _KERNEL_TASK_BYTES = 8 << 20
@@ -44,6 +46,7 @@ class Settings:
     ahead: int = 2
     timeout: float | None = None
     context: Any = None
+    """Naming one, or a `setup`, asks for processes."""
     setup: Callable[[int], object] | None = None
     persistent: bool = False
     allocate: Allocate | None = None
@@ -54,14 +57,28 @@ class Pool:
     def __init__(self, job: Job) -> None:
         self.job, self._work = job, partial(_in_process, job)
         self._kept: Processes | None = None
+        self._loops = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (self.job,)
 
     def in_processes(self, settings: Settings) -> bool:
-        return bool(settings.workers) and (settings.context is not None or not self.job.releases_gil)
+        asked = settings.context is not None or settings.setup is not None
+        return bool(settings.workers) and (asked or not self.job.releases_gil)
 
     def outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
+        self._loops += 1
+        loop = self._loops
+        with closing(self._outcomes(epoch, key, settings)) as made:
+            for outcome in made:
+                yield outcome
+                if settings.persistent and loop != self._loops:
+                    raise UnsupportedError(
+                        "A later loop over this loader has taken its persistent workers. For two loops at "
+                        "once, make two loaders."
+                    )
+
+    def _outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
         job, workers, allocate = self.job, settings.workers, settings.allocate or Buffers().allocate
         keep_freed_memory()
         if self.in_processes(settings):

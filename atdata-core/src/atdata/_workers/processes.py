@@ -107,6 +107,8 @@ def _stop(workers: list[_Worker], owner: int) -> None:
     for worker in stopping:
         if worker.tickets:
             worker.process.kill()
+        for ticket in worker.tickets:  # Another run may share a persistent worker.
+            ticket.answer = WorkerError("The workers were stopped by an error in another loop.")
         worker.channel.close()
     deadline = time.monotonic() + _GRACE
     for worker in stopping:
@@ -133,13 +135,11 @@ class Processes:
 
     _kept: list[_Worker] = field(default_factory=list, init=False)
     _kept_for: tuple[object, int] | None = field(default=None, init=False)
-    _runs: int = field(default=0, init=False)
 
     def run(self, work: Callable[[T], U], tasks: Iterable[T]) -> Generator[U]:
         failed: list[Exception] = []
         owner, crew, source = os.getpid(), self._crew(work), until_failure(tasks, failed)
-        self._runs += 1
-        run, given, keep = self._runs, 0, self.persistent
+        given, keep = 0, self.persistent
         pending: deque[_Ticket] = deque()
 
         def hand_out() -> None:
@@ -162,12 +162,7 @@ class Processes:
                 hand_out()
                 yield ticket.result()
                 check_process(owner)
-                if self.persistent and run != self._runs:
-                    raise UnsupportedError(
-                        "A later loop over this loader has taken its persistent workers. For two loops at "
-                        "once, make two loaders."
-                    )
-        except (GeneratorExit, UnsupportedError):
+        except GeneratorExit:
             raise
         except BaseException:  # A message may be half read.
             keep = False

@@ -11,14 +11,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol, TypeVar
 
-from atdata.errors import AtdataError
+from atdata.errors import WorkerError as WorkerError
 
 T = TypeVar("T")
 U = TypeVar("U")
-
-
-class WorkerError(AtdataError, RuntimeError):
-    """A worker died, or took longer than it was given."""
 
 
 class Runner(Protocol):
