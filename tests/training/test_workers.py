@@ -36,14 +36,14 @@ def test_persistent_workers_stay(ds):
 
 def test_foreign_shards_are_scanned_once_before_the_workers_start(tmp_path, monkeypatch):
     ds, log = make(tmp_path / "ds", 60, 3, "tar"), tmp_path / "scans"
-    scan = atdata._shards.shard.Shard._scan
+    scan = atdata._shards.counting.scan
 
-    def logged(shard, checksums):
+    def logged(*arguments, **options):
         with log.open("a") as file:
             print(os.getpid(), file=file)
-        return scan(shard, checksums)
+        return scan(*arguments, **options)
 
-    monkeypatch.setattr(atdata._shards.shard.Shard, "_scan", logged)
+    monkeypatch.setattr(atdata._shards.counting, "scan", logged)
     assert len(steps(DataLoader(ds, 4, True, num_workers=2))) == 15
     assert log.read_text().split() == [str(os.getpid())] * 3
 

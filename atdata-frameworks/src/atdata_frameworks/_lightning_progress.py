@@ -36,6 +36,8 @@ def resume(trainer: Any, states: list[Any] | None) -> None:
         return
     if cut_short:
         _same_epoch(loop)
+    if not batches.total.processed:  # The very first batch was drawn before anything could note it.
+        _start(ours, epochs.processed)
     fit_limits(trainer)
     _place(loop, ours, ended)
     iter(fetcher)
