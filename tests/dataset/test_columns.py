@@ -207,6 +207,17 @@ def test_reading_some_fields_touches_only_their_parts(parts, tmp_path):
         )
 
 
+def test_a_part_without_a_class_is_not_needed_for_another_s_fields(tmp_path):
+    a, b = (atdata.write_dataset([{name: 1}, {name: 2}], tmp_path / name)["train"] for name in "ab")
+    both = atdata.join([a, b])
+    (tmp_path / "a" / "train-000000.tar").unlink()
+    assert (both.column_names, both.column("b").tolist(), both.select_columns("b")[1].b) == (
+        ["a", "b"],
+        [1, 2],
+        2,
+    )
+
+
 def test_parts_that_don_t_fit_are_refused(parts, tmp_path):
     ds, vectors = parts
     with pytest.raises(ArgumentError, match="300, 299 samples"):

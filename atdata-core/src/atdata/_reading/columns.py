@@ -21,6 +21,7 @@ from atdata._samples.markers import KEY
 from atdata._samples.sample import DictSample
 from atdata._shards.grouping import open_record
 from atdata._shards.records import Lost
+from atdata._shards.table import Table
 from atdata.errors import ArgumentError, SchemaError, _suggest
 
 
@@ -45,6 +46,9 @@ def names_of(plan: Plan) -> list[str]:
     """Without a class, they are those of the first sample."""
     if is_sample_type(plan.sample_type):
         return [field.name for field in layout_of(plan.sample_type).fields]
+    first = plan.shards[0] if plan.shards and not mapped(plan) else None
+    if isinstance(first, Table) and first.names is not None:
+        return list(first.names)
     plain = not (mapped(plan) or plan.has_tables)
     if plain and (step := next(steps_in_order(plan), None)):
         record = step.records.record(0)

@@ -79,6 +79,7 @@ class Joined(Composite):
     ) -> None:
         super().__init__(parts, {"names": names, "constants": constants})
         self._names, self._constants, self._own_type = names, constants, own_type
+        self.names = [*(name for own in names for name in own), *constants]
         self._reach = [{*own, *_members(part)} for part, own in zip(parts, names, strict=True)]
         self._readers: dict[type, dict[int, Plan]] = {}
 

@@ -24,6 +24,8 @@ class Table(Shard, ABC):
 
     by_blocks = False
     """Whether a row can only be had with many neighbours, so that a shuffle should have a window."""
+    names: list[str] | None = None
+    """Of its fields, if they are known without reading."""
     parts: tuple[Any, ...] = ()
     """The plans that it is made of, if any."""
     depth = 0
