@@ -266,3 +266,24 @@ def test_another_program_s_json_fills_fields_that_have_no_member(crawl):
     for read in READERS["ordered"], READERS["batched"]:
         assert read(atdata.Dataset[Notes](crawl[0]))[3] == Notes("cat 3", 3)
         assert read(atdata.Dataset[Unsuited](crawl[0]))[3] == Unsuited("cat 3", "none")
+
+
+def test_a_copy_of_a_join_keeps_the_files_and_keys_of_its_parts(crawl, tmp_path):
+    path, contents = crawl
+    crops = atdata.Dataset[Crop](path)
+    both = atdata.join([crops, crops.map(lambda crop: {"size": len(crop.text)})])[::-1]
+    copy = atdata.write_dataset(both, tmp_path / "copy", codec="members")["train"]
+    assert members(tmp_path / "copy") == contents | {f"a/x{n}.json": b'{"size":5}' for n in range(5)}
+    assert [sample.text for sample in copy] == [sample.text for sample in both]
+
+
+def test_a_copy_of_a_table_keeps_the_files_behind_a_marker(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    files = [jpeg(seed=n) for n in range(3)]
+    pq.write_table(pa.table({"image": files, "text": list("abc")}), tmp_path / "table.parquet")
+    table = atdata.load_dataset(tmp_path / "table.parquet", Crop, split="train")
+    assert next(table.shuffled(3, seed=0)).image.shape == (3, 8, 8, 3)
+    atdata.write_dataset(table, tmp_path / "copy", codec="members")
+    assert [data for name, data in members(tmp_path / "copy").items() if name.endswith("jpg")] == files

@@ -64,7 +64,9 @@ def looks(
 
 def _files(original: Original) -> dict[str, bytes]:
     layout, found = original.reader.layout, dict(original.members)
-    if layout is not None:
+    if original.files is not None:
+        found = original.files
+    elif layout is not None:
         document, taken, _ = original.reader.sources(original.members)
         pairs = list(zip(layout.fields, taken, strict=True))
         found = {f.name: document.get(f.name, b"") for f, _ in pairs if isinstance(required(f.kind), Media)}

@@ -65,7 +65,7 @@ def summary(value: Any, width: int) -> str:
 def words_for(value: Any, file: bytes | None, width: int) -> str:
     """Like `summary`, for a value that may have been decoded from a media file."""
     words = describe_file(file) if not isinstance(value, bytes) else None
-    return summary(f"{summary(value, width)} <{words}>" if words else value, width)
+    return summary(f"<{words}> {summary(value, width)}" if words else value, width)
 
 
 def _pieces(value: Any, width: int) -> Iterator[str]:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from atdata._publishing.marked_files import marked_files, untouched_by
+from atdata._reading.decoding import key_at
 from atdata._reading.epoch import Step, steps_in_order
 from atdata._reading.options import Options
-from atdata._reading.plan import Branch, Filter, Plan, Retype
+from atdata._reading.plan import Branch, Plan
 from atdata._reading.run_step import Outcome, run_step
 from atdata._samples.members import MEMBERS, MemberReader, Members
 from atdata._shards.grouping import key_of, open_record
@@ -29,6 +31,8 @@ class Original:
     """None if it is a number of ours that a copy should count afresh."""
     members: Members
     reader: MemberReader
+    files: dict[str, Any] | None = None
+    """Of a row that is no tar record, and so has no members: the stored values of its marked fields."""
 
 
 def with_originals(plan: Plan, step: Step, outcome: Outcome, *, renumber: bool = False) -> list[Any]:
@@ -40,9 +44,15 @@ def with_originals(plan: Plan, step: Step, outcome: Outcome, *, renumber: bool =
     places = range(len(items)) if outcome.places is None else outcome.places
     shards, branches = records.shards.tolist(), plan.branch_numbers(records.shards).tolist()
     renumber = renumber or not _one_split(tuple(shard.file.url for shard in plan.shards))
+    files = None
     for number, place in enumerate(places):
         shard, reader = plan.shards[shards[place]], readers[branches[place]]
-        if reader is None or isinstance(shard, Table):
+        if reader is None:
+            continue
+        if isinstance(shard, Table):
+            files, own = files or marked_files(plan, records), key_at(plan, records, place)
+            named = own if own and not _NUMBER.fullmatch(own) else None
+            items[number] = Original(items[number], named, {}, reader, files[place])
             continue
         record = records.view(place)
         key, members = (
@@ -76,19 +86,14 @@ def codec_for(plan: Plan, codec: str) -> str:
     if codec == MEMBERS and all(reader and reader.layout is None for reader in readers):
         # Another program's JSON would be taken for our map of fields.
         first = next(originals(plan), None)
-        if isinstance(first, Original) and not first.reader.held_document(first.members):
+        if isinstance(first, Original) and first.members and not first.reader.held_document(first.members):
             return "msgpack"
     return codec
 
 
 def _reader_of(branch: Branch) -> MemberReader | None:
-    decoder = branch.decoder
-    for operation in branch.operations:
-        if isinstance(operation, Retype):
-            decoder = operation.decoder
-        elif not isinstance(operation, Filter):
-            return None
-    return decoder.members
+    decoder = untouched_by(branch)
+    return decoder.members if decoder else None
 
 
 @lru_cache(maxsize=2)

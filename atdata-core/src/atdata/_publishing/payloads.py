@@ -67,6 +67,8 @@ class Packer:
     def _kept(self, layout: Layout, original: Original) -> tuple[Kept, dict[str, Any]]:
         """Return the members that are copied, and the stored values of the other fields that hold files."""
         reader, kept, stored = original.reader, dict[str, tuple[str, bytes]](), dict[str, Any]()
+        if original.files is not None:
+            return kept, original.files
         if reader.layout is None or reader.layout.cls is not layout.cls:
             return kept, stored
         document, taken, _ = reader.sources(original.members)
@@ -91,7 +93,8 @@ class Packer:
 
     def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:
         kept: Files = {}
-        if original and self._keeps_members and not original.reader.held_document(original.members):
+        ordinary = original and original.members and not original.reader.held_document(original.members)
+        if original and ordinary and self._keeps_members:
             kept = {extension: bytes(data) for extension, data in original.members.items()}
             if (original.reader.codec == MEMBERS) == (self._name == MEMBERS):
                 return kept

@@ -22,6 +22,7 @@ Draws = NDArray[np.uint64] | None
 """A random number for each record, made of the seed, the epoch and its position. None outside an order."""
 
 _draw = ContextVar("draw", default=0)
+_undecoded = ContextVar("undecoded", default=False)
 
 
 class MediaType(FieldType):
@@ -92,6 +93,8 @@ class Media(kinds.Plugged):
         return stored if type(stored) is bytes else npy.dump(stored)
 
     def decode(self, stored: Any) -> Any:
+        if _undecoded.get():
+            return bytes(stored) if isinstance(stored, memoryview) else stored
         return self.read(stored, _draw.get(), np.empty(*self.form) if self.form else None)
 
     def read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
@@ -133,6 +136,16 @@ def media_in(kind: Any, seen: set[int] | None = None) -> Iterator[MediaType]:
         parts += [*getattr(kind, "items", ()), *(field.kind for field in getattr(kind, "fields", ()))]
         for part in filter(None, parts):
             yield from media_in(part, seen)
+
+
+@contextmanager
+def undecoded() -> Iterator[None]:
+    """Make the samples that are read meanwhile hold their markers' files, and not the arrays."""
+    token = _undecoded.set(True)
+    try:
+        yield
+    finally:
+        _undecoded.reset(token)
 
 
 @contextmanager
