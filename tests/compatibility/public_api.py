@@ -12,7 +12,18 @@ from atdata._index.record import Entry
 from atdata._reading.iterator import DatasetIterator
 
 SNAPSHOT = Path(__file__).with_suffix(".txt")
-MODULES = ["", ".errors", ".hookspecs", ".local", ".plugins", ".ray", ".testing", ".torch"]
+MODULES = [
+    "",
+    ".errors",
+    ".hookspecs",
+    ".local",
+    ".media",
+    ".plugins",
+    ".ray",
+    ".testing",
+    ".torch",
+    ".transformers",
+]
 PROTOCOLS = {"__init__", "__len__", "__iter__", "__next__", "__getitem__", "__bool__", "__enter__"}
 
 

@@ -12,6 +12,8 @@ import atdata
 from atdata.local import LocalIndex
 from support.view_data import KINDS, Number, Row, numbers, row, written
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*undoes the weights of interleave")
+
 COUNT = 20
 ends = st.none() | st.integers(-25, 25)
 seeds = st.integers(0, 3)

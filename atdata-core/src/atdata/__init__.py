@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from atdata import plugins
     from atdata import ray as ray
     from atdata import torch as torch
+    from atdata import transformers as transformers
     from atdata._builtin.splits import SplitRules
     from atdata._dataset.combine import concatenate, interleave, join
     from atdata._dataset.dataset import Dataset
