@@ -22,6 +22,30 @@ def test_the_public_api_is_as_in_the_snapshot():
     assert public_api.current() == public_api.SNAPSHOT.read_text().splitlines()
 
 
+def is_kept(line, now):
+    """A signature may gain parameters that have defaults, after those that it had."""
+    start, rest = re.fullmatch(r"(.*?)((?:, \*\*\w+)?\))?", line).groups("")
+    added = r"(, \*|, \w+=[^,]+)*"
+    if rest != ")":  # Before **options all are keywords, in any order.
+        return line in now or any(
+            other.startswith(line.partition("*,")[0]) and set(line.split(", ")) <= set(other.split(", "))
+            for other in now
+            if rest
+        )
+    return any(
+        re.fullmatch(f"{re.escape(start)}{added}\\)", other) for other in now if other.startswith(start)
+    )
+
+
+@pytest.mark.parametrize(
+    "released", sorted(public_api.SNAPSHOT.parent.glob("public_api-*.txt")), ids=lambda path: path.stem
+)
+def test_no_line_of_a_release_s_public_api_has_gone(released):
+    now = public_api.SNAPSHOT.read_text().splitlines()
+    assert [line for line in released.read_text().splitlines() if not is_kept(line, now)] == []
+    assert not is_kept("f(a, b=1)", ["f(a, c=1, b=1)", "f(a, b=1, c)", "f(a, b=2)"])
+
+
 def test_the_reference_names_all_that_is_public():
     reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     words = set(re.findall(r"\w+", reference))
