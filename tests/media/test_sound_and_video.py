@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 import atdata
 from atdata.errors import ArgumentError, AtdataWarning
 from atdata.media import Frames, Sound
-from support.media_files import clip, frame_numbers, sound, tone
+from support.media_files import clip, frame_numbers, saved, sound, tone
 
 SOUNDS = ["WAV", "FLAC", "OGG", "MP3", "AIFF", "RF64", "AU", "M4A", "WEBM"]
 CLIPS = {
@@ -13,6 +14,8 @@ CLIPS = {
     "mpeg4": ("mov", "mpeg4", {"bf": "2", "b": "900k"}),
     "vp9": ("webm", "libvpx-vp9", {"lossless": "1", "deadline": "realtime"}),
     "mkv": ("matroska", "libx264", {"qp": "5"}),
+    "mpegts": ("mpegts", "libx264", {"qp": "5"}),
+    "flv": ("flv", "libx264", {"qp": "5"}),
     "avi": ("avi", "mpeg4", {"b": "900k"}),
 }
 
@@ -75,6 +78,17 @@ def test_a_wav_that_was_written_to_a_pipe_is_whole(read):
     assert len(read(bytes(data), Sound())) == 16000
 
 
+def test_a_flac_that_was_written_to_a_pipe_is_whole(read):
+    data = bytearray(sound("FLAC"))
+    data[22:26] = bytes(4)
+    assert np.allclose(read(bytes(data), Sound()), tone(), atol=1e-4)
+
+
+def test_ogg_files_in_a_chain_are_not_cut_to_the_first(read):
+    with pytest.raises(atdata.SchemaError, match="several Ogg files"):
+        read(sound("OGG") + sound("OGG"), Sound())
+
+
 def test_a_sound_that_claims_days_is_refused_unread(read):
     flac, wav = bytearray(sound("FLAC")), bytearray(sound("WAV", tone(10)))
     flac[22:26], wav[24:28] = b"\xff\xff\xff\xff", (1).to_bytes(4, "little")
@@ -91,6 +105,12 @@ def test_frames_are_evenly_spaced(read, name):
     for count in (1, 2, 6, 9, 40, 50):
         wanted = np.linspace(0, 39, count) if count > 1 else [19.5]
         assert np.abs(np.subtract(frame_numbers(read(data, Frames(count, (12, 20)))), wanted)).max() <= 0.5
+
+
+def test_an_animation_is_a_clip(read):
+    first, *rest = (Image.new("RGB", (8, 8), (5 * n + 20,) * 3) for n in range(9))
+    data = saved(first, "GIF", save_all=True, append_images=rest, duration=100)
+    assert frame_numbers(read(data, Frames(3))) == [0, 4, 8]
 
 
 def test_frames_are_spaced_by_time_and_not_by_number(read):
@@ -114,7 +134,7 @@ def test_a_phone_s_video_is_turned_upright(read):
         assert frames.shape == shape and frames[0, 1, -2, 0] > 240 > frames[0, 1, 1, 0]
 
 
-@pytest.mark.parametrize("name", ["h264", "vp9", "avi"])
+@pytest.mark.parametrize("name", ["h264", "vp9", "avi", "mpegts", "flv"])
 @pytest.mark.parametrize("share", [0, 0.5, 0.98])
 def test_a_cut_clip_is_damage(read, name, share):
     data = clip_of(name)

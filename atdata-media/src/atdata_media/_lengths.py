@@ -58,6 +58,11 @@ def _needed(file: memoryview) -> int:
             return _pages(file)
         case "gif":
             return len(file) + (bytes(file[-64:]).rstrip(b"\0\r\n")[-1:] != b";")
+        case "flv":
+            at = _number(file, 5, 4) + 4
+            while at < len(file):
+                at += 15 + _number(file, at + 1, 3)
+            return at
         case "mpegts":
             return len(file) + -len(file) % 188
     return 0

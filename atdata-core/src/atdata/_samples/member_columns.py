@@ -60,7 +60,7 @@ def columns_of(opened: Opened, layout: Layout, reader: MemberReader) -> list[Col
         taken = [extensions[number] for _, extensions in plans]
         if field.is_key:
             columns.append(Column(field, _checked(field, list(opened.keys)), False))
-        elif field.name in held and not (document and None not in taken and reader.beside(document, names)):
+        elif field.name in held and not (document and any(taken) and reader.beside(document, list(names))):
             columns.append(Column(field, _from_documents(field, documents), False))
         elif None not in taken:
             columns.append(Column(field, _from_members(field, opened, taken, which.ravel(), reader), True))
