@@ -25,8 +25,9 @@ def opened(file: memoryview) -> Iterator[Any]:
     name = container_of(file)
     if name is None:
         raise ValueError(f"it is of no known format, and starts with {bytes(file[:16])!r}")
-    # FFmpeg decodes a frame while it opens a file, so it has to know the limit by then.
-    limits = {"max_pixels": str(MOST_PIXELS)}
+    # FFmpeg decodes a frame while it opens a file, so it has to know the limit by then. But given options,
+    # some releases of PyAV crash on a format whose streams turn up only while it is read.
+    limits = {"max_pixels": str(MOST_PIXELS)} if name in ("mov", "matroska", "gif") else {}
     with av().open(io.BytesIO(file), "r", name, limits, metadata_errors="replace") as container:
         yield container
 

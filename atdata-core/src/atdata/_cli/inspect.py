@@ -23,6 +23,7 @@ from atdata._samples.schema import schema_of
 from atdata._samples.showing import describe_file
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
+from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata.errors import ShardError
 
@@ -51,16 +52,16 @@ def _facts(path: str) -> dict[str, Any]:
         contents = Finder(open_source(location)).find(path)
         datasets = datasets_of(contents, None, location)
         reasons = {found.shard: found.reason for found in contents.shards}
-    shards = [shard for dataset in datasets.values() for shard in dataset._plan.shards]
+    shards = [shard for dataset in datasets.values() for shard in dataset._plan.leaves]
     sizes = dict(zip(shards, over(lambda s: (s.entry or s.file.info).size, shards), strict=True))
     counts = _counts(sizes)
     splits = {}
     for name, dataset in datasets.items():
         plan = dataset._plan
-        known = all(counts[shard] is not None for shard in plan.shards)
+        known = all(counts[shard] is not None for shard in plan.leaves)
         splits[name] = {
             "samples": plan.rows.count() if known else None,
-            "size": _total([sizes[shard] for shard in dict.fromkeys(plan.shards)]),
+            "size": _total([sizes[shard] for shard in dict.fromkeys(plan.leaves)]),
             "shards": [
                 {
                     "path": str(shard),
@@ -69,7 +70,7 @@ def _facts(path: str) -> dict[str, Any]:
                     "checksums": shard.ours,
                     "reason": reasons.get(shard, "the index says so"),
                 }
-                for shard in plan.shards
+                for shard in plan.leaves
             ],
         }
     return {"path": urls.redact(path), **_type_of(list(datasets.values())), "splits": splits}
@@ -81,15 +82,19 @@ def _total(sizes: list[int | None]) -> int | None:
 
 def _counts(sizes: dict[Shard, int | None]) -> dict[Shard, int | None]:
     shards = list(sizes)
-    quick = list(over(lambda shard: shard.ours or (shard.file.local and shard.seekable), shards))
+    quick = list(over(_counts_quickly, shards))
     slow = _total([size for size, is_quick in zip(sizes.values(), quick, strict=True) if not is_quick])
     wanted = [s for s, is_quick in zip(shards, quick, strict=True) if is_quick or _within(slow)]
     counts: dict[Shard, int | None] = dict.fromkeys(shards)
-    counts.update(zip(wanted, over(Shard.count, wanted), strict=True))
+    counts.update(zip(wanted, over(lambda shard: shard.count(), wanted), strict=True))
     for shard in wanted:
-        if shard.opened and (problem := shard.offsets().problem):
+        if not isinstance(shard, Table) and shard.opened and (problem := shard.offsets().problem):
             raise ShardError(problem)
     return counts
+
+
+def _counts_quickly(shard: Shard) -> bool:
+    return isinstance(shard, Table) or shard.ours or (shard.file.local and shard.seekable)
 
 
 def _within(size: int | None) -> bool:
