@@ -200,3 +200,32 @@ def test_a_loader_built_from_its_parts_fails_rather_than_lose_the_order(ds):
     loader = DataLoader(ds, 4, True)
     with pytest.raises(UnsupportedError, match="no sampler"):
         list(torch.utils.data.DataLoader(loader.dataset, batch_sampler=loader.batch_sampler))
+
+
+@workers
+@pytest.mark.parametrize("collate_fn", [None, atdata.torch.collate])
+def test_a_budget_gives_the_iterators_batches_and_the_length_of_each_epoch(ds, workers, collate_fn):
+    budget = atdata.Budget("number", 400)
+    loader = DataLoader(ds, budget, True, seed=0, collate_fn=collate_fn, **workers)
+    for number in range(2):
+        expected = steps(ds.shuffled(budget, seed=0, epoch=number))
+        assert len(loader) == len(expected)
+        loop = iter(loader)
+        first = steps(loop, 3)
+        assert (loader.steps_left, first + steps(loop)) == (len(expected) - 3, expected)
+
+
+def test_going_back_past_a_loaded_state_is_a_warning(ds):
+    first = DataLoader(ds, 10)
+    first.set_epoch(2)
+    with pytest.warns(AtdataWarning, match="loader.epoch"):
+        resumed(DataLoader(ds, 10), saved(first)).set_epoch(0)
+
+
+def test_the_state_follows_a_loop_that_goes_on_after_set_epoch(ds):
+    loader = DataLoader(ds, 10, True, seed=0)
+    loop = iter(loader)
+    next(loop)
+    loader.set_epoch(0)
+    next(loop)
+    assert steps(resumed(DataLoader(ds, 10, True, seed=0), saved(loader))) == epoch_of(ds, 0)[2:]

@@ -247,3 +247,14 @@ def test_a_dataset_serves_torchs_own_loader(ds, workers):
     )
     assert flat(steps(batches)) == list(sampler)
     assert all(torch.equal(batch.values[:, 0], batch.number.float()) for batch in batches)
+
+
+def test_worker_init_fn_runs_in_processes_that_torch_knows_as_workers(ds, tmp_path):
+    def note(number):
+        info = torch.utils.data.get_worker_info()
+        (tmp_path / f"worker-{number}").write_text(f"{info.id} of {info.num_workers}")
+
+    assert len(steps(DataLoader(ds, 10, num_workers=2, worker_init_fn=note))) == 10
+    assert [(tmp_path / f"worker-{n}").read_text() for n in range(2)] == ["0 of 2", "1 of 2"]
+    with pytest.raises(ZeroDivisionError):
+        list(DataLoader(ds, 10, num_workers=1, worker_init_fn=lambda number: 1 / number))
