@@ -1,7 +1,8 @@
 """Whatever is done to a dataset, each result is that of a plain list, or a clear error.
 
 To add a view, write a function under `@operation`. To add anything else, write a rule.
-`ATDATA_MACHINE_SECONDS=600 pytest tests/model` searches with new seeds for that long.
+`ATDATA_MACHINE_SECONDS=600 pytest tests/model` searches with new seeds for that long. A find is not
+shrunk, which would take minutes.
 """
 
 import math
@@ -14,13 +15,12 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     Bundle,
     RuleBasedStateMachine,
     initialize,
-    multiple,
     rule,
     run_state_machine_as_test,
 )
@@ -96,6 +96,58 @@ def mapped(world, draw, view, other):
 
 
 @operation
+def mapped_in_batches(world, draw, view, other):
+    ds = view.ds.map(lambda batch: [_moved(sample) for sample in batch], batch_size=draw(st.integers(1, 4)))
+    return view.becomes(ds.as_type(Row), [n + MAPPED for n in view.model])
+
+
+@operation
+def ordered_by_number(world, draw, view, other):
+    reverse = draw(st.booleans())
+    return view.becomes(view.ds.sort("n", reverse=reverse), sorted(view.model, reverse=reverse))
+
+
+@atdata.packable
+class Twice:
+    twice: int
+
+
+def _twice(sample) -> Twice:
+    return Twice(2 * sample.n)
+
+
+def _aligned(sample) -> Row:
+    assert sample.twice == 2 * sample.n
+    return Row(sample.n, sample.pixels)
+
+
+@operation
+def joined(world, draw, view, other):
+    return view.becomes(atdata.join([view.ds, view.ds.map(_twice)]).map(_aligned), view.model)
+
+
+@operation
+def mixed(world, draw, view, other):
+    models = view.model, other.model
+    if not all(models):
+        return view
+    weights, length = [draw(st.integers(1, 3)), 1], draw(st.integers(1, 30))
+    model = [models[part][r] for part, r in world.mixture([*map(len, models)], weights, length)]
+    return view.becomes(atdata.mix([view.ds, other.ds], weights, num_samples=length), model, other)
+
+
+@operation
+def written_and_appended(world, draw, view, other):
+    if not (view.model and other.model):
+        return view
+    options = {"path": Path(os.environ["ATDATA_HOME"]).with_name(world.name()), "max_shard_samples": 7}
+    first = atdata.write_dataset(view.ds.map(_moved), **options)["train"]
+    both = atdata.write_dataset(other.ds.map(_moved), **options, append=True)["train"]
+    assert numbers(first) == [n + MAPPED for n in view.model]
+    return View(both, [n + MAPPED for n in view.model + other.model], frozenset())
+
+
+@operation
 def concatenated(world, draw, view, other):
     return view.becomes(atdata.concatenate([view.ds, other.ds]), view.model + other.model, other)
 
@@ -136,7 +188,13 @@ def saved_and_loaded(world, draw, view, other):
 orders = st.none() | st.fixed_dictionaries(
     {"seed": seeds, "epoch": st.integers(0, 1), "window": st.sampled_from(["auto", "3KB", "20KB", None])}
 )
-jobs = st.fixed_dictionaries({"batch_size": st.none() | st.integers(1, 4), "world_size": st.integers(1, 3)})
+jobs = st.fixed_dictionaries(
+    {
+        "batch_size": st.none() | st.integers(1, 4),
+        "world_size": st.integers(1, 3),
+        "num_workers": st.sampled_from([0] * 10 + [1, 3]),
+    }
+)
 sources = {
     "kind": st.sampled_from(KINDS),
     "place": st.sampled_from(PLACES),
@@ -145,7 +203,8 @@ sources = {
 
 
 def _flat(items):
-    return [n for item in items for n in (item.n if isinstance(item, atdata.SampleBatch) else [item.n])]
+    batches = (item if isinstance(item, atdata.SampleBatch) else [item] for item in items)
+    return [sample.n for batch in batches for sample in batch]
 
 
 class Machine(RuleBasedStateMachine):
@@ -171,19 +230,19 @@ class Machine(RuleBasedStateMachine):
         self.bases.append(base := self.world.base(self.folder / str(number), number, kind, place, count))
         return View(base.ds, list(range(base.first, base.first + count)), frozenset([base]))
 
-    @rule(target=views, view=views, other=views, name=st.sampled_from(sorted(OPERATIONS)), data=st.data())
-    def make_view(self, view, other, name, data):
-        with attempt(view, other):
-            made = OPERATIONS[name](self.world, data.draw, view, other)
-            if len(made.model) <= MOST_ROWS and len(made.ds.shard_list) <= 2000:
-                self.read(made, None, data.draw(st.sampled_from([None, "raise", "warn"])))
-                return made
-        return multiple()
+    @rule(target=views, view=views, other=views, data=st.data())
+    def make_view(self, view, other, data):
+        for name in data.draw(st.lists(st.sampled_from(sorted(OPERATIONS)), min_size=1, max_size=4)):
+            with attempt(view, other):
+                made = OPERATIONS[name](self.world, data.draw, view, other)
+                if len(made.model) <= MOST_ROWS and len(made.ds.shard_list) <= 2000:
+                    view = made
+        if on_error := data.draw(st.sampled_from([None, "raise", "warn"])):  # None leaves it uncounted.
+            self.read(view, None, on_error)
+        return view
 
     @rule(view=views, order=orders, on_error=st.sampled_from(["raise", "warn"]))
     def read(self, view, order, on_error):
-        if on_error is None:  # Leaves a new view with nothing counted.
-            return
         seen = []
         with attempt(view) as result:
             for sample in (
@@ -227,6 +286,34 @@ class Machine(RuleBasedStateMachine):
         in_order = not order and alone and not result.refused
         check(view, seen, result, in_order=in_order, skipping=on_error == "warn")
 
+    @rule(view=views)
+    def read_a_column(self, view):
+        with attempt(view):
+            assert list(view.ds.column("n")) == view.model
+
+    @rule(view=views, length=st.integers(3, 8), split=st.booleans())
+    def pack(self, view, length, split):
+        if view.model and not view.changed:
+            with attempt(view):
+                rows = list(view.ds.pack("pixels", length, split=split))
+                tokens = [n for packed in rows for n in packed.pixels[packed.segment_ids > 0].tolist()]
+                expected = [n for n in view.model for _ in range(3)]
+                assert tokens == expected if split else sorted(tokens) == sorted(expected)
+
+    @rule(view=views, most=st.integers(3, 12), steps=st.integers(0, 4), ranks=st.integers(1, 2))
+    def batch_by_size_and_resume(self, view, most, steps, ranks):
+        if view.changed:
+            return
+        seen, budget = [], atdata.Budget("pixels", most)
+        with attempt(view) as result:
+            before = view.ds.shuffled(budget, seed=0)
+            seen += _flat(islice(before, steps))
+            for rank in range(ranks):
+                after = view.ds.shuffled(budget, seed=0, rank=rank, world_size=ranks, equal_steps=False)
+                after.load_state_dict(before.state_dict())
+                seen += _flat(after)
+        check(view, seen, result, in_order=False, skipping=False)
+
     def _sound_shard(self, which, at):
         base = self.bases[int(which * len(self.bases))]
         number = int(at * base.count) // PER_SHARD
@@ -267,7 +354,9 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.timeout(SECONDS + 600)
 def test_every_result_is_that_of_a_list_or_a_clear_error(tmp_path, monkeypatch):
     monkeypatch.setattr(paging.IN_MEMORY, "most", paging.IN_MEMORY.most)
-    search = settings(max_examples=50 if SECONDS else 40, stateful_step_count=25, derandomize=not SECONDS)
+    search = settings(
+        max_examples=50, stateful_step_count=25, derandomize=not SECONDS, phases=[Phase.generate]
+    )
     end = time.monotonic() + SECONDS
     with FileServer(tmp_path) as server:
         world = World(tmp_path, server.url)

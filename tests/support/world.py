@@ -63,6 +63,11 @@ class View:
         return any(base.hurt for base in self.bases)
 
     @property
+    def changed(self):
+        """Whether a function makes or drops its samples, so that their sizes can't be planned with."""
+        return self.lazy or "map(" in repr(self.ds) or "…" in repr(self.ds)
+
+    @property
     def forward_only(self):
         return any(base.kind == "foreign.gz" for base in self.bases)
 
@@ -84,6 +89,11 @@ class World:
     @functools.cache  # noqa: B019
     def order(self, count, seed):
         return numbers(self._counting[:count].shuffled(seed=seed, window=None))
+
+    def mixture(self, counts, weights, length):
+        """Return the part and the row at each position of a mixture of datasets with these counts."""
+        parts = [self._counting[: counts[0]], self._counting[250 : 250 + counts[1]]]
+        return [divmod(n, 250) for n in numbers(atdata.mix(parts, weights, num_samples=length))]
 
     def base(self, folder, number, kind, place, count):
         shutil.copytree(self._template(kind, number * SPAN, count), folder)
@@ -164,7 +174,7 @@ def check(view, seen, result, *, in_order, skipping):
     assert not Counter(seen) - Counter(view.model)
     missing = Counter(view.model) - Counter(seen)
     if missing and not result.refused:
-        assert skipping and result.warnings
+        assert skipping and any("Skipped" in str(warning.message) for warning in result.warnings)
         assert all(any(base.may_lose(n) for base in view.bases) for n in missing)
     if in_order and skipping:
         rest = iter(view.model)

@@ -58,7 +58,8 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
     if near:
         chunks = _sized(plan, chunks if plan.local else reader.opened(chunks, ahead=0), size, at_least)
         chunks = _aligned(chunks, steps.size) if steps else chunks
-        yield from reader.read_from_disk(reader.bounded(chunks, 2 * _SCATTERED_CHUNK), steps)
+        most = 2 * (_SCATTERED_CHUNK if scattered or steps else size)
+        yield from reader.read_from_disk(reader.bounded(chunks, most), steps)
     else:
         chunks = _sized(plan, chunks, size, at_least)
         for first in islice(chunks, _GLANCE * scattered):

@@ -98,7 +98,9 @@ class Shard:
     def seekable(self) -> bool:
         if self.compression is not None:
             stored = self.stored_offsets()
-            if stored is None or stored.segment_words is None:
+            # Offsets that belie the manifest make it damaged. That must not change its kind or order.
+            belied = stored is None and self._offsets is not None and not self._scanned
+            if not belied and (stored is None or stored.segment_words is None):
                 return False
         return self.file.local or self.file.ranged
 
@@ -117,7 +119,8 @@ class Shard:
         if self._offsets is None:
             self.stored_offsets()
         if self._offsets is None:
-            self._offsets, self._scanned = self._counted(), True
+            self._scanned = True
+            self._offsets = self._counted()
         return self._offsets
 
     def _counted(self) -> Offsets:
