@@ -112,7 +112,8 @@ class Hooks:
         if isinstance(batch, TensorBatch):
             results = getattr(trainer, "_results", None)
             if results is not None and hasattr(results, "batch_size"):
-                results.batch_size = len(batch)
+                # It averages the ranks' counts, and would round a whole number down.
+                results.batch_size = float(len(batch))
             else:
                 warn_of_drift("Lightning", "it keeps the batch size elsewhere")
 
