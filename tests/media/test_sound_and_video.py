@@ -5,7 +5,7 @@ from PIL import Image
 import atdata
 from atdata.errors import ArgumentError, AtdataWarning
 from atdata.media import Frames, Sound
-from support.media_files import clip, frame_numbers, saved, sound, tone
+from support.media_files import clip, frame_numbers, saved, sound, tone, turned_right
 
 SOUNDS = ["WAV", "FLAC", "OGG", "MP3", "AIFF", "RF64", "AU", "M4A", "WEBM"]
 CLIPS = {
@@ -128,7 +128,7 @@ def test_frames_between_those_that_are_wanted_are_not_decoded(read):
 
 
 def test_a_phone_s_video_is_turned_upright(read):
-    data = clip(rotation=-90)
+    data = turned_right(clip())
     for marker, shape in ((Frames(2), (2, 64, 48, 3)), (Frames(2, (32, 20)), (2, 32, 20, 3))):
         frames = read(data, marker)
         assert frames.shape == shape and frames[0, 1, -2, 0] > 240 > frames[0, 1, 1, 0]

@@ -68,7 +68,7 @@ def sound(kind, samples=None, rate=16000):
     return file.getvalue()
 
 
-def clip(kind="mp4", codec="libx264", count=40, times=None, rotation=0, **options):
+def clip(kind="mp4", codec="libx264", count=40, times=None, **options):
     """Frame number n is grey, at 5n + 20, with a white corner at the top left."""
     import av
 
@@ -76,8 +76,6 @@ def clip(kind="mp4", codec="libx264", count=40, times=None, rotation=0, **option
     with av.open(file, "w", kind) as container:
         stream = container.add_stream(codec, 10, options={"g": "12", **options})
         stream.width, stream.height = 64, 48
-        if rotation:
-            stream.set_display_rotation(rotation)
         for number in range(count):
             pixels = np.full((48, 64, 3), 5 * number + 20, np.uint8)
             pixels[:16, :16] = 255
@@ -86,6 +84,12 @@ def clip(kind="mp4", codec="libx264", count=40, times=None, rotation=0, **option
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return file.getvalue()
+
+
+def turned_right(mp4):
+    """Set the track's matrix as a phone that is held upright does."""
+    at = mp4.index(b"tkhd") + 44
+    return mp4[:at] + struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0) + mp4[at + 20 :]
 
 
 def frame_numbers(frames):
