@@ -1,83 +1,24 @@
 """What the emulator can't show: paging, generations, refusals and a cancelled upload."""
 
-import json
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlsplit
+import time
 
 import pytest
 
 import atdata
 from atdata_gcs._source import GcsStore
+from support.gcs_stand_in import running_stand_in
 from support.remote_data import bare_tar, load, rows
 
 TEN = rows(10)
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def log_message(self, *_):
-        pass
-
-    def answer(self, status, body=b"", **headers):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def about(self, name):
-        generation, content = self.server.objects[name]
-        return {"name": name, "size": str(len(content)), "generation": str(generation)}
-
-    def do_GET(self):
-        url, objects = urlsplit(self.path), self.server.objects
-        query, name = dict(parse_qsl(url.query)), unquote(url.path.partition("/o/")[2])
-        if self.server.refusal:
-            self.answer(self.server.refusal, {"error": {"message": "Anonymous caller has no access."}})
-        elif not name:
-            names = sorted(name for name in objects if name.startswith(query.get("prefix", "")))
-            at = int(query.get("pageToken", 0))
-            more = {"nextPageToken": str(at + 1000)} if at + 1000 < len(names) else {}
-            items = [self.about(name) for name in names[at : at + 1000]]
-            self.answer(200, {"kind": "storage#objects", "items": items, **more})
-        elif name not in objects or int(query.get("generation", objects[name][0])) != objects[name][0]:
-            self.answer(404)
-        elif query.get("alt") == "media":
-            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
-            content = objects[name][1]
-            self.answer(206, content[first : last + 1], Content_Range=f"bytes {first}-{last}/{len(content)}")
-        else:
-            self.answer(200, self.about(name))
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        if "uploadType=resumable" in self.path:
-            self.server.uploads.append("open")
-            self.answer(200, Location=f"{self.server.url}/session")
-        else:
-            self.answer(308, Range=f"bytes=0-{re.findall(r'[0-9]+', self.headers['Content-Range'])[1]}")
-
-    def do_DELETE(self):
-        if self.path == "/session":
-            self.server.uploads[-1] = "cancelled"
-        self.answer(499 if self.path == "/session" else 404)
-
-
 @pytest.fixture
 def gcs():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.objects, server.uploads, server.refusal = {}, [], None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.options = {"endpoint_url": server.url}
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with running_stand_in() as server:
         yield server
-        server.shutdown()
 
 
 def test_a_public_bucket_needs_no_search_for_credentials(gcs, monkeypatch):
@@ -131,3 +72,11 @@ def test_an_exception_cancels_the_upload(gcs):
     with pytest.raises(RuntimeError, match="no more"):
         atdata.write_dataset(failing(), "gs://bucket/set", storage_options={**gcs.options, "token": "anon"})
     assert gcs.uploads == ["cancelled"]
+
+
+def test_a_stalled_range_is_asked_for_again(gcs, monkeypatch):
+    monkeypatch.setattr("atdata_gcs._source._SILENCE", 0.5)
+    gcs.objects["s.tar"], gcs.stalls = (1, bare_tar(TEN)), 1
+    start = time.monotonic()
+    assert list(load("gs://bucket/s.tar", storage_options=gcs.options)) == TEN
+    assert gcs.stalls == 0 and time.monotonic() - start < 30  # The library's own limit is 60, or none.

@@ -4,6 +4,7 @@ import zipfile
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import atdata
 from support.remote_data import bare_tar, load, numbers, rows, write_rows
@@ -61,3 +62,29 @@ def test_a_subfolder_that_fails_to_list_is_an_error_without_secrets(memory, monk
 def test_an_unknown_scheme_is_named():
     with pytest.raises(atdata.AtdataError, match="nosuch"):
         load("nosuch://bucket/s.tar")
+
+
+def test_a_file_system_that_reads_through_open_fetches_only_what_is_needed(tmp_path):
+    fetched = []
+
+    class Buffered(AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            fetched.append(data := (tmp_path / self.path).read_bytes()[start:end])
+            return data
+
+    class Plain(AbstractFileSystem):
+        protocol = "plainfiles"
+
+        def ls(self, path, detail=True, **_):
+            return [self.info(f"{path}/{file.name}") for file in (tmp_path / path).iterdir()]
+
+        def info(self, path, **_):
+            return {"name": path, "type": "file", "size": (tmp_path / path).stat().st_size}
+
+        def _open(self, path, mode="rb", **options):
+            return Buffered(self, path, mode, **options)
+
+    fsspec.register_implementation("plainfiles", Plain, clobber=True)
+    write_rows(tmp_path / "set", 50)
+    assert load("plainfiles://set/")[3] == rows(4)[3]
+    assert sum(map(len, fetched)) < 30_000

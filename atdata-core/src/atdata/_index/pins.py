@@ -68,6 +68,8 @@ class PinnedFile(File):
                     f"{self} has changed since {self.origin.reference} was saved, so its rows may be others. "
                     "Restore the file with its modification time, or save the dataset again."
                 )
+            if file.url != self.url:  # Another thread has followed it.
+                return self.info
             self._info = file.info
         return self._info
 

@@ -221,11 +221,11 @@ class Destination:
 
     def _has_landed(self, found: Survey) -> bool:
         """Whether the manifest that this write sent was written, and another writer has finished it."""
-        if self._sent_files and self._sent_files <= found.staged:
+        if not found.accepted and self._sent_files and self._sent_files <= found.staged:
             return False  # Samples that look like these are another writer's.
         if all(receipt.is_in(found.manifest.splits.get(name)) for name, receipt in self._sent.items()):
             return True
-        if self._sent_files:
+        if self._sent_files or found.accepted:
             self._sent = {}
             raise StorageError(
                 f"This write to {self} stalled, and another writer replaced the same split meanwhile. See "

@@ -15,13 +15,13 @@ send. None of those does harm:
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -41,7 +41,7 @@ from atdata.errors import AccessError, ArgumentError, StorageError
 _ATTEMPTS = 20
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Survey:
     manifest: Manifest
     seen: Seen | None
@@ -51,6 +51,8 @@ class Survey:
     stages: set[str]
     interrupted: Manifest | None = None
     """What another write had left unfinished."""
+    accepted: bool = False
+    """Whether the manifest from an earlier call of the change is known to have been written."""
 
 
 Change = Callable[[Survey, Hold], Manifest | None]
@@ -83,6 +85,7 @@ class Folder:
         `change` returns None to leave the manifest alone. If another writer gets in between, it is called
         again, and must then see whether what it returned before has landed.
         """
+        accepted = False
         for _ in range(_ATTEMPTS):
             with suppress(Overtaken), self.held() as hold:
                 found = self.survey()
@@ -91,8 +94,14 @@ class Folder:
                     found = self.survey(found.manifest)
                     if found.manifest.unsettled:
                         continue
-                new = change(found, hold)
-                return found.manifest if new is None else self._commit(new, found, hold)
+                new = change(dataclasses.replace(found, accepted=accepted), hold)
+                if new is None:
+                    return found.manifest
+                if hold.leased and new.abandoned:
+                    # Else a stalled writer, whose stage goes, sees no change if the samples are the old ones.
+                    new = replace(new, revision=new.revision + 1)
+                seen, accepted = self._write(new, found.seen, hold), True
+                return self._complete(new, seen, found, hold)
         raise StorageError(
             f"{self} was taken by another writer {_ATTEMPTS} times while this one was publishing. "
             "Check that the store keeps what is written, and see what the folder holds before writing again."
@@ -176,11 +185,7 @@ class Folder:
     def _overtaken(self) -> Overtaken:
         return Overtaken(f"Another writer changed {self} while this one stalled. Try again.")
 
-    def _commit(self, new: Manifest, found: Survey, hold: Hold) -> Manifest:
-        if hold.leased and new.abandoned:
-            # Else a stalled writer, whose stage goes, would see no change if the samples are the old ones.
-            new = replace(new, revision=new.revision + 1)
-        seen = self._write(new, found.seen, hold)
+    def _complete(self, new: Manifest, seen: Seen, found: Survey, hold: Hold) -> Manifest:
         try:
             return self._settle(new, seen, found, hold) if new.unsettled else new
         except Overtaken:

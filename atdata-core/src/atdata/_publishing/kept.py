@@ -24,6 +24,7 @@ from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.conditional import look
 from atdata._storage.file import File
+from atdata._storage.local import TEMPORARY
 from atdata._storage.lock import Hold
 from atdata.errors import AtdataError, _warn
 
@@ -142,7 +143,8 @@ def _review(
             with home.source.create(home.at(path)) as out:
                 out.write("".join(f"{kept}\n" for kept in sorted(old | fresh[path])).encode())
     needed = claimed | set(map(urls.offsets_of, claimed))
-    home.remove((there & candidates) - needed, hold)
+    half_written = {path for path in there if TEMPORARY.fullmatch(urls.name(path))}
+    home.remove(((there & candidates) - needed) | half_written, hold)
     home.remove(stale, hold)
     if home.local and there:
         with suppress(OSError):  # It is still in use.

@@ -34,9 +34,11 @@ def look(source: Source, url: str, limit: int) -> Seen | None:
 def swap(source: Source, url: str, old: Seen | None, data: bytes, limit: int) -> Seen | None:
     """Put `data` in the place of `old`, or return None if something else is there by now."""
     with suppress(DatasetExistsError):
-        if old is not None:
+        if old is None:
+            source.create_new(url, data)
+        # Where a source has no conditions, its versions may be too coarse to show a change.
+        elif type(source).create_over is not Source.create_over or look(source, url, limit) == old:
             return Seen(data, source.create_over(old.info, data))
-        source.create_new(url, data)
     # This also finds a request that was sent twice, and was refused because of its own success.
     now = look(source, url, limit)
     return now if now is not None and now.data == data else None

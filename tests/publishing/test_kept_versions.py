@@ -1,0 +1,148 @@
+"""A version saved by name outlives an overwrite of its folder."""
+
+import os
+import pickle
+import shutil
+
+import pytest
+
+import atdata
+from atdata import load_dataset, write_dataset
+from atdata.local import LocalIndex
+from support import failing_writer
+from support.typed_data import numbers, rows
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "set"
+
+
+def write(folder, *span, **options):
+    return write_dataset(rows(*span), folder, **{"max_shard_samples": 2, "overwrite": True, **options})[
+        "train"
+    ]
+
+
+def named(name, **options):
+    return load_dataset(f"@local/{name}", split="train", **options)
+
+
+def kept(folder):
+    return len(list(folder.glob(".atdata-kept/*.tar*")))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("count", [1, 4, 9])
+def test_each_version_loads_in_every_way_and_removing_it_frees_its_shards(folder, count, compression):
+    index = LocalIndex()
+    index.save("x", write(folder, 4, compression=compression))
+    index.save("x", write(folder, 10, 10 + count, compression=compression))
+    assert numbers(write(folder, 50, 52)) == numbers(load_dataset(folder, split="train")) == [50, 51]
+    assert numbers(named("x@1")) == sorted(numbers(named("x@1").shuffled(seed=0))) == [0, 1, 2, 3]
+    assert (named("x@1")[3].n, numbers(pickle.loads(pickle.dumps(named("x@1")))[:1])) == (3, [0])
+    index.remove("x@1")
+    assert (kept(folder), numbers(named("x"))) == ((count + 1) // 2, [*range(10, 10 + count)])
+    index.remove("x")
+    assert sorted(os.listdir(folder)) == ["atdata.json", "train-000000.offsets", "train-000000.tar"]
+
+
+def test_a_version_that_was_loaded_but_not_read_before_the_overwrite_follows_its_shards(folder):
+    LocalIndex().save("x", write(folder, 4))
+    loaded = named("x")
+    write(folder, 10, 12)
+    assert numbers(loaded) == [0, 1, 2, 3]
+
+
+def test_nothing_is_kept_for_a_copy_elsewhere_or_for_shards_that_come_again(folder, tmp_path):
+    LocalIndex().save("elsewhere", write(tmp_path / "other", 10, 14))
+    LocalIndex().save("x", write(folder, 4))
+    write(folder, 4)
+    assert kept(folder) == 0
+    write(folder, 3)
+    assert (kept(folder), numbers(named("x"))) == (1, [0, 1, 2, 3])
+    write(folder, 10, 14)
+    write(folder, 20, 24)
+    assert (kept(folder), numbers(named("x"))) == (2, [0, 1, 2, 3])
+
+
+def test_a_view_saved_from_an_old_version_keeps_the_shards_after_that_is_removed(folder):
+    index = LocalIndex()
+    index.save("x", write(folder, 4))
+    write(folder, 10, 14)
+    index.save("part", named("x").select([3, 0]))
+    index.remove("x")
+    assert numbers(named("part")) == [3, 0]
+    index.remove("part")
+    assert kept(folder) == 0
+
+
+def test_another_persons_writes_and_removals_free_nothing_that_this_index_needs(
+    folder, tmp_path, monkeypatch
+):
+    LocalIndex().save("x", write(folder, 4))
+    write(folder, 10, 14)
+    with monkeypatch.context() as other:
+        other.setenv("ATDATA_HOME", str(tmp_path / "other"))
+        LocalIndex().save("x", write(folder, 4))
+        write(folder, 20, 24)
+        LocalIndex().remove("x")
+    assert numbers(named("x")) == [0, 1, 2, 3]
+
+
+def test_the_indexes_of_the_environment_are_asked_too(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATDATA_INDEXES", f"lab={tmp_path}/catalog")
+    atdata.open_index("lab").save("x", write(folder, 4))
+    write(folder, 10, 14)
+    assert numbers(load_dataset("@lab/x", split="train")) == [0, 1, 2, 3]
+    atdata.open_index("lab").remove("x")
+    assert kept(folder) == 0
+
+
+def test_a_folder_is_known_through_a_link_and_without_its_manifest(folder, tmp_path):
+    LocalIndex().save("x", write(folder, 4))
+    (folder / "atdata.json").unlink()
+    (tmp_path / "link").symlink_to(folder)
+    write(tmp_path / "link", 10, 14)
+    assert numbers(named("x")) == [0, 1, 2, 3]
+
+
+def test_the_next_overwrite_frees_what_a_stopped_removal_left(folder):
+    LocalIndex().save("x", write(folder, 4))
+    write(folder, 10, 14)
+    LocalIndex().delete_record("x", 1)
+    write(folder, 20, 24)
+    assert not (folder / ".atdata-kept").exists()
+
+
+def test_if_an_index_cannot_be_asked_all_is_kept_with_a_warning(folder, atdata_home):
+    LocalIndex().save("x", write(folder, 4))
+    shutil.move(atdata_home / "index.db", atdata_home / "sound")
+    (atdata_home / "index.db").write_text("no database")
+    with pytest.warns(atdata.errors.AtdataWarning, match="@local can't be asked.*atdata-kept"):
+        write(folder, 10, 14)
+    shutil.move(atdata_home / "sound", atdata_home / "index.db")
+    assert numbers(named("x")) == [0, 1, 2, 3]
+
+
+def test_a_version_outlives_an_overwrite_that_is_killed_at_any_step_and_the_one_after(tmp_path):
+    write(tmp_path / "start", 2)
+    for run in failing_writer.killed_at_each_step(tmp_path, "named"):
+        assert numbers(load_dataset(run, split="train")) in ([0, 1], [*failing_writer.NEW])
+        assert numbers(named(run.name)) == [0, 1]
+        write(run, 5, 6)
+        assert numbers(named(run.name)) == [0, 1]
+        LocalIndex().remove(run.name)
+        assert len(os.listdir(run)) == 3, run
+
+
+def test_a_version_in_a_bucket_is_kept_and_freed(s3_bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_bucket.server.endpoint)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3_bucket.options["key"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3_bucket.options["secret"])
+    LocalIndex().save("x", write(f"{s3_bucket.url}/set", 4))
+    write(f"{s3_bucket.url}/set", 10, 12)
+    assert numbers(named("x")) == numbers(named("x", cache=True)) == [0, 1, 2, 3]
+    assert numbers(named("x", offline=True)) == [0, 1, 2, 3]
+    LocalIndex().remove("x")
+    assert s3_bucket.server.client.list_objects_v2(Bucket=s3_bucket.name)["KeyCount"] == 3
