@@ -47,11 +47,16 @@ def test_each_version_loads_in_every_way_and_removing_it_frees_its_shards(folder
     assert sorted(os.listdir(folder)) == ["atdata.json", "train-000000.offsets", "train-000000.tar"]
 
 
-def test_a_version_that_was_loaded_but_not_read_before_the_overwrite_follows_its_shards(folder):
-    LocalIndex().save("x", write(folder, 4))
-    loaded = named("x")
-    write(folder, 10, 12)
-    assert numbers(loaded) == [0, 1, 2, 3]
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(
+    "read", [list, lambda ds: list(ds.shuffled(seed=0)), lambda ds: [*map(ds.__getitem__, range(4))]]
+)
+def test_a_version_that_is_in_use_during_the_overwrite_follows_its_shards(folder, read, compression):
+    LocalIndex().save("x", write(folder, 4, compression=compression))
+    unread, used = named("x"), named("x")
+    before = read(used)
+    write(folder, 10, 12, compression=compression)
+    assert read(unread) == read(used) == before and sorted(numbers(before)) == [0, 1, 2, 3]
 
 
 def test_nothing_is_kept_for_a_copy_elsewhere_or_for_shards_that_come_again(folder, tmp_path):
@@ -141,8 +146,9 @@ def test_a_version_in_a_bucket_is_kept_and_freed(s3_bucket, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3_bucket.options["key"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3_bucket.options["secret"])
     LocalIndex().save("x", write(f"{s3_bucket.url}/set", 4))
+    assert numbers(used := named("x")) == [0, 1, 2, 3]
     write(f"{s3_bucket.url}/set", 10, 12)
-    assert numbers(named("x")) == numbers(named("x", cache=True)) == [0, 1, 2, 3]
+    assert numbers(used) == numbers(named("x")) == numbers(named("x", cache=True)) == [0, 1, 2, 3]
     assert numbers(named("x", offline=True)) == [0, 1, 2, 3]
     LocalIndex().remove("x")
     assert s3_bucket.server.client.list_objects_v2(Bucket=s3_bucket.name)["KeyCount"] == 3

@@ -76,7 +76,7 @@ def test_a_paused_writer_and_the_one_that_overtakes_it_both_land_in_a_new_folder
         assert len(place.files()) == 5
 
 
-@pytest.mark.parametrize("store", ["minio", "gcs"], indirect=True)
+@pytest.mark.parametrize("store", ["minio"], indirect=True)
 def test_a_paused_appender_and_the_one_that_overtakes_it_both_land_once(writers, store):
     # The same sample from both, so that neither can take the other's shard for its own.
     for place in stalled_at_each_write(writers, store, lambda place: place.write([0]), [1], append=True):

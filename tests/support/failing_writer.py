@@ -17,7 +17,7 @@ from pathlib import Path
 
 import atdata
 from atdata.local import LocalIndex
-from support.typed_data import rows
+from support.typed_data import Row, rows
 
 NEW = range(100, 103)
 MODES = {
@@ -34,6 +34,8 @@ _ENDS = {0: "returned", 1: "our error", 2: "interrupted", 3: "another error", 4:
 
 def write(folder, split, overwrite, **options):
     samples = rows(NEW.start, NEW.stop)
+    if options.get("resume"):  # Only a dataset can be told from another input.
+        samples = atdata.load_dataset(Path(folder).parent / "warm", Row, split=split)
     return atdata.write_dataset(
         samples, folder, split=split, overwrite=overwrite, max_shard_samples=2, **options
     )

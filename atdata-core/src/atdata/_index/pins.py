@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import xxhash
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from atdata._storage.remote import replaced
 from atdata._storage.source import FileInfo, Source
 from atdata.errors import AtdataError, MissingFileError, ShardError
 
+T = TypeVar("T")
 MOST_HASHED = 2 << 30
 """Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
 
@@ -72,6 +75,22 @@ class PinnedFile(File):
                 return self.info
             self._info = file.info
         return self._info
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._following(partial(super().read, start, stop))
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        return self._following(partial(super().read_many, starts, lengths))
+
+    def _following(self, read: Callable[[], T]) -> T:
+        """Go on if the shard is replaced while it is being read."""
+        url = self.url
+        try:
+            return read()
+        except (MissingFileError, ShardError):
+            if not self.follow() and self.url == url:
+                raise
+        return read()
 
     def _is_unchanged(self, file: File) -> bool:
         saved = self.saved

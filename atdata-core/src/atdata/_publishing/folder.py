@@ -208,10 +208,12 @@ class Folder:
     def _settle(self, manifest: Manifest, seen: Seen | None, found: Survey, hold: Hold) -> Manifest:
         """Give staged shards their final names, and remove replaced ones. It is safe to do again."""
         finals, leftovers = final_names(manifest), _leftovers(manifest)
-        moves = finals | {urls.offsets_of(path): urls.offsets_of(final) for path, final in finals.items()}
+        offsets = {urls.offsets_of(path): urls.offsets_of(final) for path, final in finals.items()}
+        moves = offsets | finals
         try:
             self.clear(manifest.abandoned, found.staged, hold)
-            self.copy(moves, hold)
+            self.copy(offsets, hold)  # First, since a saved version sees by them that its shard has moved.
+            self.copy(finals, hold)
             self.remove({*leftovers, *map(urls.offsets_of, leftovers)} - set(moves.values()), hold)
         except StorageError:
             if self.look() != seen:
