@@ -18,6 +18,7 @@ from PIL import Image
 import atdata
 from atdata.errors import AtdataWarning
 from atdata.media import Picture
+from atdata.testing._samples import Everything, everything
 from support.parquet_data import parquet
 
 NOON = dt.datetime(2024, 2, 29, 12, 30, 1, 5)
@@ -55,6 +56,7 @@ COLUMNS = {
     "times": pa.array([NOON.time()] * 3),
     "durations": pa.array([dt.timedelta(1, 2, 3)] * 3),
     "ids": pa.array([uuid.UUID(int=n).bytes for n in range(3)], pa.uuid()),
+    "json": pa.array(['{"a": [1]}', None, "2"], pa.json_()),
     "lists": pa.array([[1, 2], [3], [4]], pa.list_(pa.int32())),
     "lists with gaps": pa.array([[1, None], None, []]),
     "lists of lists": pa.array([[[0.5], [1.5]], [[2.5, 3.5]], [[4.5]]]),
@@ -68,18 +70,26 @@ COLUMNS = {
 TABLES = {name: pa.table({"a b.c": column}) for name, column in COLUMNS.items()} | {
     "pictures": with_features({"x": {"_type": "Image"}}, x=[png(2), png(3), png(4)]),
     "pictures with a gap": with_features({"X": {"_type": "Image"}}, X=[png(2), None, png(2, 1)]),
+    "lists of pictures": with_features(
+        {"x": {"_type": "List", "feature": {"_type": "Image"}}}, x=[[png(2)], [png(3), png(2)], [png(4)]]
+    ),
+    "pictures in a struct": with_features({"x": {"p": {"_type": "Image"}}}, x=[{"p": png(2), "n": 1}] * 3),
+    "sound": with_features({"x": {"_type": "Audio"}}, x=[{"bytes": b"RIFF", "path": "a.wav"}] * 3),
+    "classes": with_features({"x": {"_type": "ClassLabel", "names": ["a", "b"]}}, x=[1, 0, 1]),
     "arrays of Hugging Face": with_features(
         {"x": {"_type": "Array2D", "shape": [None, 2], "dtype": "int16"}},
         x=pa.array([[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]], pa.list_(pa.list_(pa.int16()))),
     ),
 }
-# The footer doesn't tell an empty list from a null inside one, so the types differ in what is optional.
+# Its values tell convert a narrower type.
 OTHER_TYPE = {"json"}
 
 
 def exactly(value):
     if dataclasses.is_dataclass(value):
         value = vars(value)
+    if isinstance(value, Image.Image):
+        return (value.mode, value.size, value.tobytes())
     if isinstance(value, np.ndarray):
         return (value.dtype, value.shape, value.tobytes(), value.flags.writeable)
     if isinstance(value, dict):
@@ -103,7 +113,21 @@ def test_each_kind_of_column(name):
     ours, converted = both(parquet("a.parquet", TABLES[name], options={"row_group_size": 2}))
     assert exactly(list(ours)) == exactly(list(converted))
     assert columns_of(ours) == columns_of(converted)
-    assert name in OTHER_TYPE or list(ours) == list(converted)
+    assert name in OTHER_TYPE or type(ours[0]) is type(converted[0])
+
+
+def test_an_export_is_read_as_the_type_that_it_had():
+    written = atdata.write_dataset([everything(), everything()], "shards")["train"]
+    written.to_parquet("a.parquet")
+    assert list(atdata.load_dataset("a.parquet", Everything, split="train")) == list(written)
+    assert list(atdata.load_dataset("a.parquet")["train"]) == list(atdata.load_dataset("shards")["train"])
+
+
+def test_files_that_number_their_classes_differently_are_refused():
+    for split, names in (("train", ["a", "b"]), ("test", ["b", "a"])):
+        parquet(f"t/{split}.parquet", with_features({"x": {"_type": "ClassLabel", "names": names}}, x=[0]))
+    with pytest.raises(atdata.SchemaError, match="classes of 'x' differently"):
+        atdata.load_dataset("t")
 
 
 def test_files_whose_columns_differ():

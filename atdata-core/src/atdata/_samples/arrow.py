@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import datetime as dt
-import json
-from collections.abc import Callable, Mapping
+import re
 from contextlib import suppress
-from functools import cache
+from decimal import Decimal
+from functools import cache, lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from atdata._ints import Ints
+from atdata._samples import features
 from atdata.errors import require
 
-Feature = Mapping[str, Any]
-"""What Hugging Face's datasets note about a column whose values are more than its Arrow type says."""
+Feature = Any
+"""A tree of `features.py`."""
 
 FROM_FOLDER: Feature = {"_type": "Folder"}
 """Text from a folder's name, which may stand for a number."""
 TENSORS = ("Array2D", "Array3D", "Array4D", "Array5D")
-FILES = ("Image",)
+
+_SCALARS = {
+    int: re.compile(r"u?int\d+"),
+    float: re.compile("halffloat|float|double"),
+    bool: re.compile("bool"),
+    str: re.compile("(large_)?string(_view)?"),
+    bytes: re.compile(r"(large_)?binary(_view)?|fixed_size_binary\[\d+\]"),
+}
+_INEXACT = re.compile(r"decimal\d|time\d\d\[|duration\[|arrow\.uuid|timestamp\[ns")
 
 
 @cache
@@ -36,12 +46,17 @@ def indices(rows: Ints) -> Any:
 
 
 def features_of(schema: Any) -> dict[str, Feature]:
-    try:
-        noted = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        found = {name: feature for name, feature in noted.items() if type(feature) is dict}
-    except (TypeError, KeyError, ValueError, AttributeError):
-        return {}
-    return {name: feature for name, feature in found.items() if feature.get("_type") in (*TENSORS, *FILES)}
+    """Return the features of the columns whose values are more than their Arrow types say."""
+    noted = features.features_of(schema)
+    return {
+        field.name: noted.get(field.name) or {}
+        for field in schema
+        if features._matters(noted.get(field.name)) or "arrow.json" in str(field.type)
+    }
+
+
+def name_of(feature: Feature) -> str | None:
+    return feature.get("_type") if type(feature) is dict else None
 
 
 def without_dictionaries(table: Any) -> Any:
@@ -52,7 +67,6 @@ def without_dictionaries(table: Any) -> Any:
     return table
 
 
-@cache
 def is_list(kind: Any) -> bool:
     types = library().types
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
@@ -62,18 +76,14 @@ def extension_of(kind: Any) -> str:
     return getattr(kind, "extension_name", "")
 
 
-@cache
 def scalar_of(kind: Any) -> type | None:
     """Return the class of a type's values, if they are plain scalars as they come."""
-    types = library().types
-    tests = {
-        int: (types.is_integer,),
-        float: (types.is_floating,),
-        bool: (types.is_boolean,),
-        str: (types.is_string, types.is_large_string, types.is_string_view),
-        bytes: (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary),
-    }
-    return next((cls for cls, some in tests.items() if any(test(kind) for test in some)), None)
+    return _scalar_named(str(kind))
+
+
+@lru_cache(maxsize=1024)
+def _scalar_named(name: str) -> type | None:
+    return next((cls for cls, names in _SCALARS.items() if names.fullmatch(name)), None)
 
 
 def needs_text(kind: Any) -> bool:
@@ -110,27 +120,31 @@ def items_of(lists: Any) -> tuple[Any, Ints]:
     return lists.values.slice(first, int(offsets[-1]) - first), offsets - first
 
 
-def values_of(array: Any, feature: Feature | None = None) -> list[Any]:
+def values_of(array: Any, feature: Feature, file: features.FileReader) -> list[Any]:
     """Return a column's values. Decimals, times of day, durations, nanoseconds and UUIDs come as text."""
+    values = None if feature is None else features.restored(array, feature, file)
+    values = _values(array) if values is None else values
+    return list(map(_exact, values)) if _INEXACT.search(str(array.type)) else values
+
+
+def _values(array: Any) -> list[Any]:
     pa, kind = library(), array.type
-    if isinstance(kind, pa.FixedShapeTensorType) or (feature and feature["_type"] in TENSORS):
+    if isinstance(kind, pa.FixedShapeTensorType):
         valid = array.is_valid().to_pylist()
         return [_tensor(array.slice(row, 1)) if there else None for row, there in enumerate(valid)]
     if extension_of(kind).startswith("datasets."):
-        return values_of(array.storage)
-    if not array.null_count and not extension_of(kind):
+        return _values(array.storage)
+    if not array.null_count:
         if is_list(kind):
             items, offsets = items_of(array)
             ends = offsets.tolist()
-            return list(map(values_of(items).__getitem__, map(slice, ends, ends[1:])))
+            return list(map(_values(items).__getitem__, map(slice, ends, ends[1:])))
         if scalar_of(kind) in (int, float):
             return array.to_numpy().tolist()
     if pa.types.is_timestamp(kind) and kind.unit == "ns":
         with suppress(ValueError):  # Nanoseconds are in use.
-            return values_of(array.cast(pa.timestamp("us", kind.tz)))
-    values = array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(kind) else {}))
-    change = _change(kind)
-    return [None if value is None else change(value) for value in values] if change else values
+            return _values(array.cast(pa.timestamp("us", kind.tz)))
+    return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(kind) else {}))
 
 
 def _tensor(row: Any) -> NDArray[Any]:
@@ -139,26 +153,12 @@ def _tensor(row: Any) -> NDArray[Any]:
     return numbers[0].copy()
 
 
-def _change(kind: Any) -> Callable[[Any], Any] | None:
-    """Return what has to be done to the values that Arrow gives for a type, if anything."""
-    types = library().types
-    if needs_text(kind):
-        return str
-    if extension_of(kind) == "arrow.json":
-        return json.loads
-    if types.is_timestamp(kind):
-        return _moment if kind.unit == "ns" else None
-    if types.is_dictionary(kind):
-        return _change(kind.value_type)
-    if is_list(kind) and (item := _change(kind.value_type)):
-        return lambda values: [None if value is None else item(value) for value in values]
-    if types.is_map(kind) and (item := _change(kind.item_type)):
-        return lambda pairs: {key: None if value is None else item(value) for key, value in pairs.items()}
-    if types.is_struct(kind) and (changes := {f.name: c for f in kind if (c := _change(f.type))}):
-        return lambda row: row | {name: c(row[name]) for name, c in changes.items() if row[name] is not None}
-    return None
-
-
-def _moment(value: dt.datetime) -> dt.datetime | str:
-    exact = not getattr(value, "nanosecond", 0)
-    return dt.datetime.combine(value.date(), value.timetz()) if exact else value.isoformat()
+def _exact(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_exact, value))
+    if type(value) is dict:
+        return {_exact(key): _exact(item) for key, item in value.items()}
+    if isinstance(value, dt.datetime) and type(value) is not dt.datetime:  # That of pandas.
+        whole = not getattr(value, "nanosecond", 0)
+        return dt.datetime.combine(value.date(), value.timetz()) if whole else value.isoformat()
+    return str(value) if isinstance(value, Decimal | dt.time | dt.timedelta | UUID) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +14,8 @@ from atdata._samples import arrow, kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
-from atdata._samples.fitting import array_type_of, as_stored, narrowed
-from atdata._samples.kinds import Kind, Mismatch, Unreadable, required
+from atdata._samples.fitting import StoredPicture, array_type_of, as_stored, narrowed
+from atdata._samples.kinds import Kind, Unreadable, required
 from atdata._samples.media import Draws, drawing
 from atdata.errors import AtdataError
 
@@ -24,24 +25,20 @@ _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "b": np.bool_}
 
 def decoded(kind: Kind, array: Any, feature: arrow.Feature | None, known: Extensions, draws: Draws) -> Any:
     """Return a list of values or, for arrays of one shape, one array that may be Arrow's own memory."""
-    inner, named = required(kind), feature["_type"] if feature else None
+    inner, named = required(kind), arrow.name_of(feature)
     try:
         if (declared := array_type_of(inner)) and (arrays := _arrays(declared, array, named)) is not None:
             return arrays
-        values = arrow.values_of(array, feature)
+        values = arrow.values_of(array, feature, partial(_file, known))
     except AtdataError:
         raise
-    except (ValueError, KeyError, OverflowError, NotImplementedError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, NotImplementedError) as error:
         raise Unreadable(f"its {array.type} can't be read ({error})") from error
     if feature is None and _is_plain(kind, array):
         return values
-    if named in arrow.FILES:
-        values = [None if cell is None else _file(inner, cell, known) for cell in values]
-    elif feature == arrow.FROM_FOLDER and inner.wire in (int, float, bool):
+    if feature == arrow.FROM_FOLDER and inner.wire in (int, float, bool):
         with suppress(ValueError):
             values = [None if text is None else json.loads(text) for text in values]
-    elif inner.wire is bytes or _takes_files(inner):
-        values = [_content(cell) if _is_file(cell) else cell for cell in values]
     if draws is None:
         return [kind.decode(as_stored(kind, value)) for value in values]
     for place, draw in enumerate(draws.tolist()):
@@ -69,9 +66,9 @@ def _is_plain(kind: Kind, array: Any) -> bool:
 
 def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:
     """Return a column of lists or tensors as arrays, or None to leave it to the slow way."""
-    if named in arrow.TENSORS or isinstance(array.type, arrow.library().FixedShapeTensorType):
+    if named in (*arrow.TENSORS, "Array") or isinstance(array.type, arrow.library().FixedShapeTensorType):
         return None if (numbers := arrow.numbers_of(array)) is None else declared.check(numbers)
-    if not arrow.is_list(array.type) or array.null_count:
+    if not arrow.is_list(array.type) or array.null_count or named:
         return None
     stacked = arrow.numbers_of(array)
     numbers = arrow.numbers_of(arrow.items_of(array)[0]) if stacked is None else stacked
@@ -85,29 +82,8 @@ def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:
     return [numbers[start:stop].copy() for start, stop in pairwise(arrow.items_of(array)[1].tolist())]
 
 
-def _takes_files(kind: Kind) -> bool:
-    return isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members
-
-
-def _is_file(cell: Any) -> bool:
-    return type(cell) is dict and cell.keys() == {"bytes", "path"}
-
-
-def _content(cell: Any) -> bytes:
-    if not _is_file(cell):
-        raise Mismatch(f"is {kinds.describe(cell)}, where a file is expected")
-    if not cell["bytes"]:
-        raise Unreadable(f"it has only the path of its file, {cell['path']!r}, and not the content")
-    return cell["bytes"]
-
-
-def _file(kind: Kind, cell: Any, known: Extensions) -> Any:
-    data = _content(cell)
-    if kind.wire is bytes or _takes_files(kind):
-        return data
-    try:
-        return known.codecs["png"].decode(data)  # It goes by the content, and reads any kind of picture.
-    except AtdataError:
-        raise
-    except Exception as error:
-        raise Unreadable.because("the picture", error) from error
+def _file(known: Extensions, data: bytes | None, path: str | None, kind: str) -> Any:
+    if data is None or (path and not data):
+        raise Unreadable(f"it has only the path of its file, {path and path.partition('?')[0]!r}")
+    # Each picture's codec goes by the content.
+    return StoredPicture(data, known.codecs["png"]) if kind == "Image" else {"bytes": data, "path": path}

@@ -8,51 +8,68 @@ from typing import Any
 
 import numpy as np
 
-from atdata._samples import arrow
-from atdata._samples.kinds import SCALARS
+from atdata._samples import arrow, extensions, features
+from atdata._samples.kinds import SCALARS, Plugged
 from atdata._samples.schema import Schema
+from atdata.errors import SchemaError, require
 
+_Part = tuple[Any, arrow.Feature]
+"""An Arrow field, in one file."""
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def schema_of_tables(tables: Sequence[tuple[Any, Mapping[str, str | None]]]) -> Schema:
     """Each table is its Arrow schema, and the columns that its folders give it."""
-    pa = arrow.library()
-    columns: dict[str, list[Any]] = {}
-    features: dict[str, arrow.Feature] = {}
+    stated = [None if constants else features.stated_schema(schema) for schema, constants in tables]
+    if stated[0] and stated.count(stated[0]) == len(stated):
+        return stated[0]
+    columns: dict[str, list[_Part]] = {}
     for schema, constants in tables:
-        features |= arrow.features_of(schema)
+        noted = features.features_of(schema)
         for field in schema:
-            columns.setdefault(field.name, []).append(field)
+            columns.setdefault(field.name, []).append((field, noted.get(field.name)))
         for name, text in constants.items():
-            texts = (given.get(name) for _, given in tables)
-            if name not in columns:
-                whole = all(other is None or _WHOLE_NUMBER.fullmatch(other) for other in texts)
-                columns[name], kind = [], pa.int64() if whole else pa.string()
-            else:
-                kind = columns[name][0].type
-            columns[name].append(pa.field(name, kind, nullable=text is None))
+            parts = columns.setdefault(name, [])
+            kind = parts[0][0].type if parts else _type_of_texts([given.get(name) for _, given in tables])
+            parts.append((arrow.library().field(name, kind, nullable=text is None), None))
     entries = []
-    for position, (name, fields) in enumerate(columns.items()):
-        absent = len(fields) < len(tables)
-        entry = _entry(name, position, fields, features.get(name, {}), absent)
-        entries.append(entry | {"default": None} if absent else entry)
+    for position, (name, parts) in enumerate(columns.items()):
+        absent = len(parts) < len(tables)
+        entry = _entry(name, position, parts, absent) | ({"default": None} if absent else {})
+        entries.append(entry | _classes(name, parts))
     return {"version": 1, "types": [{"name": "Row", "fields": entries}]}
 
 
-def _entry(name: str, position: int, fields: list[Any], feature: arrow.Feature, absent: bool) -> Any:
-    optional, named = absent or any(field.nullable for field in fields), feature.get("_type")
+def _type_of_texts(texts: list[str | None]) -> Any:
+    pa = arrow.library()
+    return pa.int64() if all(map(_WHOLE_NUMBER.fullmatch, filter(None, texts))) else pa.string()
+
+
+def _classes(name: str, parts: list[_Part]) -> dict[str, list[str]]:
+    named = [names for _, feature in parts if (names := features.classes_of(feature))]
+    longest: list[str] = max(named, key=len, default=[])
+    if other := next((names for names in named if names != longest[: len(names)]), None):
+        raise SchemaError(
+            f"The files number the classes of {name!r} differently: {longest[:10]} and {other[:10]}. "
+            "Load them apart, or pass a sample_type to take the numbers as they are."
+        )
+    return {"classes": longest} if longest else {}
+
+
+def _entry(name: str, position: int, parts: list[_Part], absent: bool) -> dict[str, Any]:
+    optional, kinds = absent or any(field.nullable for field, _ in parts), [field.type for field, _ in parts]
+    named = {arrow.name_of(feature) for _, feature in parts}
     options: dict[str, Any] = {}
-    if named in arrow.FILES:
+    if named == {"Image"}:
         plain = name.isascii() and name.isidentifier() and name.islower()
         described, options["members"], uneven = "array", [name if plain else f"picture-{position}"], True
-    elif named in arrow.TENSORS or all(_is_tensor(field.type) for field in fields):
-        dtypes = {_dtype(field.type) for field in fields}
+    elif named <= set(arrow.TENSORS) or all(map(_is_tensor, kinds)):
+        dtypes = set(map(_dtype, kinds))
         described = f"array[{dtypes.pop()}]" if len(dtypes) == 1 else "array"
-        shapes = {str(getattr(field.type, "shape", "")) for field in fields}
-        uneven = None in feature.get("shape", ()) or len(shapes) > 1
+        shapes = {tuple(f.type.shape if _is_tensor(f.type) else noted.get("shape", ())) for f, noted in parts}
+        uneven = len(shapes) > 1 or None in shapes.pop()
     else:
-        return {"name": name, "type": _described(fields, absent)}
+        return {"name": name, "type": _described(parts, absent)}
     if uneven and not optional:
         options["ragged"] = True
     if optional and "members" in options:
@@ -69,20 +86,27 @@ def _dtype(kind: Any) -> str:
     return _dtype(kind.value_type) if arrow.is_list(kind) else np.dtype(kind.to_pandas_dtype()).type.__name__
 
 
-def _described(fields: Sequence[Any], optional: bool = False) -> Any:
-    """Return the narrowest type that holds the values of all these fields, as a schema spells it."""
+def _described(parts: Sequence[_Part], optional: bool = False) -> Any:
+    """Return the narrowest type that holds the values of all these parts, as a schema spells it."""
     types = arrow.library().types
-    stored = [field.type.value_type if types.is_dictionary(field.type) else field.type for field in fields]
-    optional |= any(field.nullable for field in fields)
-    stored = [kind for kind in stored if not types.is_null(kind)]
-    names = sorted({_name(kind) for kind in stored})
+    optional |= any(field.nullable for field, _ in parts)
+    stored = [
+        (field.type.value_type if types.is_dictionary(field.type) else field.type, feature)
+        for field, feature in parts
+        if not types.is_null(field.type)
+    ]
+    names = sorted({_name(kind, feature) for kind, feature in stored})
     described: Any
     if names == ["list"]:
-        described = {"list": _described([kind.value_field for kind in stored])}
+        described = {
+            "list": _described([(kind.value_field, features._item(noted)) for kind, noted in stored])
+        }
     elif names == ["dict"]:
-        keys = {_name(kind.key_type) if types.is_map(kind) else "str" for kind in stored}
-        values = [field for kind in stored for field in ([kind.item_field] if types.is_map(kind) else kind)]
-        described = {"dict": [keys.pop() if keys in ({"int"}, {"str"}) else "Any", _described(values)]}
+        keys = {_name(kind.key_type, None) if types.is_map(kind) else "str" for kind, _ in stored}
+        values = _described([part for kind, feature in stored for part in _values(kind, feature)])
+        described = {"dict": [keys.pop() if keys in ({"int"}, {"str"}) else "Any", values]}
+    elif names == ["picture"]:
+        described = _picture_in_a_list()
     elif len(names) > 1 and set(names) <= SCALARS.keys():
         described = {"union": names}
     elif len(names) == 1 and names != ["Any"]:
@@ -92,8 +116,29 @@ def _described(fields: Sequence[Any], optional: bool = False) -> Any:
     return {"optional": described} if optional else described
 
 
-def _name(kind: Any) -> str:
-    types = arrow.library().types
+def _values(kind: Any, feature: arrow.Feature) -> list[_Part]:
+    if arrow.library().types.is_map(kind):
+        return [(kind.item_field, None)]
+    if type(listed := features._item(feature)) is dict:  # A Sequence of a dict is stored as a dict of lists.
+        feature = {name: [inner] for name, inner in listed.items()}
+    return [(field, feature.get(field.name) if type(feature) is dict else None) for field in kind]
+
+
+def _picture_in_a_list() -> Any:
+    """It can't be a member, so it is of a type that keeps its file."""
+    image = require("PIL.Image", extra="images", purpose="Reading pictures").Image
+    found = next(
+        filter(None, (known.for_annotation(image) for known in extensions.current().field_types)), None
+    )
+    return Plugged(found).schema(lambda kind: 0) if found else "bytes"
+
+
+def _name(kind: Any, feature: arrow.Feature) -> str:
+    types, named = arrow.library().types, arrow.name_of(feature)
+    if named == "Image":
+        return "picture"
+    if named in (*arrow.TENSORS, "Array", "Json", "Npy", "Pairs"):
+        return "Any"
     if arrow.needs_text(kind):
         return "str"
     if arrow.extension_of(kind):

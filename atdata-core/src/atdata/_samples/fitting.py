@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,25 @@ from numpy.typing import NDArray
 from atdata._samples import kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
-from atdata._samples.kinds import Kind, Mismatch, convert_each, required
+from atdata._samples.extensions import Codec
+from atdata._samples.kinds import Kind, Mismatch, Unreadable, convert_each, required
 from atdata._samples.layout import Layout
 from atdata._samples.sample import same
+from atdata.errors import AtdataError
+
+
+@dataclass(frozen=True)
+class StoredPicture:
+    data: bytes = field(repr=False)
+    codec: Codec
+
+    def pixels(self) -> Any:
+        try:
+            return self.codec.decode(self.data)
+        except AtdataError:
+            raise
+        except Exception as error:
+            raise Unreadable.because("the picture", error) from error
 
 
 def array_type_of(kind: Kind) -> ArrayType | None:
@@ -26,8 +43,15 @@ def array_type_of(kind: Kind) -> ArrayType | None:
 def as_stored(kind: Kind, value: Any) -> Any:
     """Return what `kind.decode` takes for this value. What doesn't fit is left for it to refuse."""
     kind = required(kind)
+    if kind.wire is bytes or (isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members):
+        if type(value) is dict and value.keys() == {"bytes", "path"}:
+            return value["bytes"]
+        if type(value) is StoredPicture:
+            return value.data
     if kind is ANYTHING:
-        return kind.encode(value)
+        return kind.encode(_with_pixels(value))
+    if type(value) is StoredPicture:
+        return value.pixels()
     if kind.wire is str and type(value) is dt.datetime:
         return value.isoformat()
     if (declared := array_type_of(kind)) and type(value) is list:
@@ -44,9 +68,17 @@ def as_stored(kind: Kind, value: Any) -> Any:
     if isinstance(kind, kinds.Dictionary) and type(value) is dict:
         return {key: as_stored(kind.value, item) for key, item in value.items()}
     if isinstance(kind, Layout) and type(value) is dict:
-        inner = {name: field.kind for field in kind.fields for name in (*field.members, field.name)}
+        inner = {name: part.kind for part in kind.fields for name in (*part.members, part.name)}
         return {name: as_stored(inner[name], item) if name in inner else item for name, item in value.items()}
     return value
+
+
+def _with_pixels(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_pixels(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_with_pixels, value))
+    return value.pixels() if type(value) is StoredPicture else value
 
 
 def narrowed(declared: ArrayType, array: NDArray[Any]) -> NDArray[Any] | None:
