@@ -88,6 +88,15 @@ def test_a_repository_of_tars_with_or_without_a_manifest(hub):
     assert atdata.Dataset(f"{URL}/extra-00000-of-00001.tar").shard_list[0].startswith(f"{URL}@{commit}/")
 
 
+def test_other_formats_can_be_converted_from_the_hub(hub):
+    Path("repo").mkdir()
+    Path("repo/train.jsonl").write_text('{"id": 1}\n{"id": 2}\n')
+    hub.commit("repo")
+    with pytest.raises(FileNotFoundError, match="atdata convert"):
+        load()
+    assert ids(atdata.convert(URL, "out")["train"]) == [1, 2]
+
+
 def test_a_signature_that_has_expired_is_renewed_once(hub, commit):
     ds = load()
     hub.store.query, hub.requests = "Signature=second", []

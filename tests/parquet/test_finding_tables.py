@@ -35,6 +35,13 @@ def test_splits_are_named_as_on_the_hub_and_have_one_type():
     assert len({type(atdata.load_dataset("t", split=split)[0]) for split in ("train", "test")}) == 1
 
 
+@pytest.mark.parametrize(("names", "splits"), [("dev test", "validation test"), ("dev validation",) * 2])
+def test_two_splits_are_never_merged_for_their_names(names, splits):
+    for number, name in enumerate(names.split()):
+        parquet(f"t/{name}-00000-of-00001.parquet", id=[number])
+    assert found("t") == {split: [number] for number, split in enumerate(splits.split())}
+
+
 def test_a_large_split_that_is_not_asked_for_is_not_opened():
     parquet("t/test-0.parquet", id=[1])
     for number in range(70):

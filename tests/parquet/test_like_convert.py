@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import enum
 import io
 import json
 import uuid
@@ -18,7 +19,6 @@ from PIL import Image
 import atdata
 from atdata.errors import AtdataWarning
 from atdata.media import Picture
-from atdata.testing._samples import Everything, everything
 from support.parquet_data import parquet
 
 NOON = dt.datetime(2024, 2, 29, 12, 30, 1, 5)
@@ -117,9 +117,28 @@ def test_each_kind_of_column(name):
 
 
 def test_an_export_is_read_as_the_type_that_it_had():
-    written = atdata.write_dataset([everything(), everything()], "shards")["train"]
+    @atdata.packable
+    class Exported:
+        colour: enum.Enum("Colour", "RED GREEN")
+        when: dt.datetime
+        pair: tuple[int, int]
+        by_name: dict[str, float]
+        by_number: dict[int, str]
+        grid: Annotated[NDArray[np.int16], atdata.Ragged]
+        row: NDArray[np.float32]
+        turns: list[Turn]
+        maybe: NDArray | None
+
+    red, turn = dataclasses.fields(Exported)[0].type.RED, Turn("user", np.ones(2, np.float32))
+    samples = [
+        Exported(
+            red, NOON, (1, n), {f"k{n}": 0.5}, {n: "x"}, np.ones((n, 2), np.int16), turn.weights, [turn], gap
+        )
+        for n, gap in enumerate([None, np.arange(3)], 1)
+    ]
+    written = atdata.write_dataset(samples, "shards")["train"]
     written.to_parquet("a.parquet")
-    assert list(atdata.load_dataset("a.parquet", Everything, split="train")) == list(written)
+    assert list(atdata.load_dataset("a.parquet", Exported, split="train")) == list(written)
     assert list(atdata.load_dataset("a.parquet")["train"]) == list(atdata.load_dataset("shards")["train"])
 
 

@@ -9,6 +9,7 @@ import sys
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -211,6 +212,47 @@ def test_a_file_that_is_no_parquet_says_what_it_is(content, words):
     Path("a.parquet").write_bytes(content)
     with pytest.raises(atdata.ShardError, match=rf"a\.parquet.*{words}"):
         load("a.parquet")
+
+
+def test_any_changed_byte_gives_the_same_rows_or_one_of_our_errors():
+    path = Path(
+        parquet("a.parquet", id=range(20), words=[["a", "b"]] * 20, options={"write_page_checksum": True})
+    )
+    sound, refused = path.read_bytes(), 0
+    rows, footer = [vars(row) for row in load(path)], int.from_bytes(sound[-8:-4], "little") + 8
+    for at in range(4, len(sound), 5):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 0x55]) + sound[at + 1 :])
+        try:
+            # No checksum covers the footer, where a column's name may change.
+            assert [vars(row) for row in load(path)] == rows or at >= len(sound) - footer
+        except atdata.AtdataError:
+            refused += 1
+    assert refused > 40
+
+
+def test_columns_joins_mixtures_and_packing_take_tables():
+    parquet(
+        "t/a.parquet",
+        id=range(100),
+        tokens=[[n] * (n % 3 + 1) for n in range(100)],
+        options={"row_group_size": 9},
+    )
+    ds, more = load(), atdata.write_dataset(({"double": 2 * n} for n in range(100)), "more")["train"]
+    assert ds.column("id").tolist() == list(range(100)) and ds.by_key("000042").id == 42
+    assert ids(ds.sort("id", reverse=True)) == list(range(100))[::-1]
+    assert sorted((r.id, r.double) for r in atdata.join([ds, more]).shuffled(seed=0)) == [
+        (n, 2 * n) for n in range(100)
+    ]
+    assert sorted(ids(atdata.mix([ds[:50], ds[50:]], [1, 1]).shuffled(seed=0))) == list(range(100))
+    packed = np.concatenate([row.tokens for row in ds.pack("tokens", 8, split=True)])
+    assert packed.tolist()[:199] == [n for row in ds for n in row.tokens]
+
+
+def test_the_commands_take_tables():
+    numbered("t")
+    for command, words in {"inspect": "1,200", "head": "row 1", "verify": "1,200 samples"}.items():
+        done = subprocess.run([sys.executable, "-m", "atdata", command, "t"], capture_output=True, text=True)
+        assert done.returncode == 0 and words in done.stdout, done.stderr
 
 
 def test_a_program_may_end_while_groups_are_being_read_ahead(server):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from atdata import plugins
-from atdata._builtin.splits import WORDS, by_words, words_of
+from atdata._builtin.splits import WORDS, by_numbered_names, by_words, worded_split, words_of
 from atdata._storage import urls
 from atdata.errors import _warn
 
@@ -49,19 +50,19 @@ def by_root(typed_name: str) -> Verdict:
     return _NO_RULE
 
 
-def as_on_the_hub(paths: Sequence[str]) -> dict[str, Verdict] | None:
-    """Return the splits of files that are all named like `extra-00000-of-00002`, or all in `split=x`."""
-    names = {path: _NUMBERED.fullmatch(urls.name(path)) for path in paths}
-    found = {path: match[1] for path, match in names.items() if match}
-    if len(found) == len(paths) and any(w in WORDS for name in found.values() for w in words_of(name)):
-        return {
-            path: (WORDS.get(name, name), f"its name starts with '{name}'") for path, name in found.items()
-        }
-    folders = {path: re.search(r"(?:^|/)split=([^/]+)/", path) for path in paths}
-    found = {path: match[1] for path, match in folders.items() if match}
-    if len(found) == len(paths):
-        return {path: (canonical(name), f"it is in 'split={name}'") for path, name in found.items()}
-    return None
+def as_on_the_hub(paths: Sequence[str]) -> dict[str, Verdict]:
+    """Return the splits of files that are named like `extra-00000-of-00002`, or lie in `split=extra`."""
+    found = {path: match[1] for path in paths if (match := re.search(r"(?:^|/)split=([^/]+)/", path))}
+    if len(found) < len(paths):
+        found = {path: match[1] for path in paths if (match := _NUMBERED.fullmatch(urls.name(path)))}
+        if len(found) < len(paths) or not any(map(worded_split, found.values())):
+            found = by_numbered_names(paths)
+    meant = Counter(map(canonical, set(found.values())))
+    # A dataset may have both dev and validation.
+    return {
+        path: (name if meant[canonical(name)] > 1 else canonical(name), f"its path names the split '{name}'")
+        for path, name in found.items()
+    }
 
 
 def detect(
@@ -71,7 +72,7 @@ def detect(
 
     `hub` lets the names of Hugging Face and Hive count, which for plain tars they never have.
     """
-    named = (as_on_the_hub(paths) if hub else None) or {}
+    named = as_on_the_hub(paths) if hub else {}
     ruled = {path: by_rule(path, root, named.get(path)) for path in paths}
     if searched and any("/" not in path for path in paths):
         if strays := [path for path, verdict in ruled.items() if verdict is None and "/" in path]:
