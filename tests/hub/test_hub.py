@@ -164,6 +164,7 @@ def test_offline_it_is_the_commit_that_was_cached(hub, commit, monkeypatch, way)
         (f"{URL}@nope", {}, FileNotFoundError, "no revision 'nope'"),
         (f"{URL}@{'0' * 40}", {}, FileNotFoundError, "no revision '0000"),
         (f"{URL}/data/nope.parquet", {}, FileNotFoundError, r"nope\.parquet"),
+        ("org/name", {}, FileNotFoundError, "write hf://datasets/org/name"),
         ("hf://datasets/org/other", {}, AccessError, "private, gated or absent"),
         ("hf://datasets/../x", {}, ArgumentError, "malformed"),
         (URL, {"tokn": "x"}, ArgumentError, "not 'tokn'"),

@@ -9,7 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 import atdata
+from atdata_parquet._chunks import groups_of
 from atdata_parquet._schema import leaves_of, tightened
 
 _MAGIC = b"PAR1"
@@ -21,7 +25,6 @@ _LARGEST_FOOTER = 256 << 20
 _GAP = 256
 _PIECE = 1 << 20
 """Bytes that are decoded at once. More would outgrow the processor's cache."""
-_WIDTHS = {"BOOLEAN": 1, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
 
 def _library(name: str) -> Any:
@@ -33,6 +36,8 @@ class _Footer:
     metadata: Any
     leaves: dict[str, range]
     """The numbers of the stored columns that make up each field."""
+    spans: NDArray[np.int64]
+    """The start, stop and size of each group's chunk of each stored column."""
 
 
 class Parquet(atdata.ShardFormat):
@@ -44,35 +49,31 @@ class Parquet(atdata.ShardFormat):
         end = _end_of(file)
         opened = parquet.ParquetFile(pa.BufferReader(end), arrow_extensions_enabled=True)
         metadata, schema = opened.metadata, opened.schema_arrow
-        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-        if sum(group.num_rows for group in groups) != metadata.num_rows or any(
-            g.num_rows < 0 for g in groups
-        ):
-            raise ValueError("its footer disagrees with itself about the number of rows")
-        filled = [group for group in groups if group.num_rows]
-        columns = [[group.column(number) for group in filled] for number in range(metadata.num_columns)]
+        groups = groups_of(end[-8 - int.from_bytes(end[-8:-4], "little") : -8])
+        columns = [[chunks[n] for rows, chunks in groups if rows] for n in range(metadata.num_columns)]
+        spans = np.array([[chunk[:3] for chunk in chunks] for _, chunks in groups], np.int64)
         return atdata.Outline(
             schema=tightened(schema, columns),
-            groups=[group.num_rows for group in groups],
-            size=sum(_size(chunk) for chunks in columns for chunk in chunks),
+            groups=[rows for rows, _ in groups],
+            size=sum(chunk.size for chunks in columns for chunk in chunks),
             fingerprint=f"{file.size}-{hashlib.blake2b(end, digest_size=16).hexdigest()}",
-            state=_Footer(metadata, leaves_of(schema)),
+            state=_Footer(metadata, leaves_of(schema), spans),
         )
 
     def read(
         self, file: atdata.RangedFile, outline: atdata.Outline, group: int, columns: Sequence[str]
     ) -> Any:
         pa, parquet, footer = _library("pyarrow"), _library("pyarrow.parquet"), outline.state
-        stored = footer.metadata.row_group(group)
-        chunks = [stored.column(number) for name in columns for number in footer.leaves[name]]
+        spans = footer.spans[group, [number for name in columns for number in footer.leaves[name]]].tolist()
         opened = parquet.ParquetFile(
-            _Fetched(file, _ranges(chunks)),
+            _Fetched(file, _ranges(spans)),
             metadata=footer.metadata,
             pre_buffer=False,
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
-        rows = min(stored.num_rows, stored.num_rows * _PIECE // (sum(map(_size, chunks)) + 1) + 1)
+        rows = outline.groups[group]
+        rows = min(rows, rows * _PIECE // (sum(size for _, _, size in spans) + 1) + 1)
         # Arrow's own threads would call back into Python, and atdata reads several groups at once anyway.
         return pa.Table.from_batches(list(opened.iter_batches(rows, [group], columns, use_threads=False)))
 
@@ -94,19 +95,10 @@ def _end_of(file: atdata.RangedFile) -> bytes:
     return file.read(size - wanted, size - len(end)) + end if wanted > len(end) else end[-wanted:]
 
 
-def _size(chunk: Any) -> int:
-    # Encodings make numbers far smaller than they are in memory.
-    return max(chunk.total_uncompressed_size, chunk.num_values * _WIDTHS.get(chunk.physical_type, 4))
-
-
-def _ranges(chunks: Sequence[Any]) -> list[tuple[int, int]]:
+def _ranges(spans: list[list[int]]) -> list[tuple[int, int]]:
     """Return where column chunks lie, with neighbours joined."""
-    spans = []
-    for chunk in chunks:
-        start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-        spans.append((start, start + chunk.total_compressed_size))
     ranges: list[tuple[int, int]] = []
-    for start, stop in sorted(spans):
+    for start, stop, _ in sorted(spans):
         if ranges and start <= ranges[-1][1] + _GAP:
             start, stop = ranges[-1][0], max(stop, ranges.pop()[1])
         ranges.append((start, stop))

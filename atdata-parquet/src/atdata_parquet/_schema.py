@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from atdata_parquet._chunks import Chunk
+
 
 def leaves_of(schema: Any) -> dict[str, range]:
     leaves, first = {}, 0
@@ -19,7 +21,7 @@ def _width(kind: Any) -> int:
     return sum(_width(kind.field(number).type) for number in range(kind.num_fields)) or 1
 
 
-def tightened(schema: Any, columns: Sequence[Sequence[Any]]) -> Any:
+def tightened(schema: Any, columns: Sequence[Sequence[Chunk]]) -> Any:
     """Return the schema as the values need it. `columns` has the chunks of each stored column."""
     import pyarrow as pa
 
@@ -27,7 +29,7 @@ def tightened(schema: Any, columns: Sequence[Sequence[Any]]) -> Any:
     return pa.schema([_field(field, leaves) for field in schema], schema.metadata)
 
 
-def _field(field: Any, leaves: Iterator[Sequence[Any]]) -> Any:
+def _field(field: Any, leaves: Iterator[Sequence[Chunk]]) -> Any:
     import pyarrow as pa
 
     kind, own = field.type, list(islice(leaves, _width(field.type)))
@@ -38,20 +40,9 @@ def _field(field: Any, leaves: Iterator[Sequence[Any]]) -> Any:
         kind = pa.map_(_field(kind.key_field, inner), _field(kind.item_field, inner))
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         kind = pa.list_(_field(kind.value_field, inner))
-    elif pa.types.is_timestamp(kind) and kind.unit == "ns" and not any(map(_shows_nanoseconds, own[0])):
-        kind = pa.timestamp("us", kind.tz)  # pandas writes nanoseconds, whatever it has.
+    elif pa.types.is_timestamp(kind) and kind.unit == "ns":  # pandas writes those, whatever it has.
+        used = any(end % 1000 for chunk in own[0] for end in chunk.extremes)
+        kind = kind if used else pa.timestamp("us", kind.tz)
     # A null is counted in every stored column below it, so one that has none rules it out.
-    whole = any(all(map(_has_no_null, chunks)) for chunks in own)
+    whole = any(all(chunk.has_no_null for chunk in chunks) for chunks in own)
     return pa.field(field.name, kind, field.nullable and not whole)
-
-
-def _has_no_null(chunk: Any) -> bool:
-    statistics = chunk.statistics
-    return statistics is not None and statistics.has_null_count and not statistics.null_count
-
-
-def _shows_nanoseconds(chunk: Any) -> bool:
-    statistics = chunk.statistics
-    if chunk.physical_type != "INT64" or statistics is None or not statistics.has_min_max:
-        return False
-    return bool(statistics.min_raw % 1000 or statistics.max_raw % 1000)

@@ -49,7 +49,9 @@ class Finder:
         self, typed_path: str, data_files: Any = None, *, detect: bool = True, name: str | None = None
     ) -> Contents:
         """`typed_path` is as the user wrote it, since the root folder's name counts only if it was typed."""
-        location = self.pinned(patterns.location_of(typed_path))
+        location = patterns.location_of(typed_path)
+        if (pinned := self.pinned(location)) != location:
+            location = typed_path = pinned
         if data_files is not None:
             if name is not None:
                 raise ArgumentError("name and data_files both choose the files. Give one of them.")

@@ -37,7 +37,9 @@ def find(path: str, data_files: Any, name: str | None, finder_for: FinderFor, su
     is_word = path in ("parquet", "webdataset", *_TO_CONVERT, *(known.name for known in suffixes.formats))
     try:  # A folder of that name goes first.
         return finder_for(path).find(path, data_files, name=name)
-    except (MissingFileError, ArgumentError):
+    except (MissingFileError, ArgumentError) as error:
+        if isinstance(error, MissingFileError) and _is_like_a_repository(path):
+            raise MissingFileError(f"{error} For a dataset on the Hub, write hf://datasets/{path}.") from None
         if not is_word or (os.path.exists(path) and data_files is None):
             raise
     if path in _TO_CONVERT:
@@ -52,6 +54,10 @@ def find(path: str, data_files: Any, name: str | None, finder_for: FinderFor, su
     if path != "webdataset" and not suffixes.choose_format(path):
         raise NotInstalledError(f"Nothing installed reads {path} in place. {_install_hint('parquet')}")
     return _listed(data_files, finder_for, suffixes)
+
+
+def _is_like_a_repository(path: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]+/[\w-]+", path)) and not os.path.exists(path.partition("/")[0])
 
 
 def _listed(data_files: Any, finder_for: FinderFor, suffixes: Suffixes) -> Contents:

@@ -51,7 +51,8 @@ class ArrowBlock(Block):
     ) -> ArrowBlock:
         """Join consecutive pieces, each a table or a `Lost`, with its number of rows."""
         pa, index = arrow.library(), np.zeros((len(rows), 3), np.int64)
-        tables, problems, at, filled = [], [], 0, 0
+        problems: list[str] = []
+        tables, at, filled = [], 0, 0
         for piece, count in pieces:
             if isinstance(piece, Lost):
                 index[at : at + count, _SLOT] = ~len(problems)
@@ -94,7 +95,8 @@ class ArrowBlock(Block):
         layout = decoder.layout
         if layout is None or not layout.inert or self._has_lost(places):
             return None
-        table, columns, shapes = taken(self.table, self.index[places, _SLOT]), {}, {}
+        columns: dict[str, Any] = {}
+        table, shapes = taken(self.table, self.index[places, _SLOT]), {}
         try:
             for field in layout.fields:
                 name, column = field.attribute, self._column(table, places, field, decoder, draws)
@@ -211,8 +213,8 @@ def merged(records: Records) -> Records:
         for block in blocks
     ):
         return records
-    indexes, files = [], []
-    rows = 0
+    files: list[str] = []
+    indexes, rows = [], 0
     for block in blocks:
         indexes.append(block.index + np.array([rows, len(files), 0]))
         files += block.files

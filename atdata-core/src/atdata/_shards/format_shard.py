@@ -70,7 +70,8 @@ class FormatShard(Table):
     @property
     def borders(self) -> Ints:
         """The first row of each group, and then the count."""
-        return self.outline and self._borders
+        _ = self.outline
+        return self._borders
 
     @property
     def constants(self) -> dict[str, str | None]:

@@ -40,7 +40,8 @@ class GroupCache:
         if self._process != os.getpid():  # A lock that was held during a fork stays held.
             GroupCache.__init__(self)
         with self._lock:
-            entry = self._entries[key] = self._entries.pop(key, None) or _Entry(rows)
+            entry = self._entries.pop(key) if key in self._entries else _Entry(rows)
+            self._entries[key] = entry
         with entry.lock:
             if entry.value is None:
                 entry.value = load()
