@@ -7,10 +7,12 @@ imported is named as missing.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import io
 import shutil
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -62,8 +64,8 @@ class Case:
 
 
 CASES = (
-    Case("tokens, int32[2048]", ("int32", (2048,)), 12_288, 5),
-    Case("raw pictures, uint8[224, 224, 3]", ("uint8", (SIDE, SIDE, 3)), 1536, 5),
+    Case("tokens, int32[2048]", ("int32", (2048,)), 16_384, 5),
+    Case("raw pictures, uint8[224, 224, 3]", ("uint8", (SIDE, SIDE, 3)), 2560, 5),
     Case("JPEGs of 100 KB to a random crop", None, 1024, 1.6),
 )
 
@@ -114,7 +116,8 @@ def _rates(
     folder, rates = root / "loaders", []
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    write(values, folder)
+    with contextlib.redirect_stdout(sys.stderr):  # Some report their progress.
+        write(values, folder)
     for workers in (0, WORKERS):
         rates.append(
             _rate(batches(folder, case.form, workers), case.form[1] if case.form else (SIDE, SIDE, 3))
@@ -135,6 +138,7 @@ def _importable(module: str) -> bool:
 def run(folder: Path) -> list[Row]:
     peers = {name: peer for name, peer in PEERS.items() if _importable(peer.module)}
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    warnings.filterwarnings("ignore", "'pin_memory' argument")
     rows = []
     for case in CASES:
         measure = partial(_rates, folder, case, case.values())

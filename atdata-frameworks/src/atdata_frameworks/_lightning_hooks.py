@@ -70,7 +70,7 @@ class Hooks:
             return
         with private_names_of("Lightning"):
             self._watch(trainer.fit_loop)
-            resume(trainer, loaded and loaded["fit_loop"]["state_dict"].get("combined_loader"))
+            resume(trainer, loaded["fit_loop"]["state_dict"].get("combined_loader") if loaded else None)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         if _ours(trainer):

@@ -96,7 +96,7 @@ class Mover:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._module: Any = getattr(torch, device.type) if has_streams(device) else None
-        self._stream = self._module and self._module.Stream(device)
+        self._stream: Any = self._module and self._module.Stream(device)
 
     def start(self, batch: Any) -> Copy:
         device = self._device

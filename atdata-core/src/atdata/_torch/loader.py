@@ -154,7 +154,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 "sample. Make it after init_process_group, or pass world_size=1 if that is what you want."
             )
         callers.check_lightning()
-        mover = self.device and Mover(self.device)
+        mover = None if self.device is None else Mover(self.device)
         loop = Loop(self._epochs, self._batches, mover, ahead=bool(mover or self._accelerate))
         return self._accelerate(loop) if self._accelerate else loop
 

@@ -57,7 +57,7 @@ class Pool:
     def __init__(self, job: Job) -> None:
         self.job, self._work = job, partial(_in_process, job)
         self._kept: Processes | None = None
-        self._loops = 0
+        self._loops, self._buffers = 0, Buffers()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (self.job,)
@@ -79,7 +79,7 @@ class Pool:
                     )
 
     def _outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
-        job, workers, allocate = self.job, settings.workers, settings.allocate or Buffers().allocate
+        job, workers, allocate = self.job, settings.workers, settings.allocate or self._buffers.allocate
         keep_freed_memory()
         if self.in_processes(settings):
             results = self._processes(settings).run(self._work, _tasks(job, epoch, key, workers, _TASK_BYTES))
