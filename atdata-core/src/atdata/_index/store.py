@@ -25,7 +25,7 @@ from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY, explained
-from atdata._storage.lock import locked
+from atdata._storage.lock import LOCK_FILES, locked
 from atdata._storage.source import Source
 from atdata.errors import AtdataError, MissingFileError, _warn
 
@@ -141,7 +141,8 @@ class Store:
     def _delete(self, folder: str) -> None:
         staged = [f"{STAGING}/{path}" for path in self.source.list(urls.join(folder, STAGING))]
         files = list(self.source.list(folder))
-        for path in (*self._shard_files(folder, files), *filter(TEMPORARY.fullmatch, files), *staged, NAME):
+        passing = [path for path in files if TEMPORARY.fullmatch(path) or path in LOCK_FILES]
+        for path in (*self._shard_files(folder, files), *passing, *staged, NAME):
             self.source.delete(urls.join(folder, path))
         for inner, _, _ in os.walk(folder, topdown=False) if self._local else ():
             with suppress(OSError):  # It holds someone else's files.

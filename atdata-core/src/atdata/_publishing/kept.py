@@ -26,7 +26,7 @@ from atdata._storage.conditional import look
 from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY
 from atdata._storage.lock import Hold
-from atdata.errors import AtdataError, _warn
+from atdata.errors import AtdataError, NotInstalledError, _warn
 
 KEPT = ".atdata-kept"
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
@@ -70,7 +70,7 @@ def set_aside(
                 f"{failures[0]} So all shards that this write replaces are kept, in "
                 f"{urls.redact(home.at(KEPT))}. Delete that folder when no saved version needs them."
             )
-        files = {}
+        files: dict[str, str] = {}
         for kept in claimed & going.keys():
             pair = {going[kept]: kept, urls.offsets_of(going[kept]): urls.offsets_of(kept)}
             files |= {
@@ -161,7 +161,8 @@ def _ask(
     asked: set[str] = set()
     failures = []
     listed = (item.partition("=")[0].strip() for item in os.environ.get("ATDATA_INDEXES", "").split(","))
-    for given in (*more, *dict.fromkeys(["local", *filter(None, listed)])):
+    indexes: list[Catalogue | str] = [*more, *dict.fromkeys(["local", *filter(None, listed)])]
+    for given in indexes:
         try:
             index = _open(given) if isinstance(given, str) else given
             if index is None or (start := _start_of(index)) in asked:
@@ -173,13 +174,15 @@ def _ask(
                         claims[f"{start}{_hash(text)}.claim"] = needs
             asked.add(start)
         except (AtdataError, OSError) as error:
-            prefix = given if isinstance(given, str) else given.prefix
+            prefix = urls.redact(given) if isinstance(given, str) else given.prefix
             failures.append(f"The index @{prefix} can't be asked which shards it needs: {error}")
     return claims, asked, failures
 
 
 def _open(prefix: str) -> Catalogue | None:
     found: Any = plugins._first("atdata_index", object, name=prefix)
+    if found is None and prefix != "local":
+        raise NotInstalledError("ATDATA_INDEXES names it, but atdata-index-folder is not installed.")
     return cast(Catalogue, found[1]) if found else None
 
 

@@ -80,5 +80,5 @@ def _write(folder: Folder, path: str, value: msgspec.Struct) -> None:
 def _read(folder: Folder, path: str, kind: type[T]) -> T | None:
     seen = look(folder.source, folder.at(path), LARGEST)
     with suppress(msgspec.DecodeError):  # The work is then done again.
-        return seen and msgspec.json.decode(seen.data, type=kind)
+        return msgspec.json.decode(seen.data, type=kind) if seen else None
     return None

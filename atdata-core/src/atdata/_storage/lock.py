@@ -15,6 +15,8 @@ from atdata._storage.local import LocalSource, explained
 from atdata._storage.source import Source
 from atdata.errors import AtdataError, StorageError
 
+LOCK_FILES = _FLOCK, _LEASE = ".atdata.flock", ".atdata.lock"
+"""What a killed holder leaves in the folder."""
 _BEAT = 2.0
 _SILENCE = 15.0
 _LARGEST = 1024
@@ -41,11 +43,11 @@ def locked(source: Source, folder: str) -> Iterator[Hold]:
         if isinstance(source, LocalSource):
             # On NFS a folder's lock holds on one host only, and a file's on all. Release 1.0 takes the first.
             with explained(folder):
-                both = _lock_folder(stack, folder), _lock_file(stack, os.path.join(folder, ".atdata.flock"))
+                both = _lock_folder(stack, folder), _lock_file(stack, os.path.join(folder, _FLOCK))
             if all(both):
                 yield Hold()
                 return
-        yield stack.enter_context(_leased(source, urls.join(folder, ".atdata.lock")))
+        yield stack.enter_context(_leased(source, urls.join(folder, _LEASE)))
 
 
 def _flock(stack: ExitStack, descriptor: int) -> bool:
