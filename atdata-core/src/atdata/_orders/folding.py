@@ -9,8 +9,9 @@ import xxhash
 
 from atdata._orders import program
 from atdata._orders.choices import Choice, Shuffled, chosen
+from atdata._orders.kept import Kept
 from atdata._orders.program import Program, Step
-from atdata._orders.rows import Chain, Counts, Kept, Pick, Recipe, Rows, Whole, from_recipe
+from atdata._orders.rows import Chain, Counts, Pick, Recipe, Rows, Whole, from_recipe
 
 DEEPEST = 32
 
@@ -48,7 +49,7 @@ class _Folder:
 
     def __init__(self, shards: Sequence[Hashable]) -> None:
         self._shards = shards
-        self._numbers: dict[Hashable, int] = {}
+        self._numbers: dict[object, int] = {}
         self.steps: list[Step] = []
         self.parts: dict[int, tuple[Rows, int]] = {}
         """The views that aren't taken apart, each with the number of its first shard."""

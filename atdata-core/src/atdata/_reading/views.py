@@ -11,7 +11,8 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._orders.folding import DEEPEST, folded
-from atdata._orders.rows import Kept, Pick, Rows
+from atdata._orders.kept import Kept
+from atdata._orders.rows import Pick, Rows
 from atdata._reading.epoch import Epoch, Step, draws_at
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options

@@ -71,7 +71,10 @@ def once(file: File, probe: str, scan: Callable[[], Offsets]) -> Offsets:
     if (found := _kept(path)) is not None:
         return found
     with _alone(path.with_suffix(".lock")):
-        if (found := _kept(path)) is None and not (found := scan()).problem:
+        if (found := _kept(path)) is not None:
+            return found
+        found = scan()
+        if not found.problem:
             with suppress(OSError), LocalSource().create(str(path)) as out:  # It only saves time.
                 out.write(found.dump())
     return found

@@ -40,7 +40,8 @@ class Shard:
 
     def __getstate__(self) -> Any:
         """Leave out offsets that the next process can read for itself, and all that is in nameless files."""
-        own, slots = object.__getstate__(self)  # type: ignore[misc]
+        state: Any = object.__getstate__(self)
+        own, slots = state
         found = self._offsets
         if found is not None and not (self._scanned and isinstance(found.starts, np.ndarray)):
             slots |= {"_offsets": None, "_looked": False}
