@@ -45,3 +45,15 @@ def test_an_unknown_name_or_index_is_an_error(run, reviews):
     for command in ("log", "rm"):
         assert "Did you mean '@local/reviews'" in run(command, "reveiws", status=1).err
     assert "No index '@nowhere'" in run("ls", "@nowhere", status=1).err
+
+
+def test_the_commands_take_a_team_s_prefix(run, reviews, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATDATA_INDEXES", f"team={tmp_path}/catalog")
+    assert "atdata save PATH @team/NAME" in run("ls", "@team").err
+    assert run("save", reviews, "@team/reviews", "--copy").out.startswith("Saved as @team/reviews@1")
+    run("save", "@team/reviews", "@team/reviews", "--split", "test")
+    for prefix in ("team", "@team", "@team/"):
+        assert [entry["path"] for entry in run("ls", prefix, "--json").json] == ["@team/reviews@2"]
+    assert [entry["version"] for entry in run("log", "@team/reviews", "--json").json] == [2, 1]
+    assert run("rm", "@team/reviews@1").out == "Removed @team/reviews@1\n"
+    assert "5 samples" in run("verify", "@team/reviews").out and run("ls", "--json").json == []

@@ -21,7 +21,7 @@ OLD = [50, 51]
 NEW = [1, 2, 2, 4]
 
 
-def _die_at(step, in_bucket):
+def die_at(step, in_bucket):
     made = itertools.count(1)
 
     def counted(call, counts=lambda *given: True):
@@ -69,7 +69,7 @@ def main(folder, place, mode, options):
         if mode != "fresh":
             atdata.write_dataset(map(Row, OLD), url, **settings)
         if (child := os.fork()) == 0:
-            _die_at(step, bool(options))
+            die_at(step, bool(options))
             atdata.write_dataset(ds, url, **job)
             os._exit(0)
         if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -14,6 +14,7 @@ from ray.exceptions import RayError
 from atdata._finding.splits import some
 from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import SplitEncoder
+from atdata._publishing.payloads import Payload
 from atdata._ray.blocks import rows_of, sample_of
 from atdata._samples.kinds import Kind, Mismatch
 from atdata._samples.layout import Layout
@@ -64,23 +65,24 @@ class AtdataDatasink(Datasink[_Staged]):
         return max(self._max_shard_size // 2, 1)
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> _Staged:
-        kept = list(blocks)  # Ray gives each block once, and another attempt needs them all.
-        return retried(lambda: self._write(kept, ctx.task_idx))
-
-    def _write(self, blocks: Iterable[Any], task: int) -> _Staged:
-        staged = _Staged(task)
+        staged = _Staged(ctx.task_idx)
         with self._job.opened() as (destination, split, sample_type, codec):
-            # An attempt that Ray gave up on may still be writing, so no two share a file.
-            shards = destination.writer(split, f"{staged.task:06d}-{secrets.token_hex(8)}-")
             where = f"Writing '{split}' to {destination}, task {staged.task:,}"
-            encoder = SplitEncoder(shards, codec, where)
+
+            def new_encoder() -> SplitEncoder:
+                # An attempt that Ray gave up on may still be writing, so no two share a file.
+                shards = destination.writer(split, f"{staged.task:06d}-{secrets.token_hex(8)}-")
+                return SplitEncoder(shards, codec, where)
+
+            encoder, shards = new_encoder(), _Shards(new_encoder, staged.entries)
             kind = encoder.declare(sample_type)
             try:
                 for row in chain.from_iterable(map(rows_of, blocks)):
                     staged.columns.update(row)
                     key, payload = encoder.encode(_sample(kind, row, where, encoder.count), row.get(KEY))
-                    encoder.add(key or b"%06d-%06d" % (staged.task, encoder.count), payload)
-                staged.entries = shards.close()
+                    shards.add((key or b"%06d-%06d" % (staged.task, encoder.count), payload))
+                    encoder.count += 1
+                shards.add(None)
             except BaseException:
                 shards.abort()
                 raise
@@ -88,6 +90,42 @@ class AtdataDatasink(Datasink[_Staged]):
 
     def on_write_complete(self, write_result: Any) -> None:
         self.staged = sorted(write_result.write_returns, key=lambda staged: staged.task)
+
+
+class _Shards:
+    """Writes a shard again after a passing error. Ray gives each row once, so it holds the open shard's."""
+
+    def __init__(self, new_encoder: Callable[[], SplitEncoder], entries: list[ShardEntry]) -> None:
+        self._new_encoder, self._entries = new_encoder, entries
+        self._encoder: SplitEncoder | None = None
+        self._held: list[tuple[bytes, Payload] | None] = []
+
+    def add(self, sample: tuple[bytes, Payload] | None) -> None:
+        """None ends the last shard."""
+        self._held.append(sample)
+        retried(self._attempt)
+
+    def _attempt(self) -> None:
+        due = self._held[-1:] if self._encoder else self._held
+        encoder = self._encoder = self._encoder or self._new_encoder()
+        before = len(encoder.shards.entries)
+        try:
+            for sample in due:
+                if sample is None:
+                    encoder.shards.end_shard()
+                else:
+                    encoder.add(*sample)
+        except BaseException:
+            self.abort()
+            raise
+        if finished := encoder.shards.entries[before:]:
+            self._entries += finished
+            del self._held[:-1]
+
+    def abort(self) -> None:
+        if self._encoder:
+            encoder, self._encoder = self._encoder, None
+            encoder.shards.abort()
 
 
 def _sample(kind: Kind, row: dict[str, Any], where: str, number: int) -> Any:
