@@ -19,8 +19,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
-from numpy.typing import NDArray
 from tests.support.cloud import running_s3
 
 import atdata
@@ -29,11 +27,6 @@ from benchmarks.harness import Row, in_new_process, race, scaled
 from benchmarks.workloads import TEXT
 
 DELAY = 0.03
-
-
-@atdata.packable
-class Tokenized:
-    input_ids: NDArray[np.int32]
 
 
 def run(folder: Path) -> list[Row]:
@@ -53,9 +46,8 @@ def _tokenizing(texts: atdata.Dataset[Any], out: Path) -> Row:
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(column[:10_000], vocab_size=8000, show_progress=False)
 
-    def tokenize(batch: Any) -> Tokenized:  # Its rows are of that type.
-        found = tokenizer.encode_batch(batch["text"])
-        return {"input_ids": [np.array(one.ids, np.int32) for one in found]}  # type: ignore[return-value]
+    def tokenize(batch: Any) -> dict[str, list[list[int]]]:
+        return {"input_ids": [found.ids for found in tokenizer.encode_batch(batch["text"])]}
 
     arrow = out.with_name("written-arrow")
     datasets.Dataset.from_dict({"text": column}).save_to_disk(arrow)

@@ -188,7 +188,7 @@ def test_a_copy_shows_its_progress_on_a_terminal_only(index, ds, capsys, monkeyp
 
     monkeypatch.setattr("sys.stderr", screen := Terminal())
     index.save("x", ds, copy=True)
-    assert "Saving train of @local/x" in screen.getvalue() and "100%" in screen.getvalue()
+    assert "Writing train" in screen.getvalue() and "100%" in screen.getvalue()
     assert numbers(load("x")) == list(range(20))
 
 

@@ -40,6 +40,14 @@ def test_the_shards_are_the_same_bytes_for_any_number_of_workers(tmp_path, view)
     assert files_in(tmp_path / "0") == files_in(tmp_path / "2")
 
 
+@pytest.mark.parametrize("limit", [{}, {"max_shard_samples": 500}, {"max_shard_size": "400kB"}], ids=str)
+def test_a_dataset_gives_the_bytes_that_its_samples_give_one_by_one(tmp_path, limit):
+    ds = source(tmp_path, 1200).map(lambda batch: {"text": ["x" * n for n in batch.n]}, batch_size=100)
+    write_dataset(ds, tmp_path / "steps", **limit)
+    write_dataset(iter(ds), tmp_path / "samples", **limit)
+    assert files_in(tmp_path / "steps") == files_in(tmp_path / "samples")
+
+
 def test_functions_get_the_same_batches_and_draws_in_any_workers(tmp_path):
     ds = source(tmp_path, 200).filter(lambda row: random.random() < 0.7).flat_map(sums, batch_size=4)
     state = random.getstate()

@@ -130,8 +130,7 @@ class Index(ABC):
                     plans[split] = dataset._plan
                     if copy or dataset._plan.has(Map):
                         folders.append(stack.enter_context(self._store.new_folder()))
-                        label = f"Saving {split} of @{self.prefix}/{name}"
-                        plans[split] = saving.copied(dataset, split, self._store, folders[-1], label)
+                        plans[split] = saving.copied(dataset, split, self._store, folders[-1])
                 self._warn_if_local(name, plans.values())
                 splits = {split: saving.described(plan) for split, plan in plans.items()}
                 new = Record(

@@ -18,6 +18,7 @@ import xxhash
 
 from atdata._orders.permutation import key_of
 from atdata._publishing import jobs
+from atdata._publishing.blocks import numbered_block
 from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import SplitEncoder
 from atdata._publishing.progress import bar
@@ -28,10 +29,14 @@ from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan, Retype
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.schema import schema_of
+from atdata._shards import tar
 from atdata._shards.manifest import ShardEntry, Split
 from atdata._shards.table import Table
 from atdata._workers.seeds import generators_kept
 from atdata.errors import SchemaError, _warn
+
+_WORTH_A_BLOCK = 64
+_LARGEST_BLOCK = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,8 @@ class Staging:
                     self._skipped(problem)
                 places = range(len(made.samples)) if made.places is None else made.places
                 begin = _first_after(resumed, places) if step.start == resumed.step else 0
+                if not begin and self._add_block(made.samples):
+                    begin = len(made.samples)
                 for number, sample in enumerate(made.samples[begin:], begin):
                     encoder.add(*sample)
                     if len(finished) > shards and self._settings.resume:
@@ -168,6 +175,21 @@ class Staging:
                 if made.error is not None:
                     raise made.error
                 advance(step.stop - step.start)
+
+    def _add_block(self, samples: list[Any]) -> bool:
+        """Add samples at once if they are numbered documents that fit the open shard. Tell if so."""
+        encoder = self.encoder
+        if self.keyed or len(samples) < _WORTH_A_BLOCK:
+            return False
+        keys, payloads = zip(*samples, strict=True)
+        if any(keys) or set(map(type, payloads)) != {bytes}:
+            return False
+        size = sum(map(len, payloads)) + 2 * tar.BLOCK * len(payloads)
+        if size > _LARGEST_BLOCK or not encoder.shards.has_room(len(payloads), size):
+            return False
+        encoder.shards.add_block(*numbered_block(encoder.count, encoder._extension, payloads), encoder._solo)
+        encoder.count += len(payloads)
+        return True
 
     def _results(self, steps: Iterator[Step]) -> Generator[tuple[Step, Encoded]]:
         plan, settings = self._plan, self._settings

@@ -49,6 +49,11 @@ class ShardsWriter:
         """Whether a record of this length would join the shard that is open."""
         return self._open is not None and self._open.fits(length)
 
+    def has_room(self, count: int, size: int) -> bool:
+        """Whether the open shard is plain, and takes `count` more records of `size` padded bytes in all."""
+        shard = self._open
+        return shard is not None and self._form.compression is None and shard.fits(size, count)
+
     def add(self, record: Bytes, solo: Solo | None) -> None:
         """Add one sample: its headers and data, without the padding after its last member."""
         shard = self._open
@@ -104,8 +109,8 @@ class _OpenShard:
         self._out = self._file.enter_context(source.create(self._url, size_hint=form.max_size))
         self._header = form.compression.header if form.compression else b""
 
-    def fits(self, length: int) -> bool:
-        if len(self._starts) >= self._max_samples:
+    def fits(self, length: int, count: int = 1) -> bool:
+        if len(self._starts) + count > self._max_samples:
             return False
         more = self._tar_size - self._flushed + length + -length % tar.BLOCK + len(tar.END)
         if self._compression is None:
