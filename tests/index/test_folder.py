@@ -180,6 +180,12 @@ def test_a_damaged_or_newer_record_is_an_error_that_spoils_no_other(team, ds, sp
     assert load("bad") == [0]
 
 
+def test_an_empty_record_in_a_bucket_is_damaged_too(in_bucket):
+    in_bucket.add_record("empty", 1, "")
+    with pytest.raises(FormatError, match=r"@team/empty@1.*damaged"):
+        load("empty")
+
+
 def test_other_files_among_the_records_are_left_alone(team, ds):
     team.save("some", ds)
     strays = ["README", "some/2.json~", "some/02.json", "some/old/3.json", "a b/1.json", "Some/1.json"]

@@ -10,7 +10,14 @@ from contextlib import suppress
 from itertools import islice
 
 import atdata
-from atdata.errors import ArgumentError, DatasetExistsError, MissingFileError, ShardError, UnsupportedError
+from atdata.errors import (
+    ArgumentError,
+    DatasetExistsError,
+    MissingFileError,
+    ShardError,
+    StorageError,
+    UnsupportedError,
+)
 
 _NAME = re.compile(r"\w[\w.-]*")
 _PLAIN = re.compile(r"[a-z0-9_.-]*[a-z0-9_-]")
@@ -84,12 +91,19 @@ class FolderIndex(atdata.Index):
             ) from None
 
     def _text(self, url: str) -> str:
-        if isinstance(self.source, atdata.FsspecSource):  # A record never changes, so one request is enough.
-            data = self.source.call(url, lambda fs, path: fs.cat_file(path))
-        else:
-            data = b"".join(self.source.stream(self.source.stat(url)))
-        # Bytes that are no UTF-8 make a damaged record, which `remove` must still be able to search.
-        return str(data, "utf-8", "surrogateescape")
+        data = self._bytes(url)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            # No JSON starts so: the record counts as damaged, and `remove` can still search it for copies.
+            return "\ufffd" + data.decode(errors="replace")
+
+    def _bytes(self, url: str) -> bytes:
+        if isinstance(self.source, atdata.FsspecSource):
+            # A record never changes, so one request is enough. Given a range, s3fs doesn't ask for the size.
+            with suppress(StorageError):  # An empty file has no range. Any other error comes again below.
+                return bytes(self.source.call(url, lambda fs, path: fs.cat_file(path, start=0)))
+        return b"".join(self.source.stream(self.source.stat(url)))
 
     def _record(self, name: str, version: int) -> str:
         return self._at(f"records/{_folder_of(name)}/{version:d}.json")
