@@ -210,6 +210,8 @@ def _stacked(name: str, tensors: list[torch.Tensor]) -> torch.Tensor:
 
 def _tensor(array: np.ndarray[Any, Any]) -> Any:
     """Share the array's memory where torch can. An array of a dtype that torch lacks stays as it is."""
+    if array.dtype.char in "?bBhilefd" and array.dtype.isbuiltin == 1 and array.flags.carray:
+        return torch.from_numpy(array)
     dtype = getattr(torch, array.dtype.name, None)
     if not isinstance(dtype, torch.dtype) or dtype.itemsize != array.dtype.itemsize:
         return array

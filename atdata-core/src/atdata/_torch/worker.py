@@ -80,6 +80,10 @@ class TensorJob(Job):
             raise
         return outcome
 
+    def ready(self, batch: SampleBatch[Any], start: int, stop: int) -> Outcome:
+        items: Any = Finished(self.finish(batch), len(batch)) if self._finishes else batch
+        return Outcome(items, start, stop)
+
     def _is_batch(self, items: SampleBatch[Any] | list[Any]) -> bool:
         if self.collate_fn is None:
             return not isinstance(items, list)

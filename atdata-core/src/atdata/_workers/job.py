@@ -63,6 +63,10 @@ class Job:
     def outcome(self, step: Step, allocate: Allocate) -> Outcome:
         return run_step(self.plan, step, self.options, allocate)
 
+    def ready(self, batch: SampleBatch[Any], start: int, stop: int) -> Outcome:
+        """For a batch that the kernel made as it read."""
+        return Outcome(batch, start, stop)
+
     def outcomes(self, allocate: Allocate, task: Task) -> list[Outcome]:
         """They end with the first that has an error."""
         outcomes: list[Outcome] = []
@@ -93,7 +97,7 @@ class Job:
         for read in reader.read_batches(chunk, direct) if direct else [reader.read(chunk)]:
             if isinstance(read, SampleBatch):
                 step = waiting.popleft()
-                yield Outcome(read, step.start, step.stop)
+                yield self.ready(read, step.start, step.stop)
                 continue
             at = 0
             while at < len(read):

@@ -4,10 +4,12 @@ depends on which it is.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from atdata._reading.epoch import Epoch
@@ -22,7 +24,7 @@ from atdata._workers.buffers import Buffers
 from atdata._workers.job import Job, Task
 from atdata._workers.pickling import portable
 from atdata._workers.processes import Processes
-from atdata._workers.runner import Threads
+from atdata._workers.runner import Threads, until_failure
 from atdata._workers.seeds import functions_key, generators_kept
 from atdata.errors import UnsupportedError
 
@@ -85,7 +87,10 @@ class Pool:
             results = self._processes(settings).run(self._work, _tasks(job, epoch, key, workers, _TASK_BYTES))
         elif not workers or (job.in_kernel and workers <= _KERNEL_THREADS and epoch.workers_can_read):
             # The kernel reads ahead on a thread of its own, and this one helps it when it has to wait.
-            yield from _here(job, epoch, key, allocate)
+            made: Iterator[Outcome] = _here(job, epoch, key, allocate)
+            if job.in_kernel and epoch.workers_can_read and not epoch.options.sizing:
+                made = _in_runs(made, epoch.options.batch_size * _sample_size(epoch))
+            yield from made
             return
         else:
             tasks = _tasks(job, epoch, key, workers, _KERNEL_TASK_BYTES if job.in_kernel else _TASK_BYTES)
@@ -118,13 +123,26 @@ def _here(job: Job, epoch: Epoch, key: int | None, allocate: Allocate) -> Genera
     """Without a `key`, functions draw from the caller's own generators."""
     for step in epoch.steps_or_batches(allocate):
         if isinstance(step, Ready):
-            yield Outcome(step.batch, step.start, step.stop)
+            yield job.ready(step.batch, step.start, step.stop)
         elif key is None:
             yield job.outcome(step, allocate)
         else:
             with generators_kept() if job.calls_functions else nullcontext():
                 made = job.outcomes(allocate, Task([step], True, key))
             yield made.pop()
+
+
+def _in_runs(made: Iterator[Outcome], batch_bytes: int) -> Iterator[Outcome]:
+    """Make small batches several at a time. A model's step drives our code out of the processor's cache."""
+    failed: list[Exception] = []
+    source, count = until_failure(made, failed), 1
+    most = min(max(_KERNEL_TASK_BYTES // 2 // max(batch_bytes, 1), 1), _MOST_STEPS)
+    while run := deque(islice(source, count)):
+        count = min(2 * count, most)
+        while run:
+            yield run.popleft()
+    if failed:
+        raise failed.pop()
 
 
 def _in_process(job: Job, task: Task) -> list[Outcome]:
@@ -156,6 +174,12 @@ def _tasks(job: Job, epoch: Epoch, key: int, workers: int, most_bytes: int) -> I
         raise
     if group:
         yield Task(group, fetched, key)
+
+
+def _sample_size(epoch: Epoch) -> int:
+    """A guess from the manifest's first entries. Asking every shard would delay the first batch."""
+    shards = epoch.plan.shards[:16]
+    return sum(shard.data_size() for shard in shards) // max(sum(shard.count() for shard in shards), 1)
 
 
 def _size(epoch: Epoch, records: Records) -> int:
