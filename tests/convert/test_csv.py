@@ -92,6 +92,8 @@ def test_a_column_gets_a_type_only_if_no_cell_changes(tmp_path, cells, expected)
         (",", ["\uff11\uff0e\uff15"], "no plain numbers"),
         (",", ["1.5", "n/a"], "'n/a' among values of the type float"),
         (",", ["2024-01-02", "NULL"], "'NULL' among"),
+        (",", ["1", "#DIV/0!", "2.5", "3"], "'#DIV/0!' among numbers"),
+        (",", ["about 5", "1", "2.5", "3", "4"], "'about 5' among numbers"),
         (",", ["$5", "$6.50"], "no plain numbers"),
     ],
 )

@@ -36,13 +36,14 @@ def test_the_shards_do_not_depend_on_the_workers(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("first", [0, 999_950, 10**9 - 1])
-def test_headers_made_at_once_are_those_made_one_by_one(first):
-    payloads = [b"x" * (n * 64) for n in range(100)]
+@pytest.mark.parametrize("sizes", [range(0, 6400, 64), range(513, 1025)])
+def test_headers_made_at_once_are_those_made_one_by_one(first, sizes):
+    payloads = [(b"x\0" * size)[:size] for size in sizes]
     records = [
         tar.header_for(b"%06d.cbor" % key, len(data)) + data for key, data in enumerate(payloads, first)
     ]
     data, lengths = numbered_block(first, b".cbor", payloads)
-    assert data == b"".join(record.ljust(tar.padded(len(record)), b"\0") for record in records)
+    assert bytes(data) == b"".join(record.ljust(tar.padded(len(record)), b"\0") for record in records)
     assert lengths.tolist() == list(map(len, records))
 
 

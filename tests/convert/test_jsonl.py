@@ -3,6 +3,7 @@ import gzip
 import json
 import lzma
 import math
+from unittest import mock
 
 import pytest
 import zstandard
@@ -15,6 +16,7 @@ from support.converting import convert_file, jsonl, types, values
 
 ROWS = [{"text": f"línea {n}", "label": n} for n in range(5)]
 CLEAN = jsonl(ROWS)
+VALUE = st.sampled_from([None, True, 1, 2**60, 0.5, "a", [], [1], [0.5], [None], {"a": 1}])
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,15 @@ def test_values_come_back_as_they_were(tmp_path, column, described):
     ds = convert_file(tmp_path, "a.jsonl", jsonl({"x": value} for value in column))
     assert repr([sample.x for sample in ds]) == repr(next(ds.ordered(9)).x) == repr(column)
     assert types(tmp_path / "out") == {"x": described}
+
+
+@settings(max_examples=60)
+@given(st.lists(st.dictionaries(st.sampled_from("xy"), VALUE, min_size=1), min_size=1, max_size=5))
+def test_lines_that_look_like_earlier_ones_still_count_for_the_type(tmp_path, rows):
+    atdata.convert(rows, tmp_path / "listed", overwrite=True)
+    with mock.patch("atdata._importing.formats.jsonl._STEP", 4096):
+        convert_file(tmp_path, "a.jsonl", "".join(json.dumps(row).ljust(4095) + "\n" for row in rows))
+    assert types(tmp_path / "out") == types(tmp_path / "listed")
 
 
 def test_ids_of_over_64_bits_become_text_with_a_warning(tmp_path):

@@ -89,7 +89,7 @@ def _common_shape(column: Any) -> list[int | None] | None:
     return [shapes.pop()[0] if len(shapes) == 1 else None, *rest]
 
 
-def _nested(chunk: Any, shape: list[int | None]) -> Any:
+def _nested(chunk: Any, shape: list[Any]) -> Any:
     values = chunk.field("data").flatten()
     for length in reversed(shape[1:]):
         values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length, np.int32), values)

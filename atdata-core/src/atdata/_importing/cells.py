@@ -150,6 +150,10 @@ class Cells:
     gaps: bool = False
     mark: str | None = None
     """One of its `MARKS`, which don't count for its spellings."""
+    numbers: int = 0
+    """Roughly, how many different numbers came before a cell made text of them."""
+    spoiler: str | None = None
+    """That cell, if there were few like it."""
 
     def add(self, column: Collection[str]) -> None:
         if not self.spellings:
@@ -164,6 +168,7 @@ class Cells:
         # Most columns are of small ints, and one match says all about them.
         if cells and _SMALL_INTS.fullmatch(joined := "\n".join(cells)) and joined.count("\n") < len(cells):
             self.spellings &= _FIT_SMALL_INTS
+            self.numbers += len(cells)
             return
         self.example = self.example or min(filterfalse(_PLAIN.fullmatch, cells), default=None)
         kept = set()
@@ -171,6 +176,11 @@ class Cells:
             implied = name.endswith(", time") and name.removesuffix(", time") in kept
             if name in self.spellings and (implied or spelling.fits(cells)):
                 kept.add(name)
+        if "float" in self.spellings:
+            others = [] if "float" in kept else list(filterfalse(SPELLINGS["float"].pattern.fullmatch, cells))
+            self.numbers += len(cells) - len(others)
+            if others and not kept and self.numbers >= 3 * len(others):
+                self.spoiler = min(others)
         self.spellings = kept
 
     def is_stray(self, cell: str) -> bool:
@@ -190,12 +200,15 @@ class Cells:
         self.spellings &= other.spellings
         self.example = self.example or other.example
         self.mark = self.mark or other.mark
+        self.spoiler = self.spoiler or other.spoiler
         self.filled |= other.filled
         self.gaps |= other.gaps
 
     def verdict(self, marks_are_gaps: bool = False) -> tuple[Spelling | None, str | None]:
         """Return the spelling, or None for text; and why it is text, if that may come as a surprise."""
         name = next((name for name in SPELLINGS if name in self.spellings), None)
+        if self.spoiler:
+            return None, f"it has {self.spoiler[:40]!r} among numbers. If that is a mistake, correct the cell"
         if name is None or not self.filled:
             return None, None
         for one, other, doubt in _DOUBTS:

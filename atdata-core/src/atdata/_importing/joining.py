@@ -245,9 +245,9 @@ def _joined(
             found.append((last.lower(), shorter))
         for text in (stem(path), shorter):
             found += [(n, key) for n, key in _places(text) if not (is_holder(n) and path in own_kind)]
-        name, key = next(((name, key) for name, key in found if field and key in owners), ("", None))
+        name, key = next(((name, key) for name, key in found if field and key in owners), ("", ()))
         column = "_".join(plain_words(name)) or field or ""
-        if key is None or any(column in joined.get(owner, ()) for owner in owners[key]):
+        if key == () or any(column in joined.get(owner, ()) for owner in owners[key]):
             unjoined.append(path)
             continue
         for owner in owners[key]:

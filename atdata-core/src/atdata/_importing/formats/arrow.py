@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
+import numpy as np
+
 from atdata._importing.inputs import Advance, Input
 from atdata._importing.parts import BATCH, Cutter, FileRows, Part, Rows, row_numbers
 from atdata._importing.picture import picture_of
@@ -127,7 +129,7 @@ def _values(array: Any) -> list[Any]:
     if str(getattr(array.type, "extension_name", "")).startswith("datasets."):
         array = array.storage
     if not array.null_count and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
-        return array.to_numpy().tolist()
+        return np.from_dlpack(array).tolist()  # `to_numpy` would import pandas.
     return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(array.type) else {}))
 
 
@@ -154,7 +156,7 @@ class Parquet(Cutter):
             if not (size and given.seekable and given.size > size):
                 yield given, _RowGroups(given)
                 continue
-            with _parquet(given) as file:
+            with _parquet(given) as (file, _):
                 groups = file.num_row_groups
             step = max(groups * size // given.size, 1)
             for first in range(0, groups, step):
@@ -180,7 +182,9 @@ class _RowGroups(ArrowRows, FileRows):
         return int(self.input.size * self.share)
 
     def tables(self, advance: Advance) -> Iterator[tuple[Any, int]]:
-        with _parquet(self.input) as file:
+        with _parquet(self.input) as (file, stored):
+            from atdata._importing.formats.large_pages import batches_of  # It imports pyarrow.
+
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             numbers = self.numbers or range(len(groups))
             before = sum(group.num_rows for group in groups[: numbers.start])
@@ -188,7 +192,7 @@ class _RowGroups(ArrowRows, FileRows):
             for number in numbers:
                 # A dictionary makes rows look smaller than they are, so never many at once.
                 rows = groups[number].num_rows * BATCH // (groups[number].total_byte_size + 1)
-                for batch in file.iter_batches(min(max(rows, 1), 1024), [number], use_threads=False):
+                for batch in batches_of(file, stored, number, min(max(rows, 1), 1024)):
                     yield batch, before
                     before += len(batch)
                     advance(self.size * len(batch) // total)
@@ -214,9 +218,8 @@ class _RecordBatches(ArrowRows, FileRows):
 def _parquet(given: Input) -> Iterator[Any]:
     parquet = _library("pyarrow.parquet")
     with _opened(given, "Parquet") as file:
-        yield parquet.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
+        options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
+        yield parquet.ParquetFile(file, **options), file
 
 
 @contextmanager

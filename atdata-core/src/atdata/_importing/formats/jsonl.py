@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import io
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 
 from atdata._importing.formats.documents import document_of, finite
+from atdata._importing.formats.known_lines import known_line
 from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import Cutter, FileRows, Part
+from atdata._importing.parts import Cutter, FileRows, Part, Rows
 from atdata._importing.sink import LARGEST, Place, Row, too_large
+from atdata._importing.survey import Survey
 from atdata._samples.layout import TOO_DEEP
+from atdata._shards.reader import keep_freed_memory
 from atdata.errors import FormatError
 
 _decode = msgspec.json.Decoder(dict).decode
-_STEP = 1 << 20
+_STEP = 256 << 10
 
 
 class JsonLines(Cutter):
@@ -45,14 +50,28 @@ class _Lines(FileRows):
         return (self.stop or self.input.size) - self.start
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
-        for at, lines in self._lines(advance):
-            numbers: Sequence[int]
-            try:
-                rows, numbers = list(map(_decode, lines)), range(len(lines))
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                numbers = [number for number, line in enumerate(lines) if line.removeprefix(BOM_UTF8).strip()]
-                rows = [_row(lines[number], partial(self._place, at, number)) for number in numbers]
-            yield rows, partial(self._nth, at, numbers)
+        return (self._rows(at, lines) for at, lines in self._lines(advance))
+
+    def survey(self, advance: Advance) -> tuple[Rows, Survey]:
+        survey, known = Survey(), None
+        for number, (at, lines) in enumerate(self._lines(advance)):
+            if known and _all_pass(known, lines):
+                survey.count += len(lines)
+                for column in survey.columns.values():
+                    column.count += len(lines)
+            else:
+                survey.add(self._rows(at, lines)[0], self)
+                known = None if number & (number + 1) else known_line(survey)  # Ever more seldom.
+        return self, survey
+
+    def _rows(self, at: int, lines: list[bytes]) -> tuple[list[Row], Place]:
+        numbers: Sequence[int]
+        try:
+            rows, numbers = list(map(_decode, lines)), range(len(lines))
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            numbers = [number for number, line in enumerate(lines) if line.removeprefix(BOM_UTF8).strip()]
+            rows = [_row(lines[number], partial(self._place, at, number)) for number in numbers]
+        return rows, partial(self._nth, at, numbers)
 
     def _lines(self, advance: Advance) -> Iterator[tuple[int, list[bytes]]]:
         """Yield lists of lines, each with the byte at which it starts."""
@@ -60,16 +79,18 @@ class _Lines(FileRows):
         at, foreign = max(self.start - 1, 0), self.start > 0
         begun: list[bytes] = []
         end = at
+        keep_freed_memory()
         for whole in self.input.pieces(advance, at):
             for piece in (whole[n : n + _STEP] for n in range(0, len(whole), _STEP)):
                 last = -1 if self.stop is None else piece.find(b"\n", max(self.stop - 1 - end, 0))
                 piece = piece if last < 0 else piece[: last + 1]
                 end += len(piece)
-                *lines, rest = piece.split(b"\n")
+                lines = io.BytesIO(piece).readlines()  # Several times sooner than `split`.
+                rest = b"" if piece.endswith(b"\n") else lines.pop()
                 if lines:
                     lines[0], begun = b"".join([*begun, lines[0]]), []
                     if foreign:
-                        at, foreign = end - len(piece) + len(lines.pop(0)) + 1, False
+                        at, foreign = end - len(piece) + len(lines.pop(0)), False
                     yield at, lines
                     at = end - len(rest)
                 if last >= 0:
@@ -101,6 +122,14 @@ _ARRAY = (
     "starts a JSON array, but JSON Lines has one object on each line. "
     "If the file is one array of objects, let its name end in .json."
 )
+
+
+def _all_pass(decode: Callable[[bytes], object], lines: list[bytes]) -> bool:
+    try:
+        deque(map(decode, lines), 0)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def _row(line: bytes, place: partial[str]) -> Row:
