@@ -1,5 +1,6 @@
 """Workers, appending and resuming."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import atdata
 from atdata._publishing.blocks import numbered_block
 from atdata._shards import tar
+from atdata._storage.local import LocalSource
 from atdata.errors import ArgumentError, FormatError
 from support.converting import jsonl, put_files
 
@@ -83,8 +85,33 @@ def test_resuming_writes_only_what_is_left_of_the_same_input(tmp_path, changed):
     put_files(source, {"0.txt": "10"} if changed else {})
     with atdata.plugins.using(second := Stopping()):
         atdata.convert(source, tmp_path / "out", **options)
-    assert second.read[5:] == ([10, 1, 2, 3, 4] if changed else [3, 4])
+    assert second.read[5:] == ([10, 1, 2, 3, 4] if changed else [2, 3, 4])
     assert keyed(tmp_path / "out") == list(enumerate([10 * changed, 1, 2, 3, 4]))
+
+
+@pytest.mark.parametrize("kind", ["a.csv", "a.jsonl", "shards"])
+def test_resuming_goes_on_inside_a_file_and_gives_the_same_shards(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("atdata._importing.formats.delimited.BATCH", 300)
+    monkeypatch.setattr("atdata._importing.formats.jsonl._STEP", 70)
+    rows = [{"n": n} for n in range(100)]
+    put_files(tmp_path, {"a.csv": "n\n" + "".join(f"{n}\n" for n in range(100)), "a.jsonl": jsonl(rows)})
+    unbroken = atdata.convert(rows, tmp_path / "shards", max_shard_samples=10)["train"]
+    create, created = LocalSource.create, []
+
+    def stopping(source, url, **options):
+        if url.endswith(".tar") and ".atdata" in url:
+            created.append(url)
+            if len(created) in (5, 9):
+                raise KeyboardInterrupt
+        return create(source, url, **options)
+
+    monkeypatch.setattr(LocalSource, "create", stopping)
+    run = partial(atdata.convert, tmp_path / kind, tmp_path / "out", max_shard_samples=10, resume=True)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    shards = [[Path(path).read_bytes() for path in ds.shard_list] for ds in (run()["train"], unbroken)]
+    assert shards[0] == shards[1] and len(created) <= 10 + 2 * 2
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,12 @@ def test_tables_give_the_splits_and_their_labels_win(tmp_path):
     }
 
 
+def test_a_file_without_a_row_joins_no_split_that_tables_give(tmp_path):
+    files = {"train.csv": "id,y\na.png,1\n", "images/a.png": png(1), "images/b.png": png(2)}
+    with pytest.warns(AtdataWarning, match=r"left out images/b\.png, which no row of train\.csv names"):
+        assert [row["image"] for row in converted(tmp_path, files)["train"]] == [1]
+
+
 def test_a_row_may_name_several_files(tmp_path):
     row = {"before_file_name": "a.png", "after_file_names": ["b.png", "c.png"]}
     files = {"metadata.jsonl": jsonl([row]), "a.png": png(1), "b.png": png(2), "c.png": png(3)}

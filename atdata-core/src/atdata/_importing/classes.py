@@ -76,10 +76,14 @@ def _without_wrappers(folders: set[str]) -> dict[str, list[str]]:
         for depth, name in enumerate(names):
             children.setdefault(tuple(names[:depth]), set()).add(name)
 
+    among_others = {name for names in children.values() if len(names) > 1 for name in names}
+
     def wraps(names: list[str], depth: int) -> bool:
         name, alone = names[depth], len(children[tuple(names[:depth])]) == 1
         repeats = depth > 0 and name == names[depth - 1]
-        return alone and (repeats or (is_holder(name) and not worded_split(name)))
+        return alone and (
+            repeats or (is_holder(name) and not worded_split(name) and name not in among_others)
+        )
 
     return {
         folder: [name for depth, name in enumerate(names) if not wraps(names, depth)]

@@ -56,7 +56,9 @@ class Conversion:
         others = [stored.schema for name, stored in there.items() if name not in names and stored.schema]
         extended = [stored for name, stored in there.items() if name in names and append]
         neighbours = [*(stored.schema for stored in extended if stored.schema), *others]
-        size = jobs.part_size(form, engine, resume)
+        # A job that is resumed on another engine has to be cut alike.
+        self._on_cluster = engine != "local" and not resume
+        size = jobs.part_size(form, self._on_cluster)
         parts = parts_by_split(found, classes_in(neighbours, "label"), size)
         every = [part for listed in parts.values() for part in listed]
         typed = sample_type and schema_of(layout_of(sample_type))
@@ -83,11 +85,11 @@ class Conversion:
     def write(self) -> DatasetDict[Any]:
         destination, target = self._destination, self.target
         if not destination.published:
-            size = jobs.job_size(self.parts, self._form, self._engine, self._resume)
+            size = jobs.job_size(self.parts, self._form, self._on_cluster)
             work = [
                 job
                 for name, parts in self.parts.items()
-                for job in jobs.jobs_of(name, parts, size, target, destination.first(name))
+                for job in jobs.jobs_of(name, parts, size, target, destination, self._resume)
             ]
             with or_nothing(destination, ()):
                 entries = stage_all(

@@ -15,13 +15,9 @@ from atdata._importing.picture import Picture
 from atdata._samples import kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
-from atdata._samples.kinds import Kind, Mismatch, convert_each
+from atdata._samples.kinds import Kind, Mismatch, convert_each, required
 from atdata._samples.layout import Layout
 from atdata._samples.sample import same
-
-
-def required(kind: Kind) -> Kind:
-    return kind.inner if isinstance(kind, kinds.Nullable) else kind
 
 
 def takes_marks(kind: Kind | None) -> bool:

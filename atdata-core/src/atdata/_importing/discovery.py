@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from atdata._builtin.splits import by_numbered_names, by_words, worded_split
+from atdata._builtin.splits import worded_split
 from atdata._finding import patterns, splits
 from atdata._finding.finder import Finder
 from atdata._finding.sources import open_source
 from atdata._importing import stated
+from atdata._importing.choosing import (
+    CHOOSE,
+    main_kind,
+    splits_of,
+    tell_of_configurations,
+    tell_of_merging,
+    without_copies,
+)
 from atdata._importing.folder import Folder
 from atdata._importing.formats.media import Item
 from atdata._importing.importer import Importer
 from atdata._importing.inputs import Input
-from atdata._importing.joining import Pointing, items_of
-from atdata._importing.names import Names, is_zip, partitions_of
+from atdata._importing.joining import items_of
+from atdata._importing.names import Names, is_zip
+from atdata._importing.pointing import Pointing
 from atdata._importing.stated import Chosen
 from atdata._importing.zipped import ZipSource
 from atdata._shards import manifest as manifests
@@ -27,12 +35,9 @@ from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import LocalSource
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, MissingFileError, _warn
+from atdata.errors import ArgumentError, MissingFileError
 
 Located = tuple[Importer, Input] | Item
-
-_CHOOSE = "To choose the files, pass data_files or give a pattern."
-_BEST_FIRST = ("parquet", "parq", "pq", "arrow", "arrows", "feather", "ipc", "jsonl", "ndjson", "json")
 
 
 class Discovery:
@@ -127,7 +132,7 @@ class Discovery:
         if said and None in said.values():
             return self._searched(folder, list(said), split, said)
         if said := said or stated.carded(folder, files):
-            _tell_of_merging(folder, said.values(), split)
+            tell_of_merging(folder, said.values(), split)
             return self._named(folder, list(said), split, files, said)
         return self._searched(folder, files, split, {})
 
@@ -139,7 +144,7 @@ class Discovery:
                 "meant to replace it. Name the files with a pattern, or write to another folder."
             )
         found = Finder(folder.source).find(urls.join(folder.url, "")).shards
-        _tell_of_merging(folder, [item.split for item in found], split)
+        tell_of_merging(folder, [item.split for item in found], split)
         inputs = (
             Input(File(folder.source, url := item.shard.file.url), urls.name(url), split or item.split)
             for item in found
@@ -158,57 +163,26 @@ class Discovery:
             if not (path.startswith(datasets) and urls.join(folder.url, path).startswith(self._output))
             for family in [self._names.family(path)]
         }
-        kind = self._main_kind(families)
+        kind = main_kind(self._names, families)
         media = [path for path, family in families.items() if family == "media"]
         tables = [p for p, family in families.items() if family in ("tables", "json") and kind != "shards"]
         pointing = Pointing(folder, tables, media)
         if pointing.tables or kind == "media":
             rest = [path for path in families if path not in pointing.tables]
             items, left = items_of(folder, rest, pointing, split)
-            folder.leave_out(left, f"which belong to no picture, sound or video. {_CHOOSE}")
+            folder.leave_out(left, f"which belong to no picture, sound or video. {CHOOSE}")
             return [*items]
         if zips := kind in (None, "json", "dataset") and list(filter(is_zip, families)):
-            folder.leave_out([p for p in families if not is_zip(p)], f"beside zip archives. {_CHOOSE}")
+            folder.leave_out([p for p in families if not is_zip(p)], f"beside zip archives. {CHOOSE}")
             return self._named(folder, zips, split, None)
         paths = [path for path, family in families.items() if kind and family == kind]
         others = [path for path, family in families.items() if kind and family != kind]
-        folder.leave_out(others, f"as of another kind than the rest. {_CHOOSE}")
+        folder.leave_out(others, f"as of another kind than the rest. {CHOOSE}")
         if kind in ("tables", "json"):
-            paths = self._without_copies(folder, paths)
-            _tell_of_configurations(folder, paths)
+            paths = without_copies(folder, paths)
+            tell_of_configurations(folder, paths)
         # As in `load_dataset`, a stray such as dist/x.tar.gz is no shard.
         return self._located(folder, paths, split, said, searched=kind in ("shards", "dataset"))
-
-    def _main_kind(self, families: dict[str, str | None]) -> str | None:
-        stems = {self._names.stem(p) for p, family in families.items() if family in ("shards", "media")}
-        # A table named like a shard or a picture describes it, as a crawler's log does.
-        counts = Counter(
-            family
-            for path, family in families.items()
-            if family and (family in ("shards", "media") or self._names.stem(path) not in stems)
-        )
-        # Plots lie beside tables, and so do settings in JSON, and earlier results.
-        classes = any(family == "media" and "/" in path for path, family in families.items())
-        weak = {"json"} if classes else {"json", "media"}
-        return max(
-            counts, key=lambda f: (f != "dataset", f not in weak, counts[f], f != "media"), default=None
-        )
-
-    def _without_copies(self, folder: Folder, paths: list[str]) -> list[str]:
-        """Of tables whose names differ only in their format, keep the format that holds most types."""
-        formats: dict[str, dict[str, list[str]]] = {}
-        for path in paths:
-            stem, extension = self._names.stem(path), self._names.extension(path)
-            name = re.sub(rf"(?i)(^|(?<=/)){re.escape(extension)}/|-\d+-of-\d+$", "", stem)
-            formats.setdefault(name, {}).setdefault(path[len(stem) + 1 :].lower(), []).append(path)
-        copies = {
-            path
-            for found in formats.values()
-            for suffix in sorted(found, key=_rank)[1:]
-            for path in found[suffix]
-        }
-        folder.leave_out(sorted(copies), f"since a table of that name is there in another format. {_CHOOSE}")
-        return [path for path in paths if path not in copies]
 
     def _named(
         self,
@@ -238,7 +212,7 @@ class Discovery:
     def _located(
         self, folder: Folder, paths: list[str], split: str | None, said: Chosen, searched: bool
     ) -> list[Located]:
-        found = dict.fromkeys(paths, split) if split else _splits(folder, paths, said, searched)
+        found = dict.fromkeys(paths, split) if split else splits_of(folder, paths, said, searched)
         inputs = [folder.input(path, found[path]) for path in paths if path in found]
         return [(self._names.needed_importer(given), given) for given in inputs]
 
@@ -255,41 +229,3 @@ def _patterns(given: Any) -> list[str]:
             f"data_files are relative to source, and {urls.redact(outside[0])} is not. Give it as a source."
         )
     return [text.removeprefix("./") for text in texts]
-
-
-def _rank(suffix: str) -> tuple[int, str]:
-    extension = suffix.partition(".")[0]
-    return _BEST_FIRST.index(extension) if extension in _BEST_FIRST else len(_BEST_FIRST), suffix
-
-
-def _splits(folder: Folder, paths: list[str], said: Chosen, searched: bool) -> dict[str, str]:
-    found = {
-        path: name
-        for path, name in by_numbered_names(paths).items()
-        if splits.by_rule(path, folder.url) in (None, by_words(path))  # A plugin's rule comes first.
-    }
-    found |= {p: splits.canonical(name) for p in paths if (name := dict(partitions_of(p)).get("split"))}
-    found |= {path: name for path in paths if (name := said.get(path))}
-    rest = [path for path in paths if path not in found]
-    return found | {
-        p: v[0] for p, v in splits.detect(rest, folder.url, folder.name, searched=searched).items()
-    }
-
-
-def _tell_of_merging(folder: Folder, names: Iterable[str | None], split: str | None) -> None:
-    if split and len(known := dict.fromkeys(filter(None, names))) > 1:
-        _warn(f"{folder} has the splits {', '.join(known)}, which all go into '{split}'.")
-
-
-def _tell_of_configurations(folder: Folder, paths: list[str]) -> None:
-    """Folders that each have a file for one split are a repository's subsets more often than its parts."""
-    holders: dict[str, dict[str, None]] = {}
-    for path in paths:
-        inside, _, name = path.rpartition("/")
-        if (split := worded_split(name)) and inside and "=" not in inside:
-            holders.setdefault(split, {})[inside] = None
-    if merged := next((list(found) for found in holders.values() if len(found) > 1), None):
-        _warn(
-            f"{folder}: the folders {splits.some(merged)} are merged, though each has its own splits, as "
-            "configurations do. To take one, convert its folder. To merge them, pass data_files."
-        )

@@ -11,8 +11,10 @@ from typing import TypeVar, cast
 from atdata._importing.formats.shards import Copy, copy
 from atdata._importing.inputs import Advance, unwatched
 from atdata._importing.parts import Part, Rows
+from atdata._importing.resuming import Begun, Skipping
 from atdata._importing.sink import Sink, Target
 from atdata._importing.survey import Survey
+from atdata._publishing.destination import Destination
 from atdata._publishing.jobs import Job, run
 from atdata._publishing.progress import bar
 from atdata._shards.writer import ShardFormat, ShardsWriter
@@ -39,10 +41,8 @@ class Counted:
         return self.part.size + _TAR * self.rows
 
 
-def part_size(form: ShardFormat, engine: str, resume: bool) -> int:
-    if resume:
-        return min(max(form.max_size // 8, 1), PART)
-    return PART if engine == "local" else min(4 * form.max_size, _LARGEST_JOB)
+def part_size(form: ShardFormat, on_cluster: bool) -> int:
+    return min(4 * form.max_size, _LARGEST_JOB) if on_cluster else PART
 
 
 def surveyed(
@@ -76,23 +76,27 @@ def _survey(advance: Advance, parts: Sequence[Part]) -> tuple[list[tuple[Part | 
     return learned, whole
 
 
-def job_size(parts: Mapping[str, Sequence[Counted]], form: ShardFormat, engine: str, resume: bool) -> int:
+def job_size(parts: Mapping[str, Sequence[Counted]], form: ShardFormat, on_cluster: bool) -> int:
     """Each job ends on a shard that is not full. So a job is less than one shard, or worth several."""
-    several, most_of_one = min(4 * form.max_size, _LARGEST_JOB), form.max_size * 3 // 4
-    if resume:
-        return max(most_of_one, 1)
-    if engine != "local":
-        return several
+    if on_cluster:
+        return min(4 * form.max_size, _LARGEST_JOB)
     every = [counted for found in parts.values() for counted in found]
     if form.max_samples or isinstance(every[0].part, Copy):
         return max(4 * form.max_size, _LARGEST_JOB)
     share = sum(counted.weight for counted in every) // 8
-    return max(4 * form.max_size if share >= 4 * form.max_size else min(share, most_of_one), _LEAST_JOB)
+    return max(
+        4 * form.max_size if share >= 4 * form.max_size else min(share, form.max_size * 3 // 4), _LEAST_JOB
+    )
 
 
-def jobs_of(split: str, parts: Sequence[Counted], size: int, target: Target, first: int) -> Iterator[Job]:
-    for found in _runs(parts, [counted.weight for counted in parts], size):
-        yield Job(split, sum(counted.part.size for counted in found), partial(_write, found, target, first))
+def jobs_of(
+    split: str, parts: Sequence[Counted], size: int, target: Target, destination: Destination, resume: bool
+) -> Iterator[Job]:
+    runs, first = list(_runs(parts, [counted.weight for counted in parts], size)), destination.first(split)
+    begun = Begun.of(destination, split, len(runs)) if resume else [None] * len(runs)
+    for found, done in zip(runs, begun, strict=True):
+        write = partial(_write, found, target, first, done)
+        yield Job(split, sum(counted.part.size for counted in found), write)
         first += sum(counted.rows for counted in found)
 
 
@@ -105,17 +109,28 @@ def _runs(things: Sequence[T], weights: Sequence[int], size: int) -> Iterator[Se
 
 
 def _write(
-    parts: Sequence[Counted], target: Target, first: int, shards: ShardsWriter, advance: Advance
+    parts: Sequence[Counted],
+    target: Target,
+    first: int,
+    begun: Begun | None,
+    shards: ShardsWriter,
+    advance: Advance,
 ) -> None:
+    skip = begun.restore(shards) if begun else 0
+    note = partial(begun.note, shards) if begun else lambda: None
     if isinstance(parts[0].part, Copy):
-        copy([cast(Copy, counted.part) for counted in parts], shards, target.sample_type, advance)
+        copy([cast(Copy, counted.part) for counted in parts], shards, target.sample_type, advance, skip, note)
         return
-    sink = Sink(target, shards, first)
+    sink = Sink(target, shards, first + skip)
     for counted in parts:
-        before = sink.count
-        cast(Rows, counted.part).write(sink, advance)
-        if sink.count - before != counted.rows:
+        before, skipped = sink.count, min(skip, counted.rows)
+        skip -= skipped
+        if 0 < skipped == counted.rows:
+            advance(counted.part.size)
+            continue
+        cast(Rows, counted.part).write(Skipping(sink, skipped, note), advance)
+        if (count := sink.count - before + skipped) != counted.rows:
             raise FormatError(
-                f"{counted.part} had {counted.rows:,} rows, and {sink.count - before:,} when it was read "
-                "again. Convert it when nothing changes it."
+                f"{counted.part} had {counted.rows:,} rows, and {count:,} when it was read again. "
+                "Convert it when nothing changes it."
             )

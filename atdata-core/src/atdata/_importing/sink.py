@@ -10,14 +10,14 @@ from typing import Any, Protocol
 import msgspec
 
 from atdata._builtin.codecs import Msgpack
-from atdata._importing.declared import as_stored, cell_reader, required, takes_marks
+from atdata._importing.declared import as_stored, cell_reader, takes_marks
 from atdata._importing.picture import Picture
 from atdata._importing.shape import Shape
 from atdata._importing.survey import Survey
 from atdata._publishing.blocks import numbered_block
 from atdata._publishing.encoder import SplitEncoder, checked_key
 from atdata._samples import extensions
-from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.kinds import Kind, Mismatch, required
 from atdata._samples.layout import TOO_DEEP, Field, layout_of
 from atdata._samples.members import MEMBERS
 from atdata._shards import tar

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from atdata._finding.splits import some
-from atdata._importing.declared import required
 from atdata._importing.formats.shards import Copy
 from atdata._importing.sink import Target
 from atdata._importing.survey import Column, Survey
-from atdata._samples.kinds import Moment
+from atdata._samples.kinds import Moment, required
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema, schema_of

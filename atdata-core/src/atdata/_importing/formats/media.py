@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -95,9 +95,11 @@ class _Items(Rows):
         return len(self.items) * _ITEM
 
     def identity(self) -> Any:
-        return [
-            (item.group, repr(item.values), [given.identity for given in item.inputs]) for item in self.items
-        ]
+        return list(self._each(lambda item: (item.group, item.values, [i.identity for i in item.inputs])))
+
+    def _each(self, function: Callable[[Item], Any]) -> Iterator[Any]:
+        local = all(given.file.local for given in self.items[0].inputs)
+        return map(function, self.items) if local else each(function, self.items)
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         """The survey needs only the ends of pictures."""
@@ -114,8 +116,7 @@ class _Items(Rows):
             sink.add(rows, place)
 
     def _rows(self, whole: bool, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
-        local = all(given.file.local for given in self.items[0].inputs)
-        rows = (map if local else each)(partial(self._row, whole), self.items)
+        rows = self._each(partial(self._row, whole))
         for item, row in zip(self.items, rows, strict=True):
             yield [row], partial(_name, item)
             advance(_ITEM)

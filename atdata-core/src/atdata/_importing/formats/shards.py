@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
@@ -80,8 +80,15 @@ class Copy(Part):
         return Input(self.shard.file, "", "").identity
 
 
-def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, advance: Advance) -> None:
-    """Copy shards' samples. With a `sample_type`, check that each is one."""
+def copy(
+    parts: Sequence[Copy],
+    shards: ShardsWriter,
+    sample_type: type | None,
+    advance: Advance,
+    skip: int,
+    after_each_shard: Callable[[], None],
+) -> None:
+    """Copy shards' samples, after the first `skip`. With a `sample_type`, check that each is one."""
     keys: set[str] = set()  # Of the open shard.
     for part in parts:
         decoder = sample_type and Decoder.of(sample_type, part.stored.codec if part.stored else None)
@@ -91,6 +98,9 @@ def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, 
             for record in piece.records.each():
                 if isinstance(record, Lost):
                     raise ShardError(record.problem)
+                if skip:
+                    skip -= 1
+                    continue
                 if decoder:
                     _check(decoder, record, part)
                 usual = _USUAL_KEY.match(record)
@@ -99,6 +109,7 @@ def copy(parts: Sequence[Copy], shards: ShardsWriter, sample_type: type | None, 
                 if key in keys or not shards.fits(len(record)):
                     shards.end_shard()
                     keys.clear()
+                    after_each_shard()
                 keys.add(key)
                 shards.add(record, solo)
             if part.shard.compression is None and len(piece.stops):
