@@ -60,7 +60,8 @@ def as_dataset(datasets: Any, table: Any) -> Any:
         if own.get("_type") == "Array" and (shape := _common_shape(column)):
             dtype = _feature(column.type.field("data").type.value_type)["dtype"]
             found[name] = {"_type": f"Array{len(shape)}D", "shape": shape, "dtype": dtype}
-            columns[name] = pa.chunked_array([_nested(chunk, shape) for chunk in column.chunks])
+            kind = datasets.Features.from_dict({name: found[name]}).arrow_schema.field(name).type
+            columns[name] = pa.chunked_array([kind.wrap_array(_nested(c, shape)) for c in column.chunks])
         else:
             columns[name] = column.cast(_narrow(column.type))
             found[name] = own if own.get("_type") == "ClassLabel" else _feature(columns[name].type)

@@ -151,12 +151,12 @@ class Cells:
     mark: str | None = None
     """One of its `MARKS`, which don't count for its spellings."""
     numbers: int = 0
-    """Roughly, how many different numbers came before a cell made text of them."""
-    spoiler: str | None = None
-    """That cell, if there were few like it."""
+    others: int = 0
+    """Roughly how many different cells are numbers, and are not. Counting stops once it is clearly text."""
+    other: str = ""
 
     def add(self, column: Collection[str]) -> None:
-        if not self.spellings:
+        if not self.spellings and self.others > self.numbers + 3:
             self.gaps |= "" in column
             return
         cells = set(map(str.strip, set(column)))
@@ -176,11 +176,10 @@ class Cells:
             implied = name.endswith(", time") and name.removesuffix(", time") in kept
             if name in self.spellings and (implied or spelling.fits(cells)):
                 kept.add(name)
-        if "float" in self.spellings:
-            others = [] if "float" in kept else list(filterfalse(SPELLINGS["float"].pattern.fullmatch, cells))
-            self.numbers += len(cells) - len(others)
-            if others and not kept and self.numbers >= 3 * len(others):
-                self.spoiler = min(others)
+        others = [] if "float" in kept else list(filterfalse(SPELLINGS["float"].pattern.fullmatch, cells))
+        self.numbers += len(cells) - len(others)
+        self.others += len(others)
+        self.other = self.other or min(others, default="")
         self.spellings = kept
 
     def is_stray(self, cell: str) -> bool:
@@ -200,15 +199,17 @@ class Cells:
         self.spellings &= other.spellings
         self.example = self.example or other.example
         self.mark = self.mark or other.mark
-        self.spoiler = self.spoiler or other.spoiler
+        self.numbers += other.numbers
+        self.others += other.others
+        self.other = self.other or other.other
         self.filled |= other.filled
         self.gaps |= other.gaps
 
     def verdict(self, marks_are_gaps: bool = False) -> tuple[Spelling | None, str | None]:
         """Return the spelling, or None for text; and why it is text, if that may come as a surprise."""
         name = next((name for name in SPELLINGS if name in self.spellings), None)
-        if self.spoiler:
-            return None, f"it has {self.spoiler[:40]!r} among numbers. If that is a mistake, correct the cell"
+        if name is None and self.numbers >= 3 * self.others > 0:
+            return None, f"it has {self.other[:40]!r} among numbers. If that is a mistake, correct the cell"
         if name is None or not self.filled:
             return None, None
         for one, other, doubt in _DOUBTS:

@@ -95,7 +95,7 @@ class _Table(FileRows):
                 )
         for _, row in ends:
             for cells, cell in zip(columns, row, strict=True):
-                cells.numbers *= not cells.is_stray(cell)  # It has had its warning.
+                cells.others += survey.count * cells.is_stray(cell)  # It has had its warning.
                 cells.add([cell])
         names = [
             name.strip() or (f"column_{number}" if cells.filled or cells.mark else None)
