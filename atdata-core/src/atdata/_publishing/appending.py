@@ -64,7 +64,7 @@ def joined(old: Split, new: Split, where: str) -> Split:
     if not old.shards:
         return new
     if old.codec != new.codec:
-        raise ArgumentError(
+        raise SchemaError(
             f"{where} is stored with the codec {old.codec or 'members'!r}, and the new samples with "
             f"{new.codec or 'members'!r}. Append with the split's own codec."
         )
