@@ -49,11 +49,9 @@ def found(*arguments, **options):
     return {split: ids(ds) for split, ds in atdata.load_dataset(*arguments, **options).items()}
 
 
-@pytest.mark.parametrize(
-    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["lf", "crlf"]
-)
-def test_each_way_to_write_a_configuration(with_card, saved):
-    path = with_card(saved(CARD))
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_each_way_to_write_a_configuration(with_card, mark, newline):
+    path = with_card(mark + CARD.replace("\n", newline))
     assert found(path, name="en") == {"train": [0, 1], "held_out": [2, 5]}
     assert found(path, name="no") == {"train": [4], "test": [5]}
     assert found(path, name="2024") == {"train": [3, 0, 1]}

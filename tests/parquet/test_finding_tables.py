@@ -26,6 +26,7 @@ def test_a_folder_with_tars_is_its_tars():
     assert found("t") == found("t/*") == {"train": [1]}
     assert found("t/*.parquet") == found("t", data_files="meta.parquet") == {"train": [9]}
     assert ids(atdata.Dataset("t/meta.parquet")) == [9]
+    assert found("parquet", data_files="t/*") == found("parquet", data_files="t") == {"train": [9]}
 
 
 def test_splits_are_named_as_on_the_hub_and_have_one_type():
@@ -53,6 +54,7 @@ def test_folders_below_the_root_give_columns():
     parquet("lr=1/split=train/year=2024/city=a%2Fb/0.parquet", id=[1])
     parquet("lr=1/split=test/year=__HIVE_DEFAULT_PARTITION__/city=007/0.parquet", id=[2])
     parquet("lr=1/_temporary/0/0.parquet", id=[3])
+    assert found("lr=1/**/*.parquet") == {"train": [1], "test": [2]}
     assert {split: [vars(row) for row in ds] for split, ds in atdata.load_dataset("lr=1").items()} == {
         "train": [{"id": 1, "split": "train", "year": 2024, "city": "a/b"}],
         "test": [{"id": 2, "split": "test", "year": None, "city": "007"}],

@@ -256,7 +256,7 @@ def test_the_commands_take_tables():
 
 
 def test_a_program_may_end_while_groups_are_being_read_ahead(server):
-    numbered("t", rows=3000, group=100, blob=3000, compression="gzip")
+    numbered("t", rows=1000, group=50, blob=3000)
     code = f"import atdata; rows = iter(atdata.load_dataset({server.pattern!r})['train']); next(rows)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import posixpath
 import re
 from fnmatch import fnmatchcase
@@ -16,7 +17,7 @@ Splits = dict[str | None, list[str]]
 """Files under None get their splits from their names."""
 
 _LARGEST = 16 << 20
-_FRONT = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz|tzst)$|(^|/)atdata\.json$", re.IGNORECASE)
 _NO_DATA = re.compile(r"(^|/)(\.|__|(atdata|config|_info|dataset_(infos?|dict))\.json$)|\.(md|offsets)$")
 
@@ -48,7 +49,7 @@ def _text(source: atdata.Source, card: str) -> str:
     file = source.stat(card)
     if (file.size or 0) > _LARGEST:
         raise FormatError(f"{card} is over 16 MiB, the limit for a card. Name the files with data_files.")
-    return b"".join(source.stream(file)).decode("utf-8-sig", "replace")
+    return io.TextIOWrapper(io.BytesIO(b"".join(source.stream(file))), "utf-8-sig", "replace").read()
 
 
 def _configurations(text: str, card: str) -> dict[str, dict[str, Any]]:

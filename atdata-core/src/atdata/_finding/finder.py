@@ -83,7 +83,10 @@ class Finder:
         """A wildcard finds tars or, only where there is none, tables."""
         listings: dict[Any, list[str]] = {}
         paths = patterns.expand(self._source, root, pattern, self._suffixes.is_shard, listings)
-        return paths or patterns.expand(self._source, root, pattern, self._suffixes.is_table, listings)
+        return paths or patterns.expand(self._source, root, pattern, self._is_finished_table, listings)
+
+    def _is_finished_table(self, path: str) -> bool:
+        return self._suffixes.is_table(path) and not tables.is_scratch(path)
 
     def _in_splits(self, paths: list[str], root: str, typed_name: str | None, searched: bool) -> Contents:
         """With no `typed_name`, all are of one split."""

@@ -20,7 +20,11 @@ _UNREAD = (".tar.zst", ".tzst", ".tar.bz2", ".tar.xz", ".tar.lz4")
 class Suffixes:
     def __init__(self) -> None:
         self._compressions = plugins._compressions()
-        self._known = (".tar", *(suffix for c in self._compressions for suffix in c.suffixes), *_UNREAD)
+        self._known: tuple[str, ...] = (
+            ".tar",
+            *(suffix for c in self._compressions for suffix in c.suffixes),
+            *_UNREAD,
+        )
         self.formats, self._groups = plugins._formats(), GroupCache()
         self._tables = tuple(suffix for known in self.formats for suffix in known.suffixes)
         self._chosen: ShardFormat | None = None
@@ -35,6 +39,8 @@ class Suffixes:
     def choose_format(self, name: str) -> bool:
         """Take files for this format whatever their names, unless nothing provides it."""
         self._chosen = next((known for known in self.formats if known.name == name), None)
+        if self._chosen is not None:
+            self._known = ()
         return self._chosen is not None
 
     def shard(self, file: File, entry: ShardEntry | None = None, partitions: int = 0) -> Shard:

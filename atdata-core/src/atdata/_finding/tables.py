@@ -30,10 +30,10 @@ def table_paths(files: Iterable[str], folder: str, is_table: Callable[[str], boo
                 f"{urls.redact(folder)} holds {kind} table, whose files include rows that were replaced or "
                 "deleted. Try `atdata convert`, or name its current files with data_files."
             )
-    return [path for path in paths if not _is_scratch(path)]
+    return [path for path in paths if not is_scratch(path)]
 
 
-def _is_scratch(path: str) -> bool:
+def is_scratch(path: str) -> bool:
     """Spark and Hive keep unfinished work in folders such as `_temporary`."""
     return any(name.startswith("_") and "=" not in name for name in path.split("/")[:-1])
 
