@@ -87,6 +87,14 @@ def test_workers_give_the_same_batches(method):
     assert [batch.text for batch in alone] == [batch.text for batch in shared]
 
 
+@pytest.mark.parametrize("size", [7, 1000])
+def test_batches_hold_the_values_of_their_rows(size):
+    texts = [None if n == 9000 else f"row {n}" for n in range(12_000)]
+    parquet("t/a.parquet", id=range(12_000), text=texts)
+    for batches in (load().ordered(size), load().shuffled(size, seed=0)):
+        assert sorted(pair for b in batches for pair in zip(b.id, b.text, strict=True)) == [*enumerate(texts)]
+
+
 def test_one_large_group_is_mixed_across_windows_and_ranks():
     numbered("t", files=1, rows=4000, group=4000)
     first = ids(islice(load().shuffled(seed=0, window="4KB", rank=0, world_size=4), 100))

@@ -123,27 +123,28 @@ def items_of(lists: Any) -> tuple[Any, Ints]:
 def values_of(array: Any, feature: Feature, file: features.FileReader) -> list[Any]:
     """Return a column's values. Decimals, times of day, durations, nanoseconds and UUIDs come as text."""
     values = None if feature is None else features.restored(array, feature, file)
-    values = _values(array) if values is None else values
+    values = plain_values(array) if values is None else values
     return list(map(_exact, values)) if _INEXACT.search(str(array.type)) else values
 
 
-def _values(array: Any) -> list[Any]:
+def plain_values(array: Any) -> list[Any]:
+    """Return a column's values as its Arrow type alone means them."""
     pa, kind = library(), array.type
     if isinstance(kind, pa.FixedShapeTensorType):
         valid = array.is_valid().to_pylist()
         return [_tensor(array.slice(row, 1)) if there else None for row, there in enumerate(valid)]
     if extension_of(kind).startswith("datasets."):
-        return _values(array.storage)
+        return plain_values(array.storage)
     if not array.null_count:
         if is_list(kind):
             items, offsets = items_of(array)
             ends = offsets.tolist()
-            return list(map(_values(items).__getitem__, map(slice, ends, ends[1:])))
+            return list(map(plain_values(items).__getitem__, map(slice, ends, ends[1:])))
         if scalar_of(kind) in (int, float):
             return array.to_numpy().tolist()
     if pa.types.is_timestamp(kind) and kind.unit == "ns":
         with suppress(ValueError):  # Nanoseconds are in use.
-            return _values(array.cast(pa.timestamp("us", kind.tz)))
+            return plain_values(array.cast(pa.timestamp("us", kind.tz)))
     return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(kind) else {}))
 
 

@@ -47,6 +47,15 @@ def decoded(kind: Kind, array: Any, feature: arrow.Feature | None, known: Extens
     return values
 
 
+def scalars(kind: Kind, array: Any) -> list[Any] | None:
+    """Return a column's values if they are scalars that are of this kind as they come, else None."""
+    try:
+        plain = arrow.scalar_of(array.type) and _is_plain(kind, array)
+        return arrow.plain_values(array) if plain else None
+    except ValueError:  # `decoded` explains it.
+        return None
+
+
 def _is_plain(kind: Kind, array: Any) -> bool:
     """Whether a column's values are of this kind as they come, so that none has to be looked at."""
     if array.null_count and not (kind is ANYTHING or isinstance(kind, kinds.Nullable)):

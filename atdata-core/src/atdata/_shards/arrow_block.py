@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from atdata.errors import SchemaError, ShardError
 
 _SLOT, _FILE, _ROW = range(3)
 _REFUSED = (Mismatch, Unreadable, RecursionError)
+_ROWS_AHEAD, _BYTES_AHEAD = 4096, 1 << 20
 _MOST_MERGED = 1 << 30
 """Arrow's columns of text end at 2 GiB."""
 
@@ -96,9 +98,14 @@ class ArrowBlock(Block):
         if layout is None or not layout.inert or self._has_lost(places):
             return None
         columns: dict[str, Any] = {}
-        table, shapes = taken(self.table, self.index[places, _SLOT]), {}
+        slots, table, shapes = self.index[places, _SLOT], None, {}
+        start = int(slots[0]) if _is_run(slots) else None
         try:
             for field in layout.fields:
+                if start is not None and (values := self._scalars(field, start, len(slots))) is not None:
+                    columns[field.attribute] = values
+                    continue
+                table = taken(self.table, slots) if table is None else table
                 name, column = field.attribute, self._column(table, places, field, decoder, draws)
                 if isinstance(column, np.ndarray) and field.stacks and not field.batching:
                     columns[name] = allocate(column.shape, column.dtype)
@@ -110,6 +117,27 @@ class ArrowBlock(Block):
         except (*_REFUSED, SchemaError):
             return None
         return from_columns(layout, columns, len(places), shapes)
+
+    @cached_property
+    def _ahead(self) -> dict[tuple[str, Any], tuple[int, int, list[Any] | None]]:
+        """For a column and a kind, the start and stop of the rows that were last converted, and those."""
+        return {}
+
+    def _scalars(self, field: Field, start: int, count: int) -> list[Any] | None:
+        """Return consecutive plain values. A call into Arrow costs as much as a batch, so one serves many."""
+        if field.name not in self.names or field.name in self.features:
+            return None
+        first, stop, values = self._ahead.get((field.name, field.kind), (0, 0, None))
+        if start < first or start + count > stop:
+            column = self.table.column(field.name)
+            batches = min(_ROWS_AHEAD, len(column) * _BYTES_AHEAD // (column.nbytes + 1)) // count
+            first, stop = start, start + count * max(batches, 1)
+            plain = arrow.scalar_of(column.type)
+            some = column.slice(first, stop - first)
+            values = arrow_fields.scalars(field.kind, some.combine_chunks()) if plain else None
+            stop = stop if plain else len(column)
+            self._ahead[field.name, field.kind] = first, stop, values
+        return None if values is None else values[start - first : start - first + count]
 
     def samples(self, places: Ints, decoder: Decoder, draws: Draws = None) -> list[Any]:
         try:
@@ -185,11 +213,15 @@ def _each(column: Any) -> list[Any]:
     return [row.copy() for row in column] if isinstance(column, np.ndarray) else column
 
 
+def _is_run(rows: Ints) -> bool:
+    return bool(len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all())
+
+
 def taken(table: Any, rows: Ints) -> Any:
     """Return these rows of an Arrow table."""
     if not table.num_columns or not len(rows):
         return table.slice(0, 0)
-    if rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+    if _is_run(rows):
         return table.slice(int(rows[0]), len(rows))
     batches = table.to_batches()
     if len(batches) == 1:
