@@ -49,6 +49,7 @@ typedef struct {
     uint8_t *out, *scratch;
     int64_t largest_piece;
     Batches *batches;
+    Py_buffer notes;
     File *files;
     Record *records;
     Piece *pieces;
@@ -135,7 +136,10 @@ static bool read_piece(Gather *self, const Piece *piece, int descriptor, uint8_t
     for (const Record *record = piece->first; record < piece->end;) {
         const Record *first = record;
         uint8_t *read = scratch ? scratch : self->out + first->at;
-        if (!read_exactly(descriptor, read, next_read(&record, piece->end), first->start)) return false;
+        int64_t length = next_read(&record, piece->end);
+        if (!read_exactly(descriptor, read, length, first->start)) return false;
+        if (self->notes.buf && first->at % BLOCK == 0 && (first->at + length) / BLOCK <= self->notes.len / 8)
+            note_members(read, length, (int64_t *)self->notes.buf + first->at / BLOCK);
         for (const Record *one = first; one < record; one++) {
             const uint8_t *at = read + (one->start - first->start);
             if (piece->file->checked && xxh3(at, (size_t)one->length, WIDEST_VECTOR) != one->checksum) return false;
@@ -217,15 +221,16 @@ static bool plan(Gather *self, const Py_buffer *table) {
 }
 
 static PyObject *gather_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *files, *array, *recipe = Py_None;
+    PyObject *files, *array, *recipe = Py_None, *notes = Py_None;
     Py_buffer table;
-    if (!PyArg_ParseTuple(arguments, "OO|O", &files, &array, &recipe)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OO|OO", &files, &array, &recipe, &notes)) return NULL;
     if (!table_open(array, COLUMNS, PyBUF_WRITABLE, &table)) return NULL;
     Gather *self = (Gather *)PyType_GenericAlloc(type, 0);
     if (self) {
         self->given = Py_NewRef(files); /* It owns the paths. */
         self->process = getpid();
         self->batches = recipe == Py_None ? NULL : batches_new(recipe, table.shape[0]);
+        if (recipe == Py_None && notes != Py_None) table_open(notes, 1, PyBUF_WRITABLE, &self->notes);
         if (PyErr_Occurred() || !plan(self, &table)) Py_CLEAR(self);
     }
     PyBuffer_Release(&table);
@@ -277,6 +282,7 @@ static void gather_free(PyObject *object) {
     Py_XDECREF(self->given);
     Py_XDECREF(self->buffer);
     batches_free(self->batches);
+    PyBuffer_Release(&self->notes);
     free(self->scratch);
     PyMem_Free(self->files);
     PyMem_Free(self->records);

@@ -3,7 +3,7 @@
  */
 #include "kernel.h"
 
-enum { NAME = 100, SIZE = 124, CHECKSUM = 148, KIND = 156, PREFIX = 345, LARGEST_SAMPLE = 2000000000 };
+enum { NAME = 100, SIZE = 124, CHECKSUM = 148, KIND = 156, MAGIC = 257, PREFIX = 345, LARGEST_SAMPLE = 2000000000 };
 
 typedef struct {
     int64_t begin, data, end;
@@ -69,13 +69,25 @@ static Verdict read_member(const uint8_t *tar, int64_t length, int64_t at, Membe
     return TAKEN;
 }
 
-/* Another core may have read the tar. Guess that headers like this member's lie at `at`, and ask for them. */
-INLINED void fetch_like(const uint8_t *tar, int64_t length, const Member *member, int64_t at) {
-    if (at + member->data - member->begin > length) return;
-    for (int line = 0; line < BLOCK + LINE; line += LINE) {
-        __builtin_prefetch(tar + Py_MIN(at + line, length - 1));
-        __builtin_prefetch(tar + Py_MIN(at + member->data - member->begin - BLOCK + line, length - 1));
-    }
+/* A note says of a block that a sound member begins there: its size, then 1 or 3 blocks of headers. Else it is 0. */
+void note_members(const uint8_t *tar, int64_t length, int64_t *notes) {
+    Member member;
+    for (int64_t at = 0; at + BLOCK <= length; at += BLOCK)
+        if (!memcmp(tar + at + MAGIC, "ustar", 5) && read_member(tar, length, at, &member) == TAKEN) {
+            notes[at / BLOCK] = (member.end - member.data) << 2 | (member.data - at) / BLOCK;
+            at = (member.end - 1) / BLOCK * BLOCK;
+        }
+}
+
+/* Like `read_member`, but a note saves fetching the headers from the core that read them. */
+static Verdict noted_member(const Py_buffer *tar, const Py_buffer *notes, int64_t at, Member *member) {
+    int64_t note = at / BLOCK < notes->len / 8 ? ((const int64_t *)notes->buf)[at / BLOCK] : 0;
+    int64_t data = at + (note & 3) * BLOCK, size = note >> 2;
+    if (data == at || data > tar->len || size < 0 || size > LARGEST_SAMPLE)
+        return read_member(tar->buf, tar->len, at, member);
+    __builtin_prefetch((const uint8_t *)tar->buf + data - BLOCK);
+    *member = (Member){at, data, data + size};
+    return TAKEN;
 }
 
 static const char *name_of(const uint8_t *tar, const Member *member) {
@@ -105,9 +117,15 @@ static PyObject *walked(const uint8_t *tar, const Member *members, Py_ssize_t co
     return Py_BuildValue("Ny#y#", names, suffix, (Py_ssize_t)cut, members, count * (Py_ssize_t)sizeof(Member));
 }
 
-PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
-    Py_buffer tar;
-    if (PyObject_GetBuffer(data, &tar, PyBUF_SIMPLE) < 0) return NULL;
+PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *data, *noted = Py_None;
+    Py_buffer tar, notes = {0};
+    if (!PyArg_ParseTuple(arguments, "O|O", &data, &noted)) return NULL;
+    if (noted != Py_None && !table_open(noted, 1, 0, &notes)) return NULL;
+    if (PyObject_GetBuffer(data, &tar, PyBUF_SIMPLE) < 0) {
+        PyBuffer_Release(&notes);
+        return NULL;
+    }
     Member *members = PyMem_New(Member, (size_t)tar.len / BLOCK + 1);
     PyObject *result = members ? NULL : PyErr_NoMemory();
     if (members) {
@@ -116,10 +134,8 @@ PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
         const char *suffix;
         size_t cut = 0;
         Py_BEGIN_ALLOW_THREADS
-        for (int64_t at = 0; (verdict = read_member(tar.buf, tar.len, at, &members[count])) == TAKEN; count++) {
+        for (int64_t at = 0; (verdict = noted_member(&tar, &notes, at, &members[count])) == TAKEN; count++)
             at = (members[count].end + BLOCK - 1) / BLOCK * BLOCK;
-            fetch_like(tar.buf, tar.len, &members[count], at + 2 * (at - members[count].begin));
-        }
         suffix = shared_suffix(tar.buf, members, count, &cut);
         Py_END_ALLOW_THREADS
         if (verdict == UNUSUAL) result = Py_NewRef(Py_None);
@@ -127,6 +143,7 @@ PyObject *kernel_headers(PyObject *Py_UNUSED(module), PyObject *data) {
     }
     PyMem_Free(members);
     PyBuffer_Release(&tar);
+    PyBuffer_Release(&notes);
     return result;
 }
 

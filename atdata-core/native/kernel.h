@@ -76,9 +76,12 @@ bool batches_take(Batches *batches, int64_t row, Range record, uint8_t *room);
 PyObject *batches_columns(const Batches *batches, Py_ssize_t number);
 void batches_free(Batches *batches);
 
+/* Leave a note for each block of a piece of tar at which a member begins. `notes` are zeroed. */
+void note_members(const uint8_t *tar, int64_t length, int64_t *notes);
+
 PyObject *gather_type(void);
 PyObject *kernel_checksums(PyObject *module, PyObject *arguments);
-PyObject *kernel_headers(PyObject *module, PyObject *data);
+PyObject *kernel_headers(PyObject *module, PyObject *arguments);
 PyObject *kernel_columns(PyObject *module, PyObject *arguments);
 PyObject *kernel_members(PyObject *module, PyObject *arguments);
 PyObject *kernel_resize(PyObject *module, PyObject *arguments);

@@ -74,7 +74,7 @@ PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
-    {"headers", kernel_headers, METH_O, NULL},
+    {"headers", kernel_headers, METH_VARARGS, NULL},
     {"members", kernel_members, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},

@@ -75,6 +75,20 @@ def test_headers_are_found_alike(members, form, changes, data):
     assert ours == twin
 
 
+@settings(max_examples=200)
+@given(st.lists(MEMBERS, min_size=1, max_size=6), FORMS, CHANGES, st.integers(1, 6))
+def test_notes_taken_while_reading_change_nothing_that_is_found(
+    tmp_path_factory, members, form, changes, cut
+):
+    data = changed(tar_bytes(members, *form).rstrip(b"\0") + bytes(4096), changes)
+    (path := tmp_path_factory.getbasetemp() / "noted.tar").write_bytes(data)
+    file, notes = (bytes(path), len(data), -1, False, 1), np.zeros((len(data) // 512, 1), np.int64)
+    table = np.array([[0, 512 * cut, 0, 0, 0], [512 * cut, len(data) - 512 * cut, 0, 0, 0]])
+    _kernel.native.Gather((file, file), table, None, notes).wait()
+    assert _kernel.native.headers(data, notes) == _kernel.native.headers(data)
+    assert notes.any() or changes or cut < 3 or _kernel.native.headers(data) is None
+
+
 @settings(max_examples=300)
 @given(SAMPLE_TYPES, CHANGES, st.data())
 def test_columns_are_decoded_alike(typed, changes, data):

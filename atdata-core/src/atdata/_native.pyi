@@ -18,10 +18,17 @@ class Gather:
 
     `recipe` is the batch size, then `skip`, `names` and `codes` as for `columns`, and then for each array
     field the header that all must have, and a list of a buffer for each batch.
+
+    `notes` is a zeroed column with a row for each block of the buffer. It is filled in for `headers`.
     """
 
     def __new__(
-        cls, files: tuple[tuple[bytes, int, int, bool, int], ...], table: Any, recipe: Any = None, /
+        cls,
+        files: tuple[tuple[bytes, int, int, bool, int], ...],
+        table: Any,
+        recipe: Any = None,
+        notes: Any = None,
+        /,
     ) -> Gather: ...
     def start(self) -> None:
         """Begin on another thread."""
@@ -33,7 +40,7 @@ class Gather:
 def checksums(buffers: list[Any], table: Any, widest: int = 512, /) -> bytes | None:
     """Return each span's XXH3, in 8 bytes. `widest` limits the bits of the vectors that compute it."""
 
-def headers(data: ReadableBuffer, /) -> tuple[list[bytes], bytes, bytes] | None:
+def headers(data: ReadableBuffer, notes: Any = None, /) -> tuple[list[bytes], bytes, bytes] | None:
     """Return the members' names, a suffix that was taken off all of them, and their spans."""
 
 def columns(buffers: list[Any], table: Any, skip: int, names: tuple[str, ...], codes: str, /) -> Any:

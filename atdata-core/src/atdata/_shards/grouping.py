@@ -145,32 +145,39 @@ def key_of(record: Bytes, solo: Solo | None) -> str:
     return open_record(record)[0]
 
 
+def _hashes(keys: list[bytes]) -> Ints:
+    return np.fromiter(map(hash, keys), np.int64, len(keys))
+
+
 class SeenKeys:
-    """Finds keys that come again, in 8 bytes a key."""
+    """Finds keys that come again, in about 8 bytes a key."""
 
     def __init__(self) -> None:
         self._runs: list[Ints] = []  # Sorted hashes. Each run is less than half as long as the one before.
-        self._unsorted: list[Ints] = []
+        self._unsorted: list[Ints | bytes] = []
         self._greatest: bytes | None = b""
         """The last key, as long as they ascend: until then none can have come before."""
 
     def repeats(self, keys: list[bytes]) -> list[int]:
         """Note the keys, and return the places of those that were noted before."""
-        hashes = np.fromiter(map(hash, keys), np.int64, len(keys))
         if self._greatest is not None and keys and self._greatest < keys[0] and keys == sorted(keys):
-            self._greatest = keys[-1]
-            self._unsorted.append(hashes)
+            self._greatest, joined = keys[-1], b"\0".join(keys)
+            # Short keys take no more room than their hashes, which may never be needed.
+            short = len(joined) <= 12 * len(keys) and joined.count(b"\0") < len(keys)
+            self._unsorted.append(joined if short else _hashes(keys))
             return []
         if not keys:
             return []
         if self._unsorted:
-            self._runs.append(np.sort(np.concatenate(self._unsorted)))
+            earlier = [_hashes(old.split(b"\0")) if isinstance(old, bytes) else old for old in self._unsorted]
+            self._runs.append(np.sort(np.concatenate(earlier)))
         self._greatest, self._unsorted = None, []
+        hashes = _hashes(keys)
         order = np.argsort(hashes, kind="stable")
         run = hashes[order]
         again = np.concatenate([[False], run[1:] == run[:-1]])
-        for earlier in self._runs:
-            again |= earlier.take(np.searchsorted(earlier, run), mode="clip") == run
+        for known in self._runs:
+            again |= known.take(np.searchsorted(known, run), mode="clip") == run
         while self._runs and len(self._runs[-1]) <= 2 * len(run):
             run = np.sort(np.concatenate([self._runs.pop(), run]), kind="stable")
         self._runs.append(run)

@@ -34,14 +34,14 @@ class Walk:
     """If each member is a sample by itself, the dot and extension that were taken off all the names."""
 
 
-def walk(data: Bytes) -> Walk:
+def walk(data: Bytes, notes: object = None) -> Walk:
     """Walk bytes that start at a header."""
     view = memoryview(data)
 
     def read(at: int, length: int) -> Bytes:
         return view[at : at + length]
 
-    found = _kernel.native and _kernel.native.headers(view)
+    found = _kernel.native and _kernel.native.headers(view, notes)
     if found is None:
         return walk_on(read, _walk_at_once(view, read))
     names, suffix, table = found

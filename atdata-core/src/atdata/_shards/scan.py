@@ -67,7 +67,7 @@ class Scan:
                 members, ended = self._walk_by_jumps(), True
             else:
                 data = self._tape.fetch(at, want)
-                members, ended = walk(data), len(data) < want
+                members, ended = walk(data, self._tape.notes), len(data) < want
             groups = group(members)
             if members.why == "enough" or (members.why == "short" and not ended):
                 # The last sample may have more members, so the next round starts with it.

@@ -22,6 +22,8 @@ class Tape:
         self.can_jump = compression is None and file.ranged
         self._direct = self.can_jump and file.on_disk
         self._sequential = Sequential(file)
+        self.notes: object = None
+        """Of the bytes last fetched: see `Sequential`."""
         self._stored: Iterator[bytes] | None = None
         self.failure: Exception | None = None
         """Why inflating stopped early."""
@@ -50,7 +52,9 @@ class Tape:
             stop = min(start + length, self.file.info.size or 0)
             # Shards that are read side by side share a budget, and have none for reading ahead.
             ahead = start < stop and 8 * length <= self._budget == BUDGET
-            return self._sequential.read(start, stop) if ahead else self.jump(start, length)
+            data = self._sequential.read(start, stop) if ahead else self.jump(start, length)
+            self.notes = self._sequential.notes if ahead else None
+            return data
         end = self._at + len(self._held)
         if start < self._at or (self.can_jump and start > end + self._budget):
             self._begin(start)
