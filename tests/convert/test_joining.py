@@ -44,6 +44,12 @@ def test_folders_beside_the_images_annotate_them(tmp_path, layout):
     assert row == {"image": 1, "labels": "0 1", "masks": 7, "path": next(iter(files))}
 
 
+@pytest.mark.parametrize("options", [{"data_files": "*.png"}, {"codec": "members"}])
+def test_captions_come_along_with_chosen_files_and_as_members(tmp_path, options):
+    [row] = converted(tmp_path, {"a.png": png(1), "a.txt": "one"}, **options)["train"]
+    assert row == {"image": 1, "text": "one", "path": "a.png"}
+
+
 def test_rows_bring_the_files_that_they_name_in_their_order(tmp_path):
     rows = [{"file_name": "train/b.png", "n": 1}, {"file_name": "./train/a.png", "n": 2}]
     rows += [{"file_name": "test\\a.png", "n": 3}, {"file_name": "train/b.png", "n": 4}]

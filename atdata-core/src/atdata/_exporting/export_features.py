@@ -93,6 +93,6 @@ def _common_shape(column: Any) -> list[int | None] | None:
 def _nested(chunk: Any, shape: list[Any]) -> Any:
     values = chunk.field("data").flatten()
     for length in reversed(shape[1:]):
-        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length, np.int32), values)
+        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length, dtype=np.int32), values)
     firsts = [found[0] for found in chunk.field("shape").to_pylist()]
     return pa.ListArray.from_arrays(np.cumsum([0, *firsts], dtype=np.int32), values)

@@ -16,6 +16,7 @@ _HOLDERS = {
 }
 _VAGUE = {*_HOLDERS, "data", "set", "dataset", "split"}
 ANNOTATIONS = {"mask", "masks", "labels", "annotations", "gt", "seg", "segmentation", "depth"}
+_PAIRED = {*ANNOTATIONS, "target", "targets", "ground_truth", "groundtruth", "hr", "noisy"}
 
 
 def plain_words(name: str) -> list[str]:
@@ -122,9 +123,7 @@ def _classes(steps: dict[str, list[str]], where: object) -> dict[str, str]:
             f"{where}: classes such as {max(classes.values())!r} are named by {depth} folders. If only the "
             "outer one is the class, move the files up into it."
         )
-    elif len(set(classes.values())) > 1 and (
-        odd := sorted(ANNOTATIONS & set(map(str.lower, classes.values())))
-    ):
+    elif len(set(classes.values())) > 1 and (odd := sorted(_PAIRED & set(map(str.lower, classes.values())))):
         _warn(
             f"{where}: {odd[0]!r} is taken as a class. If its files annotate the others, put those in a "
             "folder 'images' beside it, under the same names."

@@ -22,7 +22,7 @@ from atdata._importing.choosing import (
     without_copies,
 )
 from atdata._importing.folder import Folder
-from atdata._importing.formats.media import Item
+from atdata._importing.formats.media import SIDECARS, Item
 from atdata._importing.importer import Importer
 from atdata._importing.inputs import Input
 from atdata._importing.joining import items_of
@@ -200,7 +200,8 @@ class Discovery:
         pointing = Pointing(folder, tables, beside, whole=files is not None, said=said)
         found: list[Located] = []
         if media or pointing.tables:
-            found += items_of(folder, media, pointing, split, said)[0]
+            sidecars = [p for p in self._data(files or []) if self._names.extension(p) in SIDECARS]
+            found += items_of(folder, media + sidecars, pointing, split, said)[0]
         rest = [p for p in paths if family(p) != "media" and p not in pointing.tables and not is_zip(p)]
         found += self._located(folder, rest, split, said, searched=False)
         for path in filter(is_zip, paths):

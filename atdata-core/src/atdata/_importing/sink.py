@@ -16,6 +16,7 @@ from atdata._importing.shape import Shape
 from atdata._importing.survey import Survey
 from atdata._publishing.blocks import numbered_block
 from atdata._publishing.encoder import SplitEncoder, checked_key
+from atdata._publishing.payloads import Packer
 from atdata._samples import extensions
 from atdata._samples.kinds import Kind, Mismatch, required
 from atdata._samples.layout import TOO_DEEP, Field, layout_of
@@ -71,9 +72,9 @@ class Sink:
         assert target.sample_type is not None and target.codec is not None
         self._target, self._layout = target, layout_of(target.sample_type)
         self._encoder = SplitEncoder(shards, target.codec, "The input", first=first)
-        self._encode: Callable[[Row], Any] = self._encoder.pack
+        self._encode: Callable[..., Any]
         if target.codec == MEMBERS:
-            self._encoder.declare(target.sample_type)
+            self._encode = Packer(self._layout, MEMBERS).pack
         else:
             codec = extensions.current().sample_codec(target.codec)
             # The same bytes, several times sooner.
@@ -171,13 +172,15 @@ class Sink:
                     except Mismatch as mismatch:
                         raise mismatch.within(f".{name}") from None
         key = checked_key(row[self._key]) if self._key else None
+        for field in pictures:
+            del row[field.name]
         if self._target.codec == MEMBERS:
-            payload = self._encode(row | {field.name: picture.data for field, picture in pictures.items()})
+            payload = self._encode(
+                row, {f.name: (_extension(f, one), one.data) for f, one in pictures.items()}
+            )
         elif pictures:
             if self._target.codec != "msgpack":
                 raise ArgumentError("A sample with a picture needs the codec msgpack, or members.")
-            for field in pictures:
-                del row[field.name]
             payload = {_extension(field, picture): picture.data for field, picture in pictures.items()}
             payload["msgpack"] = self._encode(row)
         else:
