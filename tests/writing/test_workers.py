@@ -1,6 +1,7 @@
 import os
 import random
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -46,6 +47,17 @@ def test_a_dataset_gives_the_bytes_that_its_samples_give_one_by_one(tmp_path, li
     write_dataset(ds, tmp_path / "steps", **limit)
     write_dataset(iter(ds), tmp_path / "samples", **limit)
     assert files_in(tmp_path / "steps") == files_in(tmp_path / "samples")
+
+
+def test_what_has_been_read_is_not_kept_in_memory(tmp_path):
+    ds = write_dataset(({"blob": bytes(7000)} for _ in range(1001)), tmp_path / "in")["train"]
+    sizes = atdata.concatenate([ds] * 12).map(lambda sample: Row(len(sample["blob"])))
+    tracemalloc.start()
+    try:
+        write_dataset(sizes, tmp_path / "out")
+        assert tracemalloc.get_traced_memory()[1] < 35e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_functions_get_the_same_batches_and_draws_in_any_workers(tmp_path):

@@ -41,7 +41,7 @@ def steps_of(plan: Plan, options: Options, start: int) -> Iterator[Step]:
     def cut(rows: int) -> Step:
         nonlocal held, count, size, start
         records = Records.join(held)
-        rest, first, start = records[rows:], start, start + rows
+        rest, first, start = records[rows:].lean(), start, start + rows
         held, count, size = [rest] if len(rest) else [], len(rest), int(rest.lengths.sum())
         return Step(records[:rows], first, start, draws_at(plan, np.arange(first, start)))
 
