@@ -132,6 +132,19 @@ def test_foreign_compressed_shards_and_large_samples_go_through_workers(tmp_path
     assert list(write_dataset(ds, tmp_path / "out", num_workers=2)["train"]) == list(ds)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_tables_and_joins_are_written_in_order(tmp_path, workers):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"m": range(900)}), tmp_path / "m.parquet", row_group_size=130)
+    table = atdata.load_dataset(tmp_path / "m.parquet", split="train")
+    joined = atdata.join([source(tmp_path, 900), table]).shuffle(1)
+    parts = {"a": table.map(lambda row: Row(row.m)), "b": joined.map(lambda row: Row(row.n + row.m))}
+    written = write_dataset(parts, tmp_path / "out", num_workers=workers)
+    assert (numbers(written["a"]), numbers(written["b"])) == ([*range(900)], [2 * row.n for row in joined])
+
+
 def test_appended_samples_go_on_counting_and_rewrite_no_shard(tmp_path):
     ds, out = source(tmp_path, 10), tmp_path / "out"
     write_dataset(ds, out, append=True)

@@ -41,7 +41,9 @@ def steps_of(plan: Plan, options: Options, start: int) -> Iterator[Step]:
     def cut(rows: int) -> Step:
         nonlocal held, count, size, start
         records = Records.join(held)
-        rest, first, start = records[rows:].lean(), start, start + rows
+        rest, first, start = records[rows:], start, start + rows
+        if len(rest) and len(rest.buffers) > 1:  # Each join would pass on the buffers of all before it.
+            rest = rest.packed()
         held, count, size = [rest] if len(rest) else [], len(rest), int(rest.lengths.sum())
         return Step(records[:rows], first, start, draws_at(plan, np.arange(first, start)))
 
