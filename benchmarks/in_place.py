@@ -3,7 +3,7 @@
 Two workloads, written with pyarrow's defaults in row groups of a few MB: short texts with a label, and rows
 of 512 tokens. Each reader opens the files anew, and ends with the same batches: lists for text and numbers,
 and one writable array for tokens. pyarrow keeps its threads. HF datasets streams with its default buffer of
-1,000 rows. It is timed on twentieths of an epoch once it is under way, and atdata on whole epochs.
+1,000 rows. Both are timed on whole epochs: each reads far ahead, so a part of one would mislead.
 
 Bytes are counted by a loopback server, and each of the four ranks loads the dataset for itself. Row groups
 are uneven, so that no rank's share ends where a group does. The Hub is the tests' loopback stand-in.
@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -96,18 +95,15 @@ def _in_order(paths: list[Path], kind: type) -> Row:
 
 
 def _shuffled(paths: list[Path], kind: type) -> Row:
-    steps = max(_count(paths) // BATCH // 20, 1)
     stream = datasets.load_dataset("parquet", data_files=list(map(str, paths)), split="train", streaming=True)
     stream = (stream if kind is Text else stream.with_format("numpy")).shuffle(seed=0)
-    batches = stream.iter(BATCH)
-    next(batches)
     times = race(
         {
             "ours": lambda: deque(_load(paths[0].parent, kind).shuffled(BATCH, seed=0), 0),
-            "HF": lambda: deque(islice(batches, steps), 0),
+            "HF": lambda: deque(stream.iter(BATCH), 0),
         }
     )
-    ours, theirs = _count(paths) / times["ours"], steps * BATCH / times["HF"]
+    ours, theirs = _count(paths) / times["ours"], _count(paths) / times["HF"]
     what = f"{kind.__name__.lower()}: shuffled, against HF datasets' streaming"
     return Row(what, ours / theirs, "x", 3, detail=_rates(ours, theirs))
 
