@@ -53,7 +53,7 @@ def tags_of(tags: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text_of(tag, "A tag") for tag in (tags if many else [tags])))
 
 
-def copied(dataset: Dataset[Any], split: str, store: Store, folder: str, label: str = "") -> Plan:
+def copied(dataset: Dataset[Any], split: str, store: Store, folder: str) -> Plan:
     """Write a dataset's samples to a folder of the store, and return the plan that reads them."""
     name = split if is_name(split) and len(split) <= 100 else "train"
     return write_dataset(dataset, store.at(folder), split=name, storage_options=store.options)[name]._plan

@@ -123,7 +123,9 @@ class Joined(Composite):
         layout = decoder.layout
         if layout is None or not layout.inert:
             return None
-        found = {name: ([value] * len(places), None) for name, value in self._constants.items()}
+        found: dict[str, Any] = {
+            name: ([value] * len(places), None) for name, value in self._constants.items()
+        }
         for number, part in self._reading(layout).items():
             [branch, *others], records = part.branches, block.records[number].take(places)
             simple = not (others or branch.operations)
@@ -135,7 +137,7 @@ class Joined(Composite):
         if any(field.name not in found for field in layout.fields):
             return None
         values, shapes = ({f.attribute: found[f.name][which] for f in layout.fields} for which in (0, 1))
-        return from_columns(layout, values, len(places), shapes)  # type: ignore[arg-type]
+        return from_columns(layout, values, len(places), shapes)
 
     def samples(self, block: Any, places: Ints, decoder: Decoder, draws: Draws) -> list[Any]:
         rows: list[Any] = [{} for _ in places]

@@ -245,7 +245,7 @@ class Packed(Composite):
     ) -> list[Any]:
         """Return each document's field. Zeros stand in for one that has a problem, which is noted."""
         dtype, attribute = self.dtypes[name], self._attributes[name]
-        arrays = [getattr(sample, attribute, None) for sample in samples]
+        arrays: list[Any] = [getattr(sample, attribute, None) for sample in samples]
         for at, (value, size) in enumerate(zip(arrays, sizes, strict=True)):
             if type(value) is np.ndarray and value.dtype == dtype and value.shape == (size,):
                 continue

@@ -32,6 +32,7 @@ class Anything(Kind):
     """One instance a level, so that nesting is bounded without any state."""
 
     name = "Any"
+    numbers = (int, float)
 
     def __init__(self, deeper: Kind) -> None:
         self._list, self._dict = Items(list, deeper), Dictionary(deeper, deeper)

@@ -79,6 +79,8 @@ class Kind(ABC):
     name: str
     wire: Any = Any
     """A type under which msgspec alone checks the value and gives the final result, or `Any`."""
+    numbers: tuple[type, ...] = ()
+    """Numbers of these types are stored as they are, if they fit 64 bits."""
     recursive = False
     """Whether it holds a type that holds itself, so that only the values bound the nesting."""
 
@@ -98,6 +100,7 @@ class Kind(ABC):
 class Scalar(Kind):
     def __init__(self, cls: type) -> None:
         self.name, self.wire = cls.__name__, cls
+        self.numbers = (cls,) if cls in (int, float) else ()
 
     def encode(self, value: Any) -> Any:
         if type(value) is not self.wire:
@@ -191,11 +194,22 @@ class Items(Kind):
     def encode(self, value: Any) -> Any:
         if type(value) is not self.container:
             raise self.refuse(value)
+        if self._numbers(value) and (
+            type(value[0]) is float or (min(value) >= -(1 << 63) and max(value) < 1 << 64)
+        ):
+            return list(value)
         return convert_each([self.item.encode] * len(value), value)
+
+    def _numbers(self, values: Any) -> bool:
+        """Whether all are of one type that is stored as it is. Tokens are too many to ask one by one."""
+        first = type(values[0]) if values else None
+        return first in self.item.numbers and set(map(type, values)) == {first}
 
     def decode(self, stored: Any) -> Any:
         if type(stored) is not list and type(stored := untagged(stored)) is not list:
             raise self.refuse(stored)
+        if self._numbers(stored):
+            return self.container(stored)
         return self.container(convert_each([self.item.decode] * len(stored), stored))
 
     def schema(self, refer: Refer) -> Any:

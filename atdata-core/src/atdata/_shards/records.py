@@ -166,8 +166,10 @@ class Records(Spans):
         return sound.losing(self.problems()) if self.solo is None else sound
 
     def lean(self) -> Records:
-        """Pack records that use under half of their buffers."""
-        held = sum(len(buffer) for buffer in self.buffers if not isinstance(buffer, Lost | Block))
+        """Pack records that use under half of their buffers, or that point into blocks of unknown size."""
+        if any(isinstance(buffer, Block) for buffer in self.buffers):
+            return self.packed()
+        held = sum(len(buffer) for buffer in self.buffers if not isinstance(buffer, Lost))
         return self.packed() if 2 * int(self.lengths.sum()) < held else self
 
     def __reduce__(self) -> tuple[Any, ...]:
