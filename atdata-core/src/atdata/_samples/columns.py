@@ -20,6 +20,7 @@ from atdata.errors import SchemaError
 
 _CODES: dict[Any, str] = {str: "s", bytes: "y", int: "i", float: "f", bool: "b"}
 _CODES |= {cls | None: code.upper() for cls, code in _CODES.items()}
+SCALAR_CODES = frozenset(_CODES.values())
 ARRAY, _PACKED = "a", "p"
 DECLINED = (
     msgspec.DecodeError, Mismatch, Unreadable, SchemaError, RecursionError, ValueError, TypeError,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from atdata._samples import npy
 from atdata._samples.batch import SampleBatch, from_columns
-from atdata._samples.columns import ARRAY, DECLINED, Transposer, values
+from atdata._samples.columns import ARRAY, DECLINED, SCALAR_CODES, Transposer, values
 from atdata._samples.decoder import Decoder
-from atdata._samples.layout import Layout
+from atdata._samples.layout import Field, Layout
 from atdata._samples.spans import Spans
 from atdata._samples.stacking import Allocate
 
@@ -60,13 +61,24 @@ class Direct:
 
     def finish(self, stacks: dict[int, list[Any]], batch: int, stored: list[Any]) -> SampleBatch[Any] | None:
         """Make a batch of the kernel's columns."""
-        columns = {}
         try:
-            for number, field in enumerate(self.layout.fields):
+            for number, field in self._unfinished:
                 if number in stacks:
-                    columns[field.attribute] = stacks[number][batch]
+                    stored[number] = stacks[number][batch]
                 else:
-                    columns[field.attribute] = values(field, self.transposer.unpacked(number, stored[number]))
+                    stored[number] = values(field, self.transposer.unpacked(number, stored[number]))
         except DECLINED:
             return None
-        return from_columns(self.layout, columns, self.size, {})
+        return from_columns(self.layout, dict(zip(self._attributes, stored, strict=True)), self.size, {})
+
+    @cached_property
+    def _attributes(self) -> list[str]:
+        return [field.attribute for field in self.layout.fields]
+
+    @cached_property
+    def _unfinished(self) -> list[tuple[int, Field]]:
+        """The kernel's lists of scalars are columns as they are."""
+        fields = enumerate(self.layout.fields)
+        return [
+            (number, field) for number, field in fields if self.transposer.codes[number] not in SCALAR_CODES
+        ]
