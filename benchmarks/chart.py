@@ -9,10 +9,10 @@ import matplotlib.pyplot as plt
 
 ROOT = Path(__file__).parent.parent
 JOBS = {
-    "ordered, against webdataset": "in order, against webdataset",
-    "the same on `TarWriter` shards, never seen": "the same, on foreign shards",
+    "in order, against webdataset": "in order, against webdataset",
     "write, against `TarWriter`": "writing, against TarWriter",
-    "ordered, against HF datasets": "in order, against HF datasets",
+    "in order, against HF datasets": "in order, against HF datasets",
+    "in order of `TarWriter` shards, against HF datasets": "the same, on foreign shards",
     "exact shuffle, against HF datasets": "exact shuffle, against HF datasets",
 }
 
@@ -25,8 +25,8 @@ def main() -> None:
         ratios = [rows[f"{workload}: {job}"] for job in JOBS]
         places = [place + 0.27 * (number - 1) for place in range(len(JOBS))]
         bars = axes.barh(places, [ratio - 1 for ratio in ratios], 0.25, left=1, label=workload)
-        axes.bar_label(bars, [f"{ratio:.2g}x" for ratio in ratios], padding=3, fontsize=8)
-    axes.set(xscale="log", xlim=(0.08, 100), xlabel="atdata's samples a second, over the peer's")
+        axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3, fontsize=8)
+    axes.set(xscale="log", xlim=(0.08, 700), xlabel="atdata's samples a second, over the peer's")
     axes.set_xticks([0.1, 1, 10, 100], ["0.1x", "level", "10x", "100x"])
     axes.set_yticks(range(len(JOBS)), JOBS.values())
     axes.axvline(1, color="black", linewidth=0.8)

@@ -26,7 +26,6 @@ _SHARED_CHUNK = 4 << 20
 """Bytes that are worth starting a thread for."""
 _DIRECT_CHUNK = 8 << 20
 """Bytes that go straight into batches."""
-_SMALL_SAMPLE = 1024
 _SCATTERED_CHUNK = 32 << 20
 _ONE_PASS = 256 << 20
 _MOST_PASSES = 16
@@ -49,7 +48,7 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
         yield from map(reader.read, _passes(plan, chunks))
         return
     near = plan.on_disk()
-    size = _size_on_disk(plan, steps) if near else RANGE
+    size = _size_on_disk(steps) if near else RANGE
     if scattered and (plan.compressed or not near):
         size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
     at_least = 32 * len(plan.shards) * scattered
@@ -65,12 +64,10 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
         yield from reader.read_remote(reader.bounded(reader.opened(chunks), _SCATTERED_CHUNK))
 
 
-def _size_on_disk(plan: Plan, steps: WholeSteps | None) -> int:
-    if steps is None:
-        return _SHARED_CHUNK if _kernel.has_spare_core() else _CACHED_CHUNK
-    # Batches keep no headers or padding, which are most of a small sample.
-    small = plan.listed and plan.sample_size <= _SMALL_SAMPLE
-    return _DIRECT_CHUNK * (2 if small else 1)
+def _size_on_disk(steps: WholeSteps | None) -> int:
+    if steps:
+        return _DIRECT_CHUNK
+    return _SHARED_CHUNK if _kernel.has_spare_core() else _CACHED_CHUNK
 
 
 def _sized(plan: Plan, chunks: Iterable[Chunk], size: int, at_least: int) -> Iterator[Chunk]:
