@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -24,6 +25,12 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
 )
+
+
+def pytest_collection_finish():
+    """The tests' libraries hold millions of objects, and each collection would take seconds to visit them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -104,7 +104,11 @@ def test_the_command_joins_the_cluster_in_ray_address(cluster, lines, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr) == (0, "") and "2,001 samples" in done.stdout
+    assert done.returncode == 0 and "2,001 samples" in done.stdout
+    assert [line.split(": ")[:2] for line in done.stderr.splitlines()] == [
+        ["note", "splits"],
+        ["note", "fields"],
+    ]
 
 
 def test_without_a_cluster_it_starts_a_private_one_on_loopback(lines, tmp_path):

@@ -59,6 +59,7 @@ def test_mypy_sees_constructors_and_overloads(tmp_path):
     settings = f"[mypy]\nstrict = True\nfollow_imports = silent\nmypy_path = {source}\n"
     # Following these would take minutes, and none of their types is in question.
     skipped = "torch.*,ray.*,pandas.*,pyarrow.*,duckdb.*,datasets.*,webdataset.*,typer.*,rich.*,PIL.*"
+    skipped += ",transformers.*,accelerate.*,lightning.*,av.*,pytest.*,_pytest.*,hypothesis.*,urllib3.*"
     (tmp_path / "mypy.ini").write_text(f"{settings}[mypy-{skipped}]\nfollow_imports = skip\n")
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "program.py"], cwd=tmp_path, capture_output=True, text=True

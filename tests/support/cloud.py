@@ -96,6 +96,7 @@ def running_s3():
                 "MINIO_ROOT_PASSWORD": SECRET,
                 "MINIO_UPDATE": "off",
                 "MINIO_BROWSER": "off",
+                "MINIO_API_ODIRECT": "off",
                 "MINIO_CALLHOME_ENABLE": "off",
             }
             command += ["--certs-dir", f"{folder}/certs", "--quiet"]
