@@ -18,7 +18,7 @@ from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 2
-"""Only a record that holds a join, a pack or another format than tar needs 2."""
+"""Only a record with a join, a pack, a mixture, a fold or another format than tar needs 2."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -79,7 +79,13 @@ class SavedView(msgspec.Struct, frozen=True):
 
 def format_of(splits: Iterable[SavedSplit]) -> int:
     """Return the lowest format that holds these splits."""
-    return 2 if any(shard.view or shard.format for split in splits for shard in split.shards) else 1
+    newer = (_is_newer(split.rows) or any(s.view or s.format for s in split.shards) for split in splits)
+    return 2 if any(newer) else 1
+
+
+def _is_newer(recipe: Recipe) -> bool:
+    below = recipe.get("of", [])
+    return recipe["op"] in ("mix", "folded") or any(map(_is_newer, below if type(below) is list else [below]))
 
 
 class Record(msgspec.Struct, frozen=True):
