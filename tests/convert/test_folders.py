@@ -96,6 +96,12 @@ def test_a_card_gives_the_splits_of_its_default_configuration(tmp_path):
         assert numbers(tmp_path, repository(b=True)) == {"eval": [2]}
 
 
+def test_a_card_may_map_splits_to_files_and_name_a_split_as_yaml_names_a_truth_value(tmp_path):
+    card = "---\nconfigs:\n- config_name: no\n  data_files: {train: a.jsonl, no: b.jsonl}\n---\n"
+    files = {"README.md": card, "a.jsonl": table(1), "b.jsonl": table(2)}
+    assert numbers(tmp_path, files) == {"train": [1], "no": [2]}
+
+
 def test_one_of_several_configurations_must_be_chosen(tmp_path):
     with pytest.raises(ArgumentError, match=r"configurations a, b.*data_files"):
         numbers(tmp_path, repository())

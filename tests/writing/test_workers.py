@@ -9,7 +9,7 @@ import pytest
 import atdata
 from atdata import write_dataset
 from atdata._shards.grouping import Solo
-from atdata._shards.writer import ShardFormat, ShardsWriter
+from atdata._shards.writer import Sharding, ShardsWriter
 from atdata._storage.local import LocalSource
 from atdata.errors import ArgumentError, AtdataWarning, SchemaError, ShardError
 from support.typed_data import Row, numbers, rows, write_maps
@@ -218,7 +218,7 @@ def test_the_bar_shows_when_asked_for_and_not_in_a_log(tmp_path, capsys):
 def test_a_block_of_records_makes_the_same_shards_as_one_at_a_time(tmp_path, size, most):
     records, solo = [bytes([n]) * (513 + 97 * n) for n in range(30)], Solo("msgpack", 512)
     single, block = (
-        ShardsWriter(LocalSource(), str(tmp_path / name), "{}.tar".format, ShardFormat(size, most))
+        ShardsWriter(LocalSource(), str(tmp_path / name), "{}.tar".format, Sharding(size, most))
         for name in "ab"
     )
     for record in records:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
-from atdata._dataset.write import shard_format, written_dataset
+from atdata._dataset.write import sharding_of, written_dataset
 from atdata._finding.patterns import Location
 from atdata._publishing.destination import Destination
 from atdata._samples.decoder import Decoder
@@ -66,7 +66,7 @@ def write(
             "Write other samples with atdata.write_dataset."
         )
     cls = Decoder.of(sample_type).sample_type
-    form = shard_format(max_shard_size, max_shard_samples, compression)
+    form = sharding_of(max_shard_size, max_shard_samples, compression)
     destination = Destination(path, parts, form, overwrite=overwrite, storage_options=storage_options)
     try:
         destination.publish(

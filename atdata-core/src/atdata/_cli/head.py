@@ -12,11 +12,12 @@ import numpy as np
 import typer
 
 from atdata._cli import output
-from atdata._exporting.export_columns import declared_layout, fields_of
+from atdata._exporting.export_columns import declared_layout
 from atdata._exporting.looks import Look, looks
 from atdata._exporting.preview import cells_of, field_types, summary, words_for
 from atdata._load import load_dataset
 from atdata._samples import extensions
+from atdata._samples.derived import fields_of
 from atdata._samples.layout import is_sample_type
 from atdata._samples.markers import KEY
 from atdata._samples.showing import describe_file

@@ -19,10 +19,11 @@ from atdata._finding.patterns import location_of
 from atdata._finding.sources import open_source
 from atdata._finding.splits import some
 from atdata._load import is_index_name, load_dataset
-from atdata._reading.epoch import Epoch, Step
+from atdata._reading.epoch import Epoch
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
 from atdata._reading.run_step import run_step
+from atdata._reading.steps import Step
 from atdata._samples.decoder import Decoder
 from atdata._shards import verify as shards
 from atdata._shards.records import Records

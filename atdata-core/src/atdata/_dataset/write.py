@@ -26,7 +26,7 @@ from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples.layout import is_sample_type
 from atdata._shards.manifest import STAGING, Split
-from atdata._shards.writer import ShardFormat
+from atdata._shards.writer import Sharding
 from atdata._storage.sizes import parse_size
 from atdata.errors import ArgumentError, MissingFileError, SchemaError, _warn
 
@@ -34,11 +34,11 @@ T = TypeVar("T")
 _NUMBERED = re.compile(r"[^/]+-[0-9]{6,}\.[^/]+")
 
 
-def shard_format(
+def sharding_of(
     max_shard_size: int | str, max_shard_samples: int | None, compression: str | None
-) -> ShardFormat:
+) -> Sharding:
     most = None if max_shard_samples is None else whole_number("max_shard_samples", max_shard_samples, 1)
-    return ShardFormat(parse_size(max_shard_size, "max_shard_size"), most, Suffixes().named(compression))
+    return Sharding(parse_size(max_shard_size, "max_shard_size"), most, Suffixes().named(compression))
 
 
 def written_dataset(destination: Destination, sample_type: type | None) -> DatasetDict[Any]:
@@ -102,7 +102,7 @@ def write_dataset(
         raise ArgumentError(
             "samples must be an iterable of samples, or a mapping of split to such iterables."
         )
-    form = shard_format(max_shard_size, max_shard_samples, compression)
+    form = sharding_of(max_shard_size, max_shard_samples, compression)
     check_engine(engine)
     options, workers = Options(on_error=on_error), whole_number("num_workers", num_workers, 0)
     plans = {name: part._plan for name, part in parts.items() if _reads_its_plan(part)}
@@ -195,7 +195,7 @@ class DatasetWriter:
         storage_options: Mapping[str, Any] | None = None,
         append: bool = False,
     ) -> None:
-        form = shard_format(max_shard_size, max_shard_samples, compression)
+        form = sharding_of(max_shard_size, max_shard_samples, compression)
         self._destination = Destination(
             path, [split], form, overwrite=overwrite, storage_options=storage_options, append=append
         )

@@ -121,7 +121,7 @@ def _row_groups(plan: Plan, history: str, fields: Any) -> Iterator[Any]:
                 "Convert the field with map, or leave it out with as_type."
             ) from None
 
-    return map(table, gathered(plan, _ROW_GROUP))
+    return map(table, gathered(plan, _ROW_GROUP, files=True))
 
 
 def _write(groups: Iterator[Any], out: Writable) -> None:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from atdata._exporting.export_pictures import file_of
-from atdata._reading.epoch import Step, steps_in_order
+from atdata._reading.epoch import steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan
 from atdata._reading.run_step import Outcome, run_step
-from atdata._samples.kinds import Kind, describe
+from atdata._reading.steps import Step
+from atdata._samples.derived import fields_of
+from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout, is_sample_type, layout_of
 from atdata._samples.members import Members
 from atdata._shards.grouping import open_record
-from atdata.errors import SchemaError
 
 _RUN = 4 << 20
 
@@ -87,10 +88,10 @@ def runs(plan: Plan) -> Iterator[Run]:
                 raise outcome.error
 
 
-def gathered(plan: Plan, size: int) -> Iterator[Columns]:
+def gathered(plan: Plan, size: int, *, files: bool = False) -> Iterator[Columns]:
     """Yield the samples as columns of about `size` bytes. An empty dataset yields once.
 
-    Pictures that are stored as files come as those.
+    With `files`, pictures that are stored as files come as those.
     """
     layout = declared_layout(plan)
     fields = {field.name: field for field in layout.fields} if layout else {}
@@ -101,7 +102,7 @@ def gathered(plan: Plan, size: int) -> Iterator[Columns]:
             held, weight = Columns({}), 0
         columns, solo = columns_of(run.samples), run.step.records.solo
         arrays = [name for name, values in columns.values.items() if np.ndarray in map(type, values)]
-        members = run.members(plan) if arrays and not (solo and solo.extension == "msgpack") else []
+        members = run.members(plan) if files and arrays and not (solo and solo.extension == "msgpack") else []
         for name in arrays if members else ():
             pairs = zip(columns.values[name], members, strict=True)
             columns.values[name] = [file_of(value, name, fields.get(name), found) for value, found in pairs]
@@ -120,28 +121,14 @@ def _weight(value: Any) -> int:
     return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
-def fields_of(sample: Any) -> dict[Any, Any]:
-    if isinstance(sample, dict):
-        return sample
-    if isinstance(sample, Mapping):
-        return dict(sample)
-    if not is_sample_type(type(sample)):
-        raise SchemaError(
-            f"A sample is {describe(sample)}, which has no named fields. "
-            "Let the function given to map return a dict or a packable."
-        )
-    return {field.name: getattr(sample, field.attribute) for field in layout_of(type(sample)).fields}
-
-
 def columns_of(samples: Sequence[Any]) -> Columns:
     classes = set(map(type, samples))
     if len(classes) == 1 and is_sample_type(cls := classes.pop()):
         fields = layout_of(cls).fields
         return Columns({f.name: list(map(attrgetter(f.attribute), samples)) for f in fields}, len(samples))
-    rows = list(map(fields_of, samples))
+    rows = [dict(fields_of(sample)) for sample in samples]  # A DictSample's `get` also answers to aliases.
     names = dict.fromkeys(name for row in rows for name in row)
-    # A DictSample's own `get` also answers to aliases.
-    return Columns({name: [dict.get(row, name) for row in rows] for name in names}, len(rows))
+    return Columns({name: [row.get(name) for row in rows] for name in names}, len(rows))
 
 
 def is_pillow_image(value: Any) -> bool:

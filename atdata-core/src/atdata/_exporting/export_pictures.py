@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from atdata._samples import extensions, kinds, pictures
+from atdata._samples import kinds, pictures
 from atdata._samples.arrays import ArrayType
+from atdata._samples.fitting import kind_of_listed_pictures
 from atdata._samples.layout import Field
 from atdata._samples.members import Members
 
@@ -36,7 +37,6 @@ def file_of(value: Any, name: Any, field: Field | None, members: Members) -> Any
 
 def saved(image: Any) -> PictureFile | None:
     """Return a PIL image's file, as the plugin that stores such images gives it."""
-    found = (known.for_annotation(pictures.pillow().Image) for known in extensions.current().field_types)
-    field_type = next(filter(None, found), None)
-    data = kinds.Plugged(field_type).encode(image) if field_type else None
+    kind = kind_of_listed_pictures()
+    data = kind.encode(image) if isinstance(kind, kinds.Plugged) else None
     return PictureFile(data) if type(data) is bytes else None

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from atdata._exporting.export_columns import fields_of, is_pillow_image
+from atdata._exporting.export_columns import is_pillow_image
+from atdata._samples.derived import fields_of
 from atdata._samples.layout import Layout, is_sample_type
 from atdata._samples.showing import describe_file
 from atdata._samples.showing import size_text as size_text

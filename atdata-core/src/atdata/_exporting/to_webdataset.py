@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from atdata._reading.decoding import key_at
-from atdata._reading.epoch import Step, steps_in_order
+from atdata._reading.epoch import steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Filter, Plan
 from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.steps import Step
 from atdata._samples import rebuild
 from atdata._samples.sample import PackableSample
 from atdata._shards.grouping import open_record

@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from atdata._dataset.dataset_dict import DatasetDict
-from atdata._dataset.write import or_nothing, shard_format, written_dataset
+from atdata._dataset.write import or_nothing, sharding_of, written_dataset
 from atdata._finding.finder import Finder
 from atdata._finding.patterns import Location, location_of
 from atdata._finding.sources import open_source
@@ -46,7 +46,7 @@ class Conversion:
         engine: str, num_workers: int | None, progress: bool | None,
     ) -> None:
         # fmt: on
-        self._form = form = shard_format(max_shard_size, max_shard_samples, compression)
+        self._form = form = sharding_of(max_shard_size, max_shard_samples, compression)
         _check(sample_type, codec, engine, split, num_workers)
         self._sample_type, self._engine, self._shown = sample_type, engine, is_shown(progress)
         discovery = Discovery(storage_options, folder := location_of(dest, "dest"))

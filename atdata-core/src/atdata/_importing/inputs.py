@@ -6,25 +6,19 @@ import io
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import IO, Any
 
+from atdata._publishing.progress import Advance, unwatched
 from atdata._shards.compression import Compression
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata.errors import AtdataError, FormatError
 
-Advance = Callable[[int], object]
-"""Told how much more of a part's size is done."""
-
 _READ_AHEAD = 32 << 20
-
-
-def unwatched(amount: int) -> None:
-    pass
 
 
 @dataclass(frozen=True)

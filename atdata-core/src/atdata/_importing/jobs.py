@@ -9,15 +9,14 @@ from functools import partial
 from typing import TypeVar, cast
 
 from atdata._importing.formats.shards import Copy, copy
-from atdata._importing.inputs import Advance, unwatched
 from atdata._importing.parts import Part, Rows
 from atdata._importing.resuming import Begun, Skipping
 from atdata._importing.sink import Sink, Target
 from atdata._importing.survey import Survey
 from atdata._publishing.destination import Destination
 from atdata._publishing.jobs import Job, run
-from atdata._publishing.progress import bar
-from atdata._shards.writer import ShardFormat, ShardsWriter
+from atdata._publishing.progress import Advance, bar, unwatched
+from atdata._shards.writer import Sharding, ShardsWriter
 from atdata.errors import FormatError
 
 T = TypeVar("T")
@@ -41,7 +40,7 @@ class Counted:
         return self.part.size + _TAR * self.rows
 
 
-def part_size(form: ShardFormat, on_cluster: bool) -> int:
+def part_size(form: Sharding, on_cluster: bool) -> int:
     return min(4 * form.max_size, _LARGEST_JOB) if on_cluster else PART
 
 
@@ -76,7 +75,7 @@ def _survey(advance: Advance, parts: Sequence[Part]) -> tuple[list[tuple[Part | 
     return learned, whole
 
 
-def job_size(parts: Mapping[str, Sequence[Counted]], form: ShardFormat, on_cluster: bool) -> int:
+def job_size(parts: Mapping[str, Sequence[Counted]], form: Sharding, on_cluster: bool) -> int:
     """Each job ends on a shard that is not full. So a job is less than one shard, or worth several."""
     if on_cluster:
         return min(4 * form.max_size, _LARGEST_JOB)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from atdata._importing.cells import Cells
-from atdata._importing.inputs import Advance
 from atdata._importing.parts import Rows
 from atdata._importing.sink import Place, Receiver, Row
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from atdata._importing.importer import Importer
-from atdata._importing.inputs import Advance, Input, unwatched
+from atdata._importing.inputs import Input
 from atdata._importing.sink import Place, Receiver, Row
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance, unwatched
 from atdata._samples.kinds import describe
 from atdata.errors import AtdataError, FormatError, UnsupportedError
 
@@ -74,7 +75,7 @@ class FileRows(Rows):
         return self.input.identity
 
 
-class Cutter(Importer):
+class PartedImporter(Importer):
     """An importer that makes its own parts: to cut a file, or to look at several at once."""
 
     @abstractmethod
@@ -86,7 +87,7 @@ class Cutter(Importer):
 
 
 def parts_of(importer: Importer, inputs: Sequence[Input], size: int | None) -> Iterable[tuple[Input, Part]]:
-    if isinstance(importer, Cutter):
+    if isinstance(importer, PartedImporter):
         return importer.parts(inputs, size)
     return [(given, _Imported(given, importer)) for given in inputs]
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from atdata._samples import extensions, kinds
+from atdata._samples.fitting import StoredPicture
 from atdata.errors import AtdataError, FormatError, require
 
 EXTENSIONS = {
@@ -18,8 +19,7 @@ _ORIENTATION = 0x0112
 
 
 @dataclass(frozen=True)
-class Picture:
-    data: bytes = field(repr=False)
+class Picture(StoredPicture):
     extension: str
     form: tuple[object, ...]
     """Equal for pictures whose arrays can be stacked."""
@@ -71,13 +71,6 @@ def _is_turned(image: Any) -> bool:
         return _pillow().Image.getexif(image).get(_ORIENTATION) in (5, 6, 7, 8)
     except (SyntaxError, TypeError, ValueError):
         return False
-
-
-def inner_kind() -> kinds.Kind:
-    """Return the kind of the pictures in a list, which can't be members: one that keeps their files."""
-    found = (known.for_annotation(_pillow().Image) for known in extensions.current().field_types)
-    field_type = next(filter(None, found), None)
-    return kinds.Plugged(field_type) if field_type else kinds.Scalar(bytes)
 
 
 def _pillow() -> Any:

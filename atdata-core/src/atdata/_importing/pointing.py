@@ -13,10 +13,10 @@ from atdata._importing.cells import Cells
 from atdata._importing.classes import is_holder
 from atdata._importing.declared import cell_reader
 from atdata._importing.folder import Folder
-from atdata._importing.inputs import unwatched
 from atdata._importing.parts import Rows, parts_of
 from atdata._importing.sink import Place, Row
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import unwatched
 from atdata._storage import urls
 from atdata.errors import ArgumentError, FormatError, MissingFileError, _warn
 

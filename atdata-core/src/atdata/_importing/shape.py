@@ -13,7 +13,8 @@ from uuid import UUID
 
 import numpy as np
 
-from atdata._importing.picture import Picture, inner_kind
+from atdata._importing.picture import Picture
+from atdata._samples.fitting import kind_of_listed_pictures
 from atdata._samples.kinds import SCALARS, as_python
 
 _SCALARS = frozenset(SCALARS.values())
@@ -141,7 +142,7 @@ class Shape:
         elif types == {np.ndarray} and len(self.dtypes) == 1:
             described = f"array[{min(self.dtypes)}]"
         elif types == {Picture} and inner:
-            described = inner_kind().schema(lambda kind: 0)
+            described = kind_of_listed_pictures().schema(lambda kind: 0)
         elif types in ({np.ndarray}, {Picture}):
             described = "array"
         elif len(types) == 1 and types <= _KNOWN:

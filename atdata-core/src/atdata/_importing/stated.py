@@ -139,14 +139,14 @@ def carded(folder: Folder, files: list[str]) -> Chosen | None:
     yaml = require("yaml", extra="convert", purpose="Reading a dataset card")
     data = [path for path in files if folder.names.importer(path) and not folder.names.is_no_data(path)]
     try:
-        configs = {str(c["config_name"]): c for c in yaml.safe_load(head[1])["configs"]}
+        configs = {str(c["config_name"]): c for c in yaml.load(head[1], yaml.BaseLoader)["configs"]}
         found = {name: chosen for name, config in configs.items() if (chosen := _matched(config, data))}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FormatError(
             f"{folder.file('README.md')}: its configs can't be read ({' '.join(str(error).split())}). "
             "Correct them, or pass data_files."
         ) from None
-    usual = [name for name in found if len(found) == 1 or name == "default" or configs[name].get("default")]
+    usual = [name for name in found if len(found) == 1 or name == "default" or _is_default(configs[name])]
     if found and not usual:
         example = next(iter(next(iter(found.values()))))
         raise ArgumentError(
@@ -162,8 +162,15 @@ def carded(folder: Folder, files: list[str]) -> Chosen | None:
     return found[usual[0]]
 
 
+def _is_default(config: dict[str, Any]) -> bool:
+    """Every scalar was read as text, so that Norwegian, "no", is not False."""
+    return str(config.get("default")).lower() == "true"
+
+
 def _matched(config: dict[str, Any], files: list[str]) -> Chosen:
     given = config.get("data_files") or "*"
+    if isinstance(given, dict):
+        given = [{"split": split, "path": paths} for split, paths in given.items()]
     prefix = f"{config['data_dir'].strip('/')}/" if config.get("data_dir") else ""
     chosen: Chosen = {}
     for entry in given if isinstance(given, list) else [given]:

@@ -22,7 +22,7 @@ from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
-from atdata._shards.writer import ShardFormat, ShardsWriter
+from atdata._shards.writer import Sharding, ShardsWriter
 from atdata._storage import urls
 from atdata._storage.lock import Hold
 from atdata.errors import ArgumentError, AtdataError, DatasetExistsError, SchemaError, StorageError
@@ -41,7 +41,7 @@ class Destination:
         self,
         path: Any,
         names: Iterable[str],
-        form: ShardFormat,
+        form: Sharding,
         *,
         overwrite: bool,
         storage_options: Mapping[str, Any] | None,
@@ -290,7 +290,7 @@ class Destination:
             raise self.overtaken()
 
 
-def _fitting(split: Any, form: ShardFormat) -> str:
+def _fitting(split: Any, form: Sharding) -> str:
     shard = f"{checked_name(split)}-000000{form.suffix}"
     over = max(len(name.encode()) for name in (shard, urls.offsets_of(shard))) - _LONGEST_FILE_NAME
     if over > 0:

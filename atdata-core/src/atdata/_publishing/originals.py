@@ -10,10 +10,11 @@ from typing import Any
 
 from atdata._publishing.marked_files import marked_files, untouched_by
 from atdata._reading.decoding import key_at
-from atdata._reading.epoch import Step, steps_in_order
+from atdata._reading.epoch import steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Branch, Plan
 from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.steps import Step
 from atdata._samples.members import MEMBERS, MemberReader, Members
 from atdata._shards.grouping import key_of, open_record
 from atdata._shards.table import Table

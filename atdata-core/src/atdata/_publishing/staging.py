@@ -23,10 +23,10 @@ from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import SplitEncoder
 from atdata._publishing.progress import bar
 from atdata._publishing.steps import Encoded, Work, encoded, steps_of
-from atdata._reading.epoch import Step
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan, Retype
+from atdata._reading.steps import Step
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.schema import schema_of
 from atdata._shards import tar

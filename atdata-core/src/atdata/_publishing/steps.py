@@ -11,10 +11,11 @@ import numpy as np
 from atdata._orders.permutation import key_of
 from atdata._publishing.encoder import SplitEncoder
 from atdata._publishing.originals import with_originals
-from atdata._reading.epoch import Epoch, Step, draws_at
+from atdata._reading.epoch import Epoch
 from atdata._reading.options import Options
 from atdata._reading.plan import Branch, Plan, Retype
 from atdata._reading.run_step import run_step
+from atdata._reading.steps import Step, draws_at
 from atdata._shards.records import Records
 from atdata._workers.pickling import portable
 from atdata._workers.seeds import seed_generators

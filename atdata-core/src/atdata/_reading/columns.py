@@ -10,10 +10,11 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._reading.decoding import key_at, place
-from atdata._reading.epoch import Step, steps_in_order
+from atdata._reading.epoch import steps_in_order
 from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan
 from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.steps import Step
 from atdata._samples.derived import Column, derived, fields_of
 from atdata._samples.kinds import as_python, describe
 from atdata._samples.layout import is_sample_type, layout_of

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from atdata._ints import grouped
-from atdata._orders.permutation import Words
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import TOO_DEEP
+from atdata._samples.media import Draws
 from atdata._samples.members import Unreadable
 from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate
@@ -21,9 +21,6 @@ from atdata._shards.opening import open_records
 from atdata._shards.records import Lost, Records
 from atdata._shards.table import Table
 from atdata.errors import AtdataError, SchemaError, ShardError
-
-Draws = Words | None
-"""A random number for each record, where decoding needs one."""
 
 
 @dataclass

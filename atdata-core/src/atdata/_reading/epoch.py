@@ -20,7 +20,7 @@ from atdata._orders.schedule import Schedule, Stage
 from atdata._reading import prefetch, streams
 from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
 from atdata._reading.plan import Plan, after_flat_map
-from atdata._reading.steps import Cutter, Ready, Step, draws_at
+from atdata._reading.steps import Cutter, Ready, Step
 from atdata._reading.streams import Mark
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
@@ -28,8 +28,6 @@ from atdata._shards.records import Records
 from atdata._shards.table import Table
 from atdata._storage.readahead import RANGE
 from atdata.errors import CheckpointError, _warn
-
-__all__ = ["Epoch", "Ready", "Step", "draws_at", "steps_in_order"]
 
 
 class Epoch:

@@ -9,7 +9,7 @@ from typing import Any
 from atdata._ints import Ints
 from atdata._reading import columns
 from atdata._reading.composite import Composite
-from atdata._reading.decoding import Draws, Failed, batch_of, key_at, place, samples_of
+from atdata._reading.decoding import Failed, batch_of, key_at, place, samples_of
 from atdata._reading.operations import Operations, Raised
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch, from_columns
@@ -18,6 +18,7 @@ from atdata._samples.derived import Column, derived, fields_of
 from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import Layout, is_sample_type, layout_of
 from atdata._samples.markers import KEY
+from atdata._samples.media import Draws
 from atdata._samples.sample import DictSample
 from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block, Records

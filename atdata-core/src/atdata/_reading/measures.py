@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from atdata._ints import Ints, grouped
 from atdata._reading import columns
 from atdata._reading.decoding import Failed, key_at, place, samples_of
-from atdata._reading.epoch import Epoch, draws_at
+from atdata._reading.epoch import Epoch
 from atdata._reading.options import Options
 from atdata._reading.plan import Branch, Map, Plan
+from atdata._reading.steps import draws_at
 from atdata._samples import npy
 from atdata._samples.annotations import hints_of
 from atdata._samples.anything import ANYTHING

@@ -9,10 +9,11 @@ from operator import itemgetter
 from typing import Any
 
 from atdata._ints import grouped
-from atdata._reading.decoding import Draws, Failed, decode, place, taken
+from atdata._reading.decoding import Failed, decode, place, taken
 from atdata._reading.functions import Unfit, as_sample, as_samples
 from atdata._reading.plan import Branch, Filter, Map, Operation, Plan
 from atdata._samples.batch import from_samples
+from atdata._samples.media import Draws
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
 from atdata._shards.records import Records
 from atdata.errors import SchemaError, ShardError

@@ -25,7 +25,7 @@ class Budget:
     A size is the length of `field`, or its value if that is a number.
 
     >>> [batch.number for batch in ds.ordered(atdata.Budget("number", 18))]
-    [[0, 1, 2, 3], [4, 5], [6, 7], [8, 9]]
+    [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]
     """
 
     field: str

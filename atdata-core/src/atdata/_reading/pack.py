@@ -15,7 +15,7 @@ from atdata._ints import Ints, ranges
 from atdata._orders.packing import SplitDocuments, WholeDocuments
 from atdata._reading import columns, measures
 from atdata._reading.composite import Composite
-from atdata._reading.decoding import Draws, Failed, place, samples_of
+from atdata._reading.decoding import Failed, place, samples_of
 from atdata._reading.options import whole_number
 from atdata._reading.plan import Plan
 from atdata._samples import npy
@@ -24,6 +24,7 @@ from atdata._samples.columns import DECLINED
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import Mismatch, as_python, describe
 from atdata._samples.layout import layout_of
+from atdata._samples.media import Draws
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
 from atdata._samples.spans import Spans

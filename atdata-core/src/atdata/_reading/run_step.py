@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from atdata._reading.decoding import Failed, batch_of, place, samples_of
-from atdata._reading.epoch import Step
 from atdata._reading.operations import Item, Operations, Raised
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
+from atdata._reading.steps import Step
 from atdata._samples.batch import SampleBatch, from_samples
 from atdata._samples.stacking import Allocate
 from atdata.errors import SchemaError
-
-__all__ = ["Outcome", "place", "run_step"]
 
 
 @dataclass

@@ -13,11 +13,12 @@ from atdata._ints import Ints
 from atdata._orders.folding import DEEPEST, folded
 from atdata._orders.kept import Kept
 from atdata._orders.rows import Pick, Rows
-from atdata._reading.epoch import Epoch, Step, draws_at
+from atdata._reading.epoch import Epoch
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options
 from atdata._reading.plan import Branch, Plan
 from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.steps import Step, draws_at
 from atdata.errors import ArgumentError, RowError, _warn
 
 

@@ -22,7 +22,6 @@ Feature = Any
 
 FROM_FOLDER: Feature = {"_type": "Folder"}
 """Text from a folder's name, which may stand for a number."""
-TENSORS = ("Array2D", "Array3D", "Array4D", "Array5D")
 
 _SCALARS = {
     int: re.compile(r"u?int\d+"),
@@ -51,12 +50,8 @@ def features_of(schema: Any) -> dict[str, Feature]:
     return {
         field.name: noted.get(field.name) or {}
         for field in schema
-        if features._matters(noted.get(field.name)) or "arrow.json" in str(field.type)
+        if features.matters(noted.get(field.name)) or "arrow.json" in str(field.type)
     }
-
-
-def name_of(feature: Feature) -> str | None:
-    return feature.get("_type") if type(feature) is dict else None
 
 
 def without_dictionaries(table: Any) -> Any:
@@ -115,7 +110,7 @@ def items_of(lists: Any) -> tuple[Any, Ints]:
     """Return the items of lists of which none is null, and where each list starts and the last ends."""
     if hasattr(lists.type, "list_size") or not len(lists):
         return lists.flatten(), np.arange(len(lists) + 1) * getattr(lists.type, "list_size", 0)
-    offsets = lists.offsets.to_numpy()
+    offsets: Any = np.from_dlpack(lists.offsets)
     first = int(offsets[0])
     return lists.values.slice(first, int(offsets[-1]) - first), offsets - first
 
@@ -141,7 +136,7 @@ def plain_values(array: Any) -> list[Any]:
             ends = offsets.tolist()
             return list(map(plain_values(items).__getitem__, map(slice, ends, ends[1:])))
         if scalar_of(kind) in (int, float):
-            return array.to_numpy().tolist()
+            return np.from_dlpack(array).tolist()  # `to_numpy` would import pandas.
     if pa.types.is_timestamp(kind) and kind.unit == "ns":
         with suppress(ValueError):  # Nanoseconds are in use.
             return plain_values(array.cast(pa.timestamp("us", kind.tz)))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from atdata._samples import arrow, kinds
+from atdata._samples import arrow, features, kinds
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
-from atdata._samples.extensions import Extensions
+from atdata._samples.extensions import Codec, Extensions
 from atdata._samples.fitting import StoredPicture, array_type_of, as_stored, narrowed
 from atdata._samples.kinds import Kind, Unreadable, required
 from atdata._samples.media import Draws, drawing
@@ -23,9 +24,22 @@ from atdata.errors import AtdataError
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "b": np.bool_}
 
 
+@dataclass(frozen=True)
+class _Picture(StoredPicture):
+    codec: Codec
+
+    def pixels(self) -> Any:
+        try:
+            return self.codec.decode(self.data)
+        except AtdataError:
+            raise
+        except Exception as error:
+            raise Unreadable.because("the picture", error) from error
+
+
 def decoded(kind: Kind, array: Any, feature: arrow.Feature | None, known: Extensions, draws: Draws) -> Any:
     """Return a list of values or, for arrays of one shape, one array that may be Arrow's own memory."""
-    inner, named = required(kind), arrow.name_of(feature)
+    inner, named = required(kind), features.name_of(feature)
     try:
         if (declared := array_type_of(inner)) and (arrays := _arrays(declared, array, named)) is not None:
             return arrays
@@ -75,7 +89,7 @@ def _is_plain(kind: Kind, array: Any) -> bool:
 
 def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:
     """Return a column of lists or tensors as arrays, or None to leave it to the slow way."""
-    if named in (*arrow.TENSORS, "Array") or isinstance(array.type, arrow.library().FixedShapeTensorType):
+    if named in (*features.TENSORS, "Array") or isinstance(array.type, arrow.library().FixedShapeTensorType):
         return None if (numbers := arrow.numbers_of(array)) is None else declared.check(numbers)
     if not arrow.is_list(array.type) or array.null_count or named:
         return None
@@ -95,4 +109,4 @@ def _file(known: Extensions, data: bytes | None, path: str | None, kind: str) ->
     if data is None or (path and not data):
         raise Unreadable(f"it has only the path of its file, {path and path.partition('?')[0]!r}")
     # Each picture's codec goes by the content.
-    return StoredPicture(data, known.codecs["png"]) if kind == "Image" else {"bytes": data, "path": path}
+    return _Picture(data, known.codecs["png"]) if kind == "Image" else {"bytes": data, "path": path}

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from atdata._samples import arrow, extensions, features
-from atdata._samples.kinds import SCALARS, Plugged
+from atdata._samples import arrow, features
+from atdata._samples.fitting import kind_of_listed_pictures
+from atdata._samples.kinds import SCALARS
 from atdata._samples.schema import Schema
-from atdata.errors import SchemaError, require
+from atdata.errors import SchemaError
 
 _Part = tuple[Any, arrow.Feature]
 """An Arrow field, in one file."""
@@ -58,12 +59,12 @@ def _classes(name: str, parts: list[_Part]) -> dict[str, list[str]]:
 
 def _entry(name: str, position: int, parts: list[_Part], absent: bool) -> dict[str, Any]:
     optional, kinds = absent or any(field.nullable for field, _ in parts), [field.type for field, _ in parts]
-    named = {arrow.name_of(feature) for _, feature in parts}
+    named = {features.name_of(feature) for _, feature in parts}
     options: dict[str, Any] = {}
     if named == {"Image"}:
         plain = name.isascii() and name.isidentifier() and name.islower()
         described, options["members"], uneven = "array", [name if plain else f"picture-{position}"], True
-    elif named <= set(arrow.TENSORS) or all(map(_is_tensor, kinds)):
+    elif named <= set(features.TENSORS) or all(map(_is_tensor, kinds)):
         dtypes = set(map(_dtype, kinds))
         described = f"array[{dtypes.pop()}]" if len(dtypes) == 1 else "array"
         shapes = {tuple(f.type.shape if _is_tensor(f.type) else noted.get("shape", ())) for f, noted in parts}
@@ -99,14 +100,14 @@ def _described(parts: Sequence[_Part], optional: bool = False) -> Any:
     described: Any
     if names == ["list"]:
         described = {
-            "list": _described([(kind.value_field, features._item(noted)) for kind, noted in stored])
+            "list": _described([(kind.value_field, features.item_of(noted)) for kind, noted in stored])
         }
     elif names == ["dict"]:
         keys = {_name(kind.key_type, None) if types.is_map(kind) else "str" for kind, _ in stored}
         values = _described([part for kind, feature in stored for part in _values(kind, feature)])
         described = {"dict": [keys.pop() if keys in ({"int"}, {"str"}) else "Any", values]}
     elif names == ["picture"]:
-        described = _picture_in_a_list()
+        described = kind_of_listed_pictures().schema(lambda kind: 0)
     elif len(names) > 1 and set(names) <= SCALARS.keys():
         described = {"union": names}
     elif len(names) == 1 and names != ["Any"]:
@@ -119,25 +120,16 @@ def _described(parts: Sequence[_Part], optional: bool = False) -> Any:
 def _values(kind: Any, feature: arrow.Feature) -> list[_Part]:
     if arrow.library().types.is_map(kind):
         return [(kind.item_field, None)]
-    if type(listed := features._item(feature)) is dict:  # A Sequence of a dict is stored as a dict of lists.
+    if type(listed := features.item_of(feature)) is dict:  # A Sequence of a dict is a dict of lists.
         feature = {name: [inner] for name, inner in listed.items()}
     return [(field, feature.get(field.name) if type(feature) is dict else None) for field in kind]
 
 
-def _picture_in_a_list() -> Any:
-    """It can't be a member, so it is of a type that keeps its file."""
-    image = require("PIL.Image", extra="images", purpose="Reading pictures").Image
-    found = next(
-        filter(None, (known.for_annotation(image) for known in extensions.current().field_types)), None
-    )
-    return Plugged(found).schema(lambda kind: 0) if found else "bytes"
-
-
 def _name(kind: Any, feature: arrow.Feature) -> str:
-    types, named = arrow.library().types, arrow.name_of(feature)
+    types, named = arrow.library().types, features.name_of(feature)
     if named == "Image":
         return "picture"
-    if named in (*arrow.TENSORS, "Array", "Json", "Npy", "Pairs"):
+    if named in (*features.TENSORS, "Array", "Json", "Npy", "Pairs"):
         return "Any"
     if arrow.needs_text(kind):
         return "str"

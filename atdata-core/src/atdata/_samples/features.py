@@ -19,7 +19,7 @@ FileReader = Callable[[bytes | None, str | None, str], Any]
 """Makes the value of a cell that is a file, from its bytes, its path and its feature's name."""
 
 _FILES = ("Image", "Audio", "Video", "Pdf", "Nifti")
-_TENSORS = ("Array2D", "Array3D", "Array4D", "Array5D")
+TENSORS = ("Array2D", "Array3D", "Array4D", "Array5D")
 _OURS = ("Array", "Npy", "Pairs", "Keys")
 
 
@@ -57,39 +57,39 @@ def _noted(schema: Any) -> dict[str, Any]:
 
 def classes_of(feature: Any) -> list[str] | None:
     """Return the names of a `ClassLabel`, or of a list of them."""
-    while (inner := _item(feature)) is not None:
+    while (inner := item_of(feature)) is not None:
         feature = inner
-    names = feature.get("names") if _name(feature) == "ClassLabel" else None
+    names = feature.get("names") if name_of(feature) == "ClassLabel" else None
     return list(map(str, names)) if type(names) is list else None
 
 
-def _name(feature: Any) -> str | None:
+def name_of(feature: Any) -> str | None:
     name = feature.get("_type") if type(feature) is dict else None
     return name if type(name) is str else None
 
 
-def _item(feature: Any) -> Any:
+def item_of(feature: Any) -> Any:
     if type(feature) is list:
         return feature[0] if feature else None
-    return feature.get("feature") if _name(feature) in ("List", "LargeList", "Sequence") else None
+    return feature.get("feature") if name_of(feature) in ("List", "LargeList", "Sequence") else None
 
 
-def _matters(feature: Any) -> bool:
-    if name := _name(feature):
-        return name in (*_FILES, *_TENSORS, *_OURS, "Json") or _matters(_item(feature))
+def matters(feature: Any) -> bool:
+    if name := name_of(feature):
+        return name in (*_FILES, *TENSORS, *_OURS, "Json") or matters(item_of(feature))
     inner = feature.values() if type(feature) is dict else feature if type(feature) is list else ()
-    return any(map(_matters, inner))
+    return any(map(matters, inner))
 
 
 def restored(array: Any, feature: Any, file: FileReader) -> list[Any] | None:
     """Return a column's values as its features mean them, or None if they add nothing to its type."""
-    if not _matters(feature) and "arrow.json" not in str(array.type):
+    if not matters(feature) and "arrow.json" not in str(array.type):
         return None
     return _values(array, feature, file)
 
 
 def _values(array: Any, feature: Any, file: FileReader) -> list[Any]:
-    name = "Json" if getattr(array.type, "extension_name", "") == "arrow.json" else _name(feature)
+    name = "Json" if getattr(array.type, "extension_name", "") == "arrow.json" else name_of(feature)
     array = getattr(array, "storage", array)
     if array.null_count:
         present = iter(_values(array.drop_null(), {"_type": name} if name == "Json" else feature, file))
@@ -107,10 +107,10 @@ def _values(array: Any, feature: Any, file: FileReader) -> list[Any]:
     if name == "Array" and is_struct:
         data, shapes = _values(array.field("data"), feature, file), array.field("shape").to_pylist()
         return [flat.reshape(shape) for flat, shape in zip(data, shapes, strict=True)]
-    if name in (*_TENSORS, "Array") and is_list:
+    if name in (*TENSORS, "Array") and is_list:
         return [_tensor(row.values) for row in array]
     if is_list:
-        items = _values(array.flatten(), feature["feature"] if name == "Pairs" else _item(feature), file)
+        items = _values(array.flatten(), feature["feature"] if name == "Pairs" else item_of(feature), file)
         lists = [items[a:b] for a, b in pairwise(accumulate(array.value_lengths().to_pylist(), initial=0))]
         return [{p["key"]: p["value"] for p in pairs} for pairs in lists] if name == "Pairs" else lists
     if is_struct and array.type.num_fields:
@@ -119,11 +119,11 @@ def _values(array: Any, feature: Any, file: FileReader) -> list[Any]:
 
 
 def _records(array: Any, feature: Any, file: FileReader) -> list[Any]:
-    name, fields = _name(feature), feature
+    name, fields = name_of(feature), feature
     if name == "Keys":
         fields = feature["fields"]
-    elif type(_item(feature)) is dict:  # A Sequence of a dict is stored as a dict of lists.
-        fields = {key: [inner] for key, inner in _item(feature).items()}
+    elif type(item_of(feature)) is dict:  # A Sequence of a dict is stored as a dict of lists.
+        fields = {key: [inner] for key, inner in item_of(feature).items()}
     names = [field.name for field in array.type]
     inner = (fields.get(key) if type(fields) is dict else None for key in names)
     columns = [_values(child, found, file) for child, found in zip(array.flatten(), inner, strict=True)]

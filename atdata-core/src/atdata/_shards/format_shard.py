@@ -18,6 +18,10 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._samples import arrow
+from atdata._samples.batch import SampleBatch
+from atdata._samples.decoder import Decoder
+from atdata._samples.media import Draws
+from atdata._samples.stacking import Allocate
 from atdata._shards.arrow_block import ArrowBlock, taken
 from atdata._shards.format import Outline, RangedFile, ShardFormat
 from atdata._shards.group_cache import GroupCache
@@ -114,6 +118,17 @@ class FormatShard(Table):
         with _at_work():
             sized = [(piece, len(some)) for piece, (_, some) in zip(pieces, wanted, strict=True)]
             return ArrowBlock.of(str(self), rows, sized, constants, features, (*stored, *constants))
+
+    def samples(self, block: Any, places: Ints, decoder: Decoder, draws: Draws) -> list[Any]:
+        return block.samples(places, decoder, draws)
+
+    def batch(
+        self, block: Any, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
+    ) -> SampleBatch[Any] | None:
+        return block.batch(places, decoder, allocate, draws)
+
+    def key(self, block: Any, place: int) -> str:
+        return block.key(place)
 
     def _some(self, group: int, rows: Ints, names: tuple[str, ...]) -> Any:
         """Return rows of one group as an Arrow table, or as a `Lost`."""

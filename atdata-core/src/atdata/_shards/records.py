@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 
 from atdata import _kernel
 from atdata._ints import Ints, grouped
-from atdata._samples.batch import SampleBatch
-from atdata._samples.decoder import Decoder
 from atdata._samples.spans import BUFFER, START, STOP, Spans
-from atdata._samples.stacking import Allocate
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
 
@@ -36,17 +33,6 @@ class Block(ABC):
     @abstractmethod
     def take(self, places: Ints) -> Block:
         """Return these rows alone."""
-
-    def samples(self, places: Ints, decoder: Decoder) -> list[Any]:
-        """Return each row as a sample, or the `AtdataError` that says why it is none."""
-        raise NotImplementedError("Its table decodes it.")
-
-    def batch(self, places: Ints, decoder: Decoder, allocate: Allocate) -> SampleBatch[Any] | None:
-        """Return the rows as columns, or None to leave them to `samples`."""
-        return None
-
-    def key(self, place: int) -> str | None:
-        return None
 
 
 class Records(Spans):

@@ -8,6 +8,7 @@ from typing import Any
 from atdata._ints import Ints
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
+from atdata._samples.media import Draws
 from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block
 from atdata._shards.shard import Shard
@@ -48,17 +49,18 @@ class Table(Shard, ABC):
     def read(self, rows: Ints, fields: Fields, strict: bool) -> Block:
         """Read ascending rows, which may repeat. The block holds them in that order."""
 
-    def samples(self, block: Block, places: Ints, decoder: Decoder, draws: Any) -> list[Any]:
-        """Decode rows of a block that it read. `draws` holds a random number for each, or is None."""
-        return block.samples(places, decoder, **_given(draws))
+    @abstractmethod
+    def samples(self, block: Any, places: Ints, decoder: Decoder, draws: Draws) -> list[Any]:
+        """Return rows of a block that it read, each as a sample or as the `AtdataError` that says why not."""
 
+    @abstractmethod
     def batch(
-        self, block: Block, places: Ints, decoder: Decoder, allocate: Allocate, draws: Any
+        self, block: Any, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
     ) -> SampleBatch[Any] | None:
-        return block.batch(places, decoder, allocate, **_given(draws))
+        """Return them as columns, or None to leave them to `samples`."""
 
-    def key(self, block: Block, place: int) -> str | None:
-        return block.key(place)
+    def key(self, block: Any, place: int) -> str | None:
+        return None
 
     @property
     def leaves(self) -> tuple[Shard, ...]:
@@ -78,7 +80,3 @@ class Table(Shard, ABC):
 
     def offsets(self) -> Any:
         raise TypeError(f"{self} is no tar, and has no offsets")
-
-
-def _given(draws: Any) -> dict[str, Any]:
-    return {} if draws is None else {"draws": draws}

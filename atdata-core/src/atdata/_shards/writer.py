@@ -27,7 +27,7 @@ _PLAIN_WRITE = 1 << 20
 
 
 @dataclass(frozen=True)
-class ShardFormat:
+class Sharding:
     max_size: int
     max_samples: int | None = None
     compression: Compression | None = None
@@ -40,7 +40,7 @@ class ShardFormat:
 class ShardsWriter:
     """Writes shards below `folder`, at the relative paths that `name` gives for 0, 1, 2 and so on."""
 
-    def __init__(self, source: Source, folder: str, name: Callable[[int], str], form: ShardFormat) -> None:
+    def __init__(self, source: Source, folder: str, name: Callable[[int], str], form: Sharding) -> None:
         self._source, self._folder, self._name, self._form = source, folder, name, form
         self._open: _OpenShard | None = None
         self.entries: list[ShardEntry] = []
@@ -95,7 +95,7 @@ class ShardsWriter:
 
 
 class _OpenShard:
-    def __init__(self, source: Source, folder: str, path: str, form: ShardFormat) -> None:
+    def __init__(self, source: Source, folder: str, path: str, form: Sharding) -> None:
         self._source, self._path, self._url = source, path, urls.join(folder, path)
         self._compression, self._max_size = form.compression, form.max_size
         self._max_samples = form.max_samples or sys.maxsize

@@ -77,7 +77,7 @@ def memory_file() -> Any:
 
 
 @dataclass(eq=False)
-class Block:
+class Slab:
     number: int
     data: NDArray[np.uint8]
     users: list[None] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Block:
 
 class Buffers:
     def __init__(self) -> None:
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, Slab] = {}
         self._numbers, self._ticks, self._lock = count(), count(), threading.Lock()
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -112,7 +112,7 @@ class Buffers:
             if block is None:
                 number = next(self._numbers)
                 # The spare quarter serves batches of varying size, and costs nothing until it is touched.
-                block = self._blocks[number] = Block(number, self._new(number, size + size // 4))
+                block = self._blocks[number] = Slab(number, self._new(number, size + size // 4))
             block.last_taken = now
             block.users.append(None)
         return watched(block.data[:size], block.users.pop)
@@ -125,7 +125,7 @@ class Buffers:
         del self._blocks[number]
 
 
-def _last_taken(block: Block) -> int:
+def _last_taken(block: Slab) -> int:
     return block.last_taken
 
 

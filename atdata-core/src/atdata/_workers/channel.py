@@ -46,7 +46,7 @@ Loan = tuple[int, int, int]
 
 
 @dataclass
-class Packed:
+class Message:
     """A value that is ready to be sent."""
 
     parts: list[Loan | int]
@@ -74,7 +74,7 @@ class Channel:
         end.set_inheritable(False)
         _open.add(end)
 
-    def pack(self, value: Any) -> Packed:
+    def pack(self, value: Any) -> Message:
         pickled, outside = pickling.dumps(value, _THROUGH_SOCKET)
         parts: list[Loan | int] = [len(pickled)]
         rest = [pickled]
@@ -84,10 +84,10 @@ class Channel:
             rest += [] if loan else [buffer]
         size = sum(map(len, rest))
         if size < _THROUGH_SOCKET:
-            return Packed(parts, b"".join(rest))
+            return Message(parts, b"".join(rest))
         block: Any = self.buffers.take(max(size, SMALLEST), most=float("inf"))
         np.concatenate([np.frombuffer(part, np.uint8) for part in rest], out=block[:size])
-        return Packed(parts, self.buffers.lend(block) or b"")
+        return Message(parts, self.buffers.lend(block) or b"")
 
     def _loan(self, data: NDArray[np.uint8]) -> Loan | None:
         if loan := self.buffers.lend(data):
@@ -97,7 +97,7 @@ class Channel:
         copy[:] = data
         return self.buffers.lend(copy)
 
-    def send(self, packed: Packed) -> None:
+    def send(self, packed: Message) -> None:
         files, dropped = self.buffers.news()
         returns = [self._returns.popleft() for _ in range(len(self._returns))]
         message = pickle.dumps((packed.parts, packed.rest, list(files), dropped, returns))

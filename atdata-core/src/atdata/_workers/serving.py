@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata._shards.reader import keep_freed_memory
-from atdata._workers.channel import Channel, Packed, Received
+from atdata._workers.channel import Channel, Message, Received
 from atdata._workers.pickling import portable
 from atdata.errors import UnsupportedError
 
@@ -66,7 +66,7 @@ def serve(
             channel.send(answer)
 
 
-def _answer(channel: Channel, work: Callable[[Any], Any], task: Received) -> Packed:
+def _answer(channel: Channel, work: Callable[[Any], Any], task: Received) -> Message:
     try:
         answer: tuple[Any, BaseException | None] = work(task.value()), None
     except Exception as error:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-import numpy as np
-
-from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import BATCH, Cutter, FileRows, Part, Rows, row_numbers
+from atdata._importing.inputs import Input
+from atdata._importing.parts import BATCH, FileRows, Part, PartedImporter, Rows, row_numbers
 from atdata._importing.picture import picture_of
 from atdata._importing.sink import Place, Row
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance
+from atdata._samples.arrow import is_list, plain_values
 from atdata._samples.features import classes_of, features_of, restored, stated_schema
 from atdata._samples.kinds import Mismatch
 from atdata._storage import urls
@@ -76,11 +76,8 @@ class ArrowRows(Rows):
         for name, array in zip(table.schema.names, table.columns, strict=True):
             array = array.combine_chunks() if hasattr(array, "chunks") else array
             try:
-                columns[name] = (
-                    self._restored(array, features.get(name), place)
-                    or _tensors(array)
-                    or (_alike if alike else _values)(array)
-                )
+                noted = self._restored(array, features.get(name), place)
+                columns[name] = noted or (_alike if alike else plain_values)(array)
             except AtdataError:
                 raise
             except (
@@ -111,28 +108,6 @@ class ArrowRows(Rows):
         return picture_of(data, where) if kind == "Image" else {"bytes": data, "path": path}
 
 
-def _is_list(kind: Any) -> bool:
-    types = _library().types
-    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-
-
-def _tensors(array: Any) -> list[Any] | None:
-    """Return a column of tensors as NumPy arrays, or None if it is something else."""
-    if not isinstance(array.type, _library().FixedShapeTensorType):
-        return None
-    tensors = iter(array.drop_null().to_numpy_ndarray() if array.null_count < len(array) else ())
-    return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
-
-
-def _values(array: Any) -> list[Any]:
-    pa = _library()
-    if str(getattr(array.type, "extension_name", "")).startswith("datasets."):
-        array = array.storage
-    if not array.null_count and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
-        return np.from_dlpack(array).tolist()  # `to_numpy` would import pandas.
-    return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(array.type) else {}))
-
-
 def _alike(array: Any) -> list[Any]:
     pa, kind = _library(), array.type
     gaps = [None] if array.null_count else []
@@ -144,10 +119,10 @@ def _alike(array: Any) -> list[Any]:
         return [*gaps, 0.0 if pa.types.is_floating(kind) else ""]
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return [*gaps, b""]
-    return [*gaps, _alike(array.flatten())] if _is_list(kind) else _values(array)
+    return [*gaps, _alike(array.flatten())] if is_list(kind) else plain_values(array)
 
 
-class Parquet(Cutter):
+class Parquet(PartedImporter):
     name = "parquet"
     suffixes = (".parquet", ".parq", ".pq")
 
@@ -164,7 +139,7 @@ class Parquet(Cutter):
                 yield given, _RowGroups(given, numbers, len(numbers) / groups)
 
 
-class Arrow(Cutter):
+class Arrow(PartedImporter):
     name = "arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
 

@@ -13,10 +13,11 @@ from itertools import chain, islice
 
 from atdata._importing.cells import SPELLINGS, Cells
 from atdata._importing.formats.dialect import Dialect, dialect_of
-from atdata._importing.inputs import Advance, Input, unwatched
-from atdata._importing.parts import BATCH, Cutter, FileRows, Part, Rows
+from atdata._importing.inputs import Input
+from atdata._importing.parts import BATCH, FileRows, Part, PartedImporter, Rows
 from atdata._importing.sink import Receiver, Row
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance, unwatched
 from atdata.errors import FormatError
 
 LONGEST_LINE = 1 << 26
@@ -24,7 +25,7 @@ LONGEST_LINE = 1 << 26
 _COMMAS = Dialect(",")
 
 
-class Delimited(Cutter):
+class Delimited(PartedImporter):
     name = "csv"
     suffixes = (".csv", ".tsv")
 

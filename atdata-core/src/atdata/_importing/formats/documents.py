@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from atdata._importing.inputs import Advance, Input
+from atdata._importing.inputs import Input
 from atdata._importing.parts import FileRows, Rows, row_numbers
 from atdata._importing.sink import LARGEST, Place, Row, too_large
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance
 from atdata._samples.layout import TOO_DEEP
 from atdata.errors import AtdataError, FormatError
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from atdata._finding.patterns import location_of
 from atdata._importing.formats.arrow import ArrowRows
-from atdata._importing.inputs import Advance
 from atdata._importing.parts import Rows, row_numbers
 from atdata._importing.sink import Place, Row
+from atdata._publishing.progress import Advance
 from atdata._shards.tar import MAX_SAMPLE
 from atdata._storage import urls
 from atdata._storage.file import File

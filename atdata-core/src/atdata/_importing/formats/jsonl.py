@@ -14,10 +14,11 @@ import msgspec
 
 from atdata._importing.formats.documents import document_of, finite
 from atdata._importing.formats.known_lines import known_line
-from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import Cutter, FileRows, Part, Rows
+from atdata._importing.inputs import Input
+from atdata._importing.parts import FileRows, Part, PartedImporter, Rows
 from atdata._importing.sink import LARGEST, Place, Row, too_large
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance
 from atdata._samples.layout import TOO_DEEP
 from atdata._shards.reader import keep_freed_memory
 from atdata.errors import FormatError
@@ -26,7 +27,7 @@ _decode = msgspec.json.Decoder(dict).decode
 _STEP = 256 << 10
 
 
-class JsonLines(Cutter):
+class JsonLines(PartedImporter):
     name = "jsonl"
     suffixes = (".jsonl", ".ndjson", ".jsonlines", ".json")
 

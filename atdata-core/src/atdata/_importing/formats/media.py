@@ -12,11 +12,12 @@ from typing import Any, BinaryIO
 from atdata._builtin.codecs import PICTURES
 from atdata._importing.classes import in_order
 from atdata._importing.importer import Importer
-from atdata._importing.inputs import Advance, Input
+from atdata._importing.inputs import Input
 from atdata._importing.parts import Rows
 from atdata._importing.picture import identify, picture_of
 from atdata._importing.sink import LARGEST, Place, Receiver, Row, too_large
 from atdata._importing.survey import Survey
+from atdata._publishing.progress import Advance
 from atdata._samples import npy
 from atdata._samples.kinds import Mismatch
 from atdata._storage.readahead import each

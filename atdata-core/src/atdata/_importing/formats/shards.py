@@ -9,8 +9,9 @@ from itertools import groupby, islice
 from typing import Any
 
 from atdata._finding.finder import Finder
-from atdata._importing.inputs import Advance, Input
-from atdata._importing.parts import Cutter, Part
+from atdata._importing.inputs import Input
+from atdata._importing.parts import Part, PartedImporter
+from atdata._publishing.progress import Advance
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import TOO_DEEP
@@ -35,7 +36,7 @@ _USUAL_KEY = re.compile(
 _TABLE = re.compile(r"(^|\.)(csv|tsv|jsonl|ndjson|parquet|arrow)(\.|$)")
 
 
-class Shards(Cutter):
+class Shards(PartedImporter):
     name = "tar"
     suffixes = (".tar", ".tgz", ".tzst")
 
