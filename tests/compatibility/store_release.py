@@ -129,9 +129,13 @@ def relocate(database, old, new):
 
 
 if __name__ == "__main__":
+    import store_additions
+
     with tempfile.TemporaryDirectory() as home:
         os.environ["ATDATA_HOME"] = home
         release = Path(home, "release")
         store(release)
+        store_additions.store(release / "additions")
+        store_additions.relocate(release / "additions", release, WRITTEN_AT)
         relocate(release / "index.db", release, WRITTEN_AT)
         shutil.copytree(release, STORED / atdata.__version__)

@@ -53,7 +53,7 @@ def test_the_reference_names_all_that_is_public():
 
 
 def test_this_release_s_files_are_stored():
-    assert (STORED / atdata.__version__).is_dir()
+    assert (STORED / atdata.__version__ / "additions").is_dir()
 
 
 @pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda path: path.name)
