@@ -36,12 +36,17 @@ $(VENV)/pip.stamp:
 	$(INSTALL) 'pip>=25.1'
 	touch $@
 
-$(VENV)/demo.stamp $(VENV)/fuzz.stamp: $(VENV)/%.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
-	$(INSTALL) --editable . --group $*
+$(VENV)/demo.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
+	$(INSTALL) --editable . --group demo
+	touch $@
+
+$(VENV)/fuzz.stamp: $(VENV)/test.stamp
+	$(INSTALL) --group fuzz
 	touch $@
 
 $(VENV)/peers.stamp: $(VENV)/test.stamp
 	$(INSTALL) --group peers
+	$(INSTALL) --no-deps --group peers-alone
 	touch $@
 
 $(VENV)/test.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import io
 import math
 import random
+import sys
+import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +21,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.workloads import SHARDS, shards_in
+
+# Mosaic's ready-made datasets are not used, and would need other releases of torch and transformers.
+for _name in ("streaming.vision", "streaming.text", "streaming.multimodal"):
+    sys.modules[_name] = types.ModuleType(_name)
 
 BATCH = 256
 SIDE = 224
