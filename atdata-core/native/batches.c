@@ -3,6 +3,10 @@
  */
 #include "kernel.h"
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 typedef struct {
     const char *header;
     Py_ssize_t header_length, size;
@@ -21,8 +25,28 @@ struct Batches {
 
 /* Python decodes aligned text a word at a time, and other text byte by byte. */
 enum { ALIGNMENT = 8 };
+enum { WORTH_STREAMING = 2048 };
 
 static int64_t aligned(int64_t size) { return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+
+/* A batch is used megabytes later, or by a device. Plain stores would first fetch its old content. */
+static void copy_past_cache(char *out, const uint8_t *in, size_t length) {
+    size_t at = 0;
+#ifdef __x86_64__
+    if (length >= WORTH_STREAMING) {
+        memcpy(out, in, at = -(uintptr_t)out % LINE);
+        for (size_t end = length - (length - at) % LINE; at < end; at += sizeof(__m128i))
+            _mm_stream_si128((void *)(out + at), _mm_loadu_si128((const void *)(in + at)));
+    }
+#endif
+    memcpy(out + at, in + at, length - at);
+}
+
+void batches_flush(void) {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
 
 static bool hold_array(Batches *self, Array *array, PyObject *given) {
     PyObject *stacks;
@@ -98,7 +122,7 @@ bool batches_take(Batches *self, int64_t row, Range record, uint8_t *room) {
             if (length != array->header_length + array->size) return false;
             if (memcmp(range->at, array->header, (size_t)array->header_length)) return false;
             char *out = (char *)array->stacks[row / self->size].buf + row % self->size * array->size;
-            memcpy(out, range->at + array->header_length, (size_t)array->size);
+            copy_past_cache(out, range->at + array->header_length, (size_t)array->size);
         } else if (range->at) {
             if ((left -= aligned(length)) < 0) return false;
             memcpy(room, range->at, (size_t)length);

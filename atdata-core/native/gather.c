@@ -158,6 +158,7 @@ static void work(Gather *self, uint8_t *scratch) {
             self->failed = true;
     }
     if (!switch_to(&current, NULL)) self->failed = true;
+    batches_flush();
 }
 
 static void *help(void *gather) {

@@ -73,6 +73,8 @@ int64_t batches_room(const Batches *batches, int64_t length);
 /* Each row must be claimed once, and taken, before there are columns. */
 bool batches_claim(Batches *batches, int64_t row);
 bool batches_take(Batches *batches, int64_t row, Range record, uint8_t *room);
+/* Each thread that has taken records calls this, before another looks at their arrays. */
+void batches_flush(void);
 PyObject *batches_columns(const Batches *batches, Py_ssize_t number);
 void batches_free(Batches *batches);
 
