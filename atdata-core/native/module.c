@@ -71,10 +71,33 @@ PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *kernel_join(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *buffers, *table, *result = NULL;
+    Py_buffer out;
+    Spans spans;
+    if (!PyArg_ParseTuple(arguments, "OOw*", &buffers, &table, &out)) return NULL;
+    if (spans_open(buffers, table, &spans)) {
+        Py_ssize_t done = 0, at = 0;
+        Py_BEGIN_ALLOW_THREADS
+        for (; done < spans.count; done++) {
+            Py_ssize_t length = spans.ranges[done].end - spans.ranges[done].at;
+            if (length > out.len - at) break;
+            if (length) memmove((char *)out.buf + at, spans.ranges[done].at, (size_t)length);
+            at += length;
+        }
+        Py_END_ALLOW_THREADS
+        result = PyBool_FromLong(done == spans.count && at == out.len);
+        spans_close(&spans);
+    }
+    PyBuffer_Release(&out);
+    return result;
+}
+
 static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_VARARGS, NULL},
+    {"join", kernel_join, METH_VARARGS, NULL},
     {"members", kernel_members, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},

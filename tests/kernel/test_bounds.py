@@ -18,9 +18,17 @@ def test_a_span_outside_its_buffer_is_refused(row):
         (native.members, ()),
         (native.columns, (0, (), "")),
         (native.stack, (0, bytearray())),
+        (native.join, (bytearray(),)),
     ):
         with pytest.raises((ValueError, IndexError)):
             call(*spans, *more)
+
+
+@pytest.mark.parametrize("room", [0, 4, 5, 6])
+def test_spans_are_joined_only_into_room_of_their_size(room):
+    out = np.zeros(8, np.uint8)
+    joined = _kernel.native.join([b"abc", b"de"], np.array([[1, 0, 2], [0, 1, 1], [0, 0, 3]]), out[:room])
+    assert (joined and out[:room].tobytes()) == (room == 5 and b"deabc") and not out[room:].any()
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,9 @@ def headers(data: ReadableBuffer, notes: Any = None, /) -> tuple[list[bytes], by
 def columns(buffers: list[Any], table: Any, skip: int, names: tuple[str, ...], codes: str, /) -> Any:
     """Return a column for each name. `native/columns.c` lists the codes."""
 
+def join(buffers: list[Any], table: Any, out: Any, /) -> bool:
+    """Copy the spans into `out`, one after the other. Return whether they fill it exactly."""
+
 def stack(buffers: list[Any], table: Any, header: int, out: Any, /) -> bool:
     """Copy what follows each span's header into `out`, if all have one header and one length."""
 

@@ -66,7 +66,7 @@ def _first_fit(sizes: Ints, length: int) -> NDArray[np.uint16]:
         while place:
             take(key := pop(place - 1))
             room -= key & size_bits
-            place = bisect_left(keys, room, 0, place - 1)
+            place = bisect_left(keys, room)
         ends.append(len(taken))
     documents, starts = _MOST - 1 - np.array(taken) % _MOST, np.array([0, *ends])
     numbers = np.argsort(np.argsort(np.minimum.reduceat(documents, starts[:-1])))

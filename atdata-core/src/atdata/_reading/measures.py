@@ -35,7 +35,7 @@ MOST_ROWS = 1 << 30
 _VERSION = 1
 """Of the cached files. It is part of their names."""
 _DAMAGED, _UNFIT = -1, -2
-_AT_ONCE = 1 << 20
+_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from atdata._samples.layout import layout_of
 from atdata._samples.media import Draws
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
-from atdata._samples.spans import Spans
+from atdata._samples.spans import BUFFER, START, STOP, Spans
 from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block, Records
 from atdata._shards.table import Fields
@@ -102,15 +102,21 @@ def _exactly(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any] | None:
     return cast if np.array_equal(cast, array, equal_nan=True) else None
 
 
-def _vectors(stored: Iterable[memoryview], dtype: np.dtype[Any], sizes: list[int]) -> list[Any]:
-    """Knowing each array's header beforehand is several times quicker than parsing it."""
-    arrays = []
-    for data, size in zip(stored, sizes, strict=True):
-        header = npy._header_bytes(dtype, (size,))
-        arrays.append(np.frombuffer(data, dtype, -1, len(header)))
-        if len(arrays[-1]) != size or not header.startswith(data[: len(header)]):
-            raise Mismatch("is another array")
-    return arrays
+@cache
+def _header_by_size(dtype: np.dtype[Any]) -> Callable[[int], bytes]:
+    return lru_cache(1 << 14)(lambda size: npy.header_bytes(dtype, (size,)))
+
+
+def _without_headers(stored: Spans, dtype: np.dtype[Any], sizes: Ints) -> Spans:
+    """Knowing each array's header beforehand is many times quicker than parsing it."""
+    headers = list(map(_header_by_size(dtype), sizes.tolist()))
+    cuts = np.zeros((len(sizes), 3), np.int64)
+    cuts[:, 1], cuts[:, 2] = list(map(len, headers)), stored.lengths
+    if (cuts[:, 2] - cuts[:, 1] == sizes * dtype.itemsize).all():
+        stored.within(cuts[:, :2]).join_into(found := np.empty(cuts[:, 1].sum(), np.uint8))
+        if found.tobytes() == b"".join(headers):
+            return stored.within(cuts[:, 1:])
+    raise Mismatch("is another array")
 
 
 @dataclass
@@ -191,38 +197,42 @@ class Packed(Composite):
         pieces, records, firsts = block.pieces, block.records, block._firsts
         # A long document may have a piece in many of the rows.
         _, distinct, again = np.unique(records.shards << 42 | records.rows, True, True)
-        documents, sizes, problems = records.take(distinct), pieces[distinct, _SIZE].tolist(), {}
+        documents, sizes, problems = records.take(distinct), pieces[distinct, _SIZE], {}
         fields = self._in_place(documents, sizes)
         if fields is None:
             samples = samples_of(self._part, documents, False, None)
             problems = {at: sample.error for at, sample in enumerate(samples) if type(sample) is Failed}
-            fields = [self._arrays(name, samples, documents, sizes, problems) for name in self._pads]
-        rows = np.repeat(np.arange(len(firsts)), block.counts)
-        # Each row is its pieces and then its padding. One call joins them all.
-        ends, lengths = (firsts + block.counts), pieces[:, _LENGTH]
-        paddings = self._length - np.add.reduceat(lengths, firsts)
-        order = np.insert(np.arange(len(rows)), ends, len(rows) + np.arange(len(ends))).tolist()
+            fields = [self._arrays(name, samples, documents, sizes.tolist(), problems) for name in self._pads]
+
+        # Each row is its pieces and then its padding.
+        rows, lengths = np.repeat(np.arange(len(firsts)), block.counts), pieces[:, _LENGTH]
+        own = np.arange(len(rows)) + rows
+        widths = np.empty(len(rows) + len(firsts), np.int64)
+        paddings = firsts + block.counts + np.arange(len(firsts))
+        widths[own], widths[paddings] = lengths, self._length - np.add.reduceat(lengths, firsts)
         out = {name: allocate((len(firsts), self._length), dtype) for name, dtype in self.dtypes.items()}
 
-        def fill(name: str, parts: list[NDArray[Any]]) -> None:
-            padding = np.full(paddings.max(), self._pads.get(name, 0), self.dtypes[name])
-            parts += [padding[:length] for length in paddings.tolist()]
-            np.concatenate([parts[at] for at in order], out=out[name].reshape(-1))
+        def fill(name: str, buffers: list[Any], numbers: Ints | int, starts: Ints | int) -> None:
+            padding = np.full(widths[paddings].max(), self._pads.get(name, 0), self.dtypes[name])
+            table = np.zeros((len(widths), 3), np.int64)
+            table[own, BUFFER], table[own, START], table[paddings, BUFFER] = numbers, starts, len(buffers)
+            table[:, STOP] = table[:, START] + widths * padding.itemsize
+            Spans([*buffers, padding.view(np.uint8)], table).join_into(out[name])
 
-        for name, arrays in zip(self._pads, fields, strict=True):
-            cuts = zip(again.tolist(), pieces[:, _START].tolist(), lengths.tolist(), strict=True)
-            fill(name, [arrays[document][start : start + length] for document, start, length in cuts])
-        counting = np.arange(lengths.max(), dtype=np.int32)
-        fill("position_ids", [counting[:length] for length in lengths.tolist()])
-        segments = np.insert(np.arange(1, len(rows) + 1) - firsts[rows], ends, 0).astype(np.int32)
-        out["segment_ids"].reshape(-1)[:] = np.repeat(segments, np.insert(lengths, ends, paddings))
+        for name, spans in zip(self._pads, fields, strict=True):
+            starts = spans.table[again, START] + pieces[:, _START] * self.dtypes[name].itemsize
+            fill(name, spans.buffers, spans.table[again, BUFFER], starts)
+        fill("position_ids", [np.arange(lengths.max(), dtype=np.int32).view(np.uint8)], 0, 0)
+        segments = np.zeros(len(widths), np.int32)
+        segments[own] = np.arange(1, len(rows) + 1) - firsts[rows]
+        out["segment_ids"].reshape(-1)[:] = np.repeat(segments, widths)
         spoiled = {row: error for at, error in problems.items() for row in rows[again == at].tolist()}
         return out, {
             row: type(e)(f"{e} It spoils the packed row that it is in.") for row, e in spoiled.items()
         }
 
-    def _in_place(self, records: Records, sizes: list[int]) -> list[list[Any]] | None:
-        """Return each field's arrays as views of the records, if all are stored just as was planned."""
+    def _in_place(self, records: Records, sizes: Ints) -> list[Spans] | None:
+        """Return where each field's numbers lie in the records, if all are stored just as was planned."""
         [branch, *others], solo = self._part.branches, records.solo
         transposer = branch.decoder.transposer
         if others or solo is None or solo.extension != "msgpack" or not transposer or branch.decoder.media:
@@ -232,7 +242,7 @@ class Packed(Composite):
             for name, stored in zip(self._pads, transposer.columns(records, solo.skip), strict=True):
                 if not isinstance(stored, Spans):
                     return None
-                fields.append(_vectors(stored.views(), self.dtypes[name], sizes))
+                fields.append(_without_headers(stored, self.dtypes[name], sizes))
             return fields
         return None
 
@@ -243,7 +253,7 @@ class Packed(Composite):
         records: Records,
         sizes: list[int],
         problems: dict[int, AtdataError],
-    ) -> list[Any]:
+    ) -> Spans:
         """Return each document's field. Zeros stand in for one that has a problem, which is noted."""
         dtype, attribute = self.dtypes[name], self._attributes[name]
         arrays: list[Any] = [getattr(sample, attribute, None) for sample in samples]
@@ -259,7 +269,7 @@ class Packed(Composite):
                     at, SchemaError(f"{where}: {unfit}. Store one type.") if arrays[at] is None else changed
                 )
                 arrays[at] = np.zeros(size, dtype)
-        return arrays
+        return Spans.of([np.ascontiguousarray(array).view(np.uint8).data for array in arrays])
 
     @cached_property
     def _attributes(self) -> dict[str, str]:

@@ -38,11 +38,11 @@ def dump(array: Any) -> bytes:
         raise Mismatch(f"is {describe(array)}{remedy}", "an array")
     if array.dtype.metadata or array.ndim >= 32:
         raise Mismatch("has dtype metadata or over 31 dimensions, which can't be stored")
-    return _header_bytes(array.dtype, array.shape) + array.tobytes()
+    return header_bytes(array.dtype, array.shape) + array.tobytes()
 
 
 @lru_cache(maxsize=4096)
-def _header_bytes(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+def header_bytes(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     text = f"{{'descr': {_name(dtype)}, 'fortran_order': False, 'shape': {shape}, }}"
     text += " " * (-(len(text) + 11) % 64) + "\n"
     return _MAGIC + b"\x01\x00" + struct.pack("<H", len(text)) + text.encode()

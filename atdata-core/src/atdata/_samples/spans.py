@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from atdata import _kernel
 from atdata._ints import Ints
 
 BUFFER, START, STOP = range(3)
@@ -45,6 +47,12 @@ class Spans:
             return map(memoryview(self.buffers[0]).__getitem__, parts)
         wholes: Any = map(memoryview, map(self.buffers.__getitem__, table[:, BUFFER].tolist()))
         return map(memoryview.__getitem__, wholes, parts)
+
+    def join_into(self, out: NDArray[Any]) -> None:
+        """Fill a contiguous array with the spans' bytes, one after the other."""
+        flat = out.reshape(-1).view(np.uint8)
+        if not (_kernel.native and _kernel.native.join(self.buffers, self.table, flat)):
+            flat.data[:] = b"".join(self.views())
 
     def within(self, places: Ints) -> Spans:
         """Return a part of each span, given as a start and a stop that count from its own start."""
