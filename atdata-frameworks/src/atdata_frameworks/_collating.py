@@ -31,7 +31,9 @@ def from_columns(wanted: Collection[str] | None, batch: TensorBatch[Any]) -> dic
     for name, column in batch.items():
         if wanted is not None and name not in wanted:
             continue
-        if isinstance(column, torch.Tensor) and name not in _LABELS:
+        if isinstance(column, torch.Tensor) and name == "label" and column.ndim == 1:
+            inputs["labels"] = column.to(torch.float if column.is_floating_point() else torch.long)
+        elif isinstance(column, torch.Tensor) and name not in _LABELS:
             numbers = column.ndim == 1 and column.dtype == torch.float64
             inputs[name] = column.to(torch.get_default_dtype()) if numbers else column
         elif len(column):
