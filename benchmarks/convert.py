@@ -107,7 +107,7 @@ def _peak(source: Path) -> float:
 def _memory(folder: Path) -> list[Row]:
     """The smaller input already fills a shard, whose offsets are held until it ends."""
     block, peaks = (folder / "text.jsonl").read_bytes(), {}
-    for megabytes in (100, 1000):
+    for megabytes in (300, 3000):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             source = Path(scratch, "big.jsonl")
             with source.open("wb") as file:
@@ -115,8 +115,8 @@ def _memory(folder: Path) -> list[Row]:
                     file.write(block)
             peaks[megabytes] = _peak(source)
     return [
-        Row("peak memory, 1 GB of JSON Lines", peaks[1000], "MB", at_most=400),
-        Row("peak memory, 1 GB against 100 MB", peaks[1000] / peaks[100], "x", at_most=1.1),
+        Row("peak memory, 3 GB of JSON Lines", peaks[3000], "MB", at_most=400),
+        Row("peak memory, 3 GB against 300 MB", peaks[3000] / peaks[300], "x", at_most=1.1),
     ]
 
 

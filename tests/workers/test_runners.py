@@ -23,7 +23,7 @@ RUNNERS = {
     "inline": Inline(),
     "threads": Threads(3),
     "processes": Processes(3),
-    "balanced": Processes(3, balanced=True),
+    "balanced": Processes(3, balanced=2),
 }
 runners = pytest.mark.parametrize("runner", RUNNERS.values(), ids=RUNNERS)
 

@@ -2,9 +2,12 @@ import os
 import random
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import atdata
 from atdata import write_dataset
@@ -227,3 +230,39 @@ def test_a_block_of_records_makes_the_same_shards_as_one_at_a_time(tmp_path, siz
         padded = b"".join(record + bytes(-len(record) % 512) for record in some)
         block.add_block(padded, np.array([*map(len, some)], np.int64), solo)
     assert single.close() == block.close() and files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+plain_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(st.characters())
+    | st.just(b"\x93NUMPY"),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner)
+        | st.dictionaries(st.sampled_from(["a", "__atdata__", 1]), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(plain_values, min_size=1, max_size=3), st.sampled_from(["a", "__key__", "__atdata__"]))
+@example([1 << 64], "a")
+@example([["\ud800"]], "a")
+@example([{"a": [1.5, None]}, {"a": []}], "a")
+def test_dicts_that_are_encoded_a_step_at_a_time_are_stored_as_those_one_by_one(
+    tmp_path_factory, values, name
+):
+    def stored(samples):
+        try:
+            [shard] = atdata.write_dataset(samples, folder / "out", overwrite=True)["train"].shard_list
+        except atdata.AtdataError as error:
+            return str(error)
+        return Path(shard).read_bytes()
+
+    folder = tmp_path_factory.mktemp("dicts")
+    ds = source(folder, len(values)).map(lambda batch: {name: [values[n] for n in batch.n]}, batch_size=3)
+    assert stored(ds) == stored(iter(ds))

@@ -5,16 +5,21 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import msgspec
+
+from atdata._builtin.codecs import Msgpack
 from atdata._publishing.originals import Original
 from atdata._publishing.payloads import Packer, Payload
 from atdata._samples import extensions
+from atdata._samples.anything import plain_maps
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Field, Layout
 from atdata._samples.markers import KEY
 from atdata._samples.members import MEMBERS
-from atdata._samples.sample import kind_of
+from atdata._samples.sample import DictSample, kind_of
 from atdata._samples.schema import Schema, schema_of
 from atdata._shards import tar
 from atdata._shards.grouping import Solo
@@ -39,7 +44,8 @@ class SplitEncoder:
         self.shards, self._where, self._accept, self.count = shards, where, accept, first
         if not isinstance(codec, str):
             raise ArgumentError(f"codec must be a name, such as 'msgpack', not {codec!r}.")
-        extensions.current().sample_codec("json" if codec == MEMBERS else codec)
+        found = extensions.current().sample_codec("json" if codec == MEMBERS else codec)
+        self._quick = type(found) is Msgpack
         self._codec = codec
         self._extension, self._solo = f".{codec}".encode(), Solo(codec, tar.BLOCK)
         self._packer: Packer | None = None
@@ -94,6 +100,18 @@ class SplitEncoder:
         ):
             return _KeptKey(kept.encode()), payload
         return None if key is None else checked_key(key), payload
+
+    def encode_plain(self, samples: list[Any]) -> list[bytes] | None:
+        """Return the payloads of dicts without keys that hold only plain data, and None for any others."""
+        if self._schema or not self._quick or not samples or set(map(type, samples)) - {dict, DictSample}:
+            return None
+        if KEY in samples[0].keys() or not plain_maps(samples):  # noqa: SIM118
+            return None
+        if self._packer is None:
+            self.declare(dict)
+        with suppress(ValueError, OverflowError):  # `encode` explains it.
+            return list(map(msgspec.msgpack.encode, samples))
+        return None
 
     def pack(self, plain: dict[str, Any]) -> Payload:
         """Return the payload of the stored values of a sample of the declared type."""

@@ -35,9 +35,14 @@ def check_engine(engine: str) -> None:
         raise ArgumentError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}.")
 
 
-def run(work: Callable[[T], U], tasks: Iterable[T], engine: str, num_workers: int) -> Generator[U]:
-    """Yield `work(task)` for each task, in order. Close it before clearing what the tasks write."""
-    runner = RayTasks() if engine == "ray" else runner_for(num_workers, ahead=4, balanced=True)
+def run(
+    work: Callable[[T], U], tasks: Iterable[T], engine: str, num_workers: int, *, short: bool = False
+) -> Generator[U]:
+    """Yield `work(task)` for each task, in order. Close it before clearing what the tasks write.
+
+    If tasks are `short`, a worker has its next one at hand. A long one would keep it from an idle worker.
+    """
+    runner = RayTasks() if engine == "ray" else runner_for(num_workers, ahead=4, balanced=1 + short)
     return runner.run(work, tasks)
 
 

@@ -209,7 +209,7 @@ class Staging:
         # Within a worker, which may have none of its own, the work seeds this process's generators.
         with (
             generators_kept(),
-            closing(jobs.run(work, tasks(), settings.engine, settings.num_workers)) as done,
+            closing(jobs.run(work, tasks(), settings.engine, settings.num_workers, short=True)) as done,
         ):
             for made in done:
                 step = sent.popleft()

@@ -93,8 +93,12 @@ def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder, ren
     made = Encoded(
         [], outcome.places, type_of(samples[0]) if samples else None, outcome.skipped, outcome.error
     )
+    samples = with_originals(plan, step, outcome, renumber=renumber)
+    if payloads := encoder.encode_plain(samples):
+        made.samples = [(None, payload) for payload in payloads]
+        return made
     try:
-        for sample in with_originals(plan, step, outcome, renumber=renumber):
+        for sample in samples:
             made.samples.append(encoder.encode(sample))
             encoder.count += 1  # Errors name a sample by its number.
     finally:

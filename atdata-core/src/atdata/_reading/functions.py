@@ -64,6 +64,8 @@ def as_samples(result: Any, returns: type | None, *, columns: bool) -> list[Any]
     """Take an iterable of samples or, if `columns`, also a mapping of columns."""
     if columns and isinstance(result, Mapping):
         result = _rows_of(result)
+        if returns in (None, DictSample):
+            return result
     elif isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable | SampleBatch):
         raise Unfit(f"{describe(result)}, not a list of samples{' or a mapping of columns' * columns}")
     return [as_sample(value, returns) for value in result]

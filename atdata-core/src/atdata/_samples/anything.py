@@ -7,6 +7,8 @@ Plain data is stored as it is, and an array as its `.npy` bytes. What would not 
 from __future__ import annotations
 
 import datetime as dt
+from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -82,6 +84,23 @@ class Anything(Kind):
             case [str(tag), data] if len(stored) == 1 and tag in self._tagged:
                 return self._tagged[tag].decode(data)
         return self._dict.decode(stored)
+
+
+def all_plain(values: list[Any], room: int = 8) -> bool:
+    """Whether all are stored as they are, given that their ints and texts can be. It goes level by level."""
+    classes = set(map(type, values))
+    if classes <= {int, float, str, bool, NoneType}:
+        return True
+    if room and classes == {list}:
+        return all_plain(list(chain.from_iterable(values)), room - 1)
+    return bool(room) and classes == {dict} and plain_maps(values, room - 1)
+
+
+def plain_maps(maps: list[Any], room: int = 8) -> bool:
+    """The same of dicts that all have the same keys."""
+    names = dict.fromkeys(chain.from_iterable(maps))
+    alike = sum(map(len, maps)) == len(names) * len(maps) and set(map(type, names)) <= {str}
+    return alike and _TAG not in names and all(all_plain([m[n] for m in maps], room) for n in names)
 
 
 class _TooDeep(Kind):

@@ -124,8 +124,9 @@ class Processes:
     workers: int
     ahead: int = 2
     """Tasks for each worker that are drawn before their results are taken."""
-    balanced: bool = False
-    """Give tasks to idle workers, not to each in turn. It suits long tasks and a caller who only waits."""
+    balanced: int = 0
+    """Give a task to the worker with the fewest, up to this many, and not to each in turn. It suits a caller
+    who only waits."""
     timeout: float | None = None
     context: Any = None
     setup: Callable[[int], object] | None = None
@@ -196,8 +197,8 @@ class Processes:
     def _next_worker(self, crew: list[_Worker], given: int) -> int | None:
         if not self.balanced:
             return given % self.workers
-        idle = (number for number, worker in enumerate(crew) if not worker.tickets)
-        return next(idle, len(crew) if len(crew) < self.workers else None)
+        loads = [len(worker.tickets) for worker in crew] + [0] * (len(crew) < self.workers)
+        return loads.index(min(loads)) if min(loads) < self.balanced else None
 
     def _waits(self, crew: list[_Worker], ticket: _Ticket) -> Iterator[None]:
         """Collect answers until this ticket has one, and yield after each round."""
@@ -211,7 +212,7 @@ class Processes:
             yield
 
 
-def runner_for(num_workers: int, *, ahead: int = 2, balanced: bool = False) -> Runner:
+def runner_for(num_workers: int, *, ahead: int = 2, balanced: int = 0) -> Runner:
     """Return processes, unless none are wanted or this process is itself a worker, which may have none."""
     alone = not num_workers or multiprocessing.current_process().daemon
     return Inline() if alone else Processes(num_workers, ahead, balanced)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -42,6 +43,7 @@ def serve(
     unanswered: list[None] = []
     threading.Thread(target=_listen, args=(channel, inbox, unanswered), daemon=True).start()
     keep_freed_memory()
+    gc.freeze()  # Else each collection would visit, and so copy, all that a fork inherited.
     failure: BaseException | None = None
     try:
         if work is None and (first := inbox.get()):
