@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
+import pkgutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,10 +16,20 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["atdata"]):
-    from fuzz import kernel, targets
+sys.path.append("tests")  # Its support makes the media seeds.
+PACKAGES = [path.name for path in Path().glob("atdata-*/src/*")]
 
-TARGETS = targets.TARGETS | kernel.TARGETS
+with atheris.instrument_imports(include=PACKAGES):
+    # What is imported on first use would not be instrumented.
+    for package in PACKAGES:
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            if not re.search(
+                "frameworks|testing|torch|transformers|ray|gcs|s3|__main__|_native", module.name
+            ):
+                importlib.import_module(module.name)
+    from fuzz import formats, kernel, targets
+
+TARGETS = targets.TARGETS | formats.TARGETS | kernel.TARGETS
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ import xxhash
 from numpy.typing import NDArray
 
 import atdata
+from atdata_index_folder import FolderIndex
 
 
 class Colour(enum.Enum):
@@ -217,6 +218,7 @@ def _iterators(folder: Path) -> Iterable[Any]:
         dataset = atdata.Dataset[Rich](path)
         yield from (dataset.ordered(2), dataset.shuffled(2), dataset.shuffled(2, seed=0, window=3000))
         yield dataset.shuffled(seed=0, rank=1, world_size=2)
+        yield dataset.shuffled(atdata.Budget("array", 8), seed=0, rank=1, world_size=2)
 
 
 def _checkpoint_seeds(folder: Path) -> Iterable[bytes]:
@@ -239,6 +241,27 @@ def _checkpoint(folder: Path, data: bytes) -> None:
             iterator.state_dict()
 
 
+def _record_seeds(folder: Path) -> Iterable[bytes]:
+    ds = atdata.write_dataset(({"ids": [n] * n} for n in range(6)), folder / "ids")["train"]
+    deep = ds
+    for seed in range(33):
+        deep = deep.shuffle(seed) if seed < 2 else deep[:] if seed < 31 else deep.select([2, 1, 0])
+    views = [atdata.mix([ds, ds[1:]], [2, 1], tag="part"), ds.pack("ids", 8), deep]
+    index = FolderIndex("team", folder / "index")
+    for number, view in enumerate(views, 1):
+        index.save("seed", view)
+        record = json.loads(index.read_record("seed", number) or "")
+        for split in _with_odd_values(record["splits"]["train"]):
+            yield json.dumps(record | {"splits": {"train": "SPLIT"}}).encode().replace(b'"SPLIT"', split)
+
+
+def _record(folder: Path, data: bytes) -> None:
+    (folder / "index" / "records" / "seed" / "1.json").write_bytes(data)
+    index = FolderIndex("team", folder / "index")
+    if b"://" not in data.replace(b"\\", b""):  # A changed location must stay on this disk.
+        _read_every_way(lambda: atdata.load_dataset("@team/seed@1", split="train", index=index, offline=True))
+
+
 TARGETS = {
     "headers": Target(_header_seeds, _headers),
     "pax": Target(_pax_seeds, _pax),
@@ -248,4 +271,5 @@ TARGETS = {
     "manifest": Target(_manifest_seeds, _manifest),
     "schema": Target(_schema_seeds, _schema),
     "checkpoint": Target(_checkpoint_seeds, _checkpoint),
+    "record": Target(_record_seeds, _record),
 }

@@ -1,5 +1,7 @@
 """Columns of large values are read without pyarrow's reader, and must come out the same."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -60,3 +62,13 @@ def test_damage_to_any_byte_of_a_page_is_an_error_or_changes_nothing(tmp_path):
         else:
             assert [sample.blob for sample in ds] == BLOBS[:6]
     assert refused > 40
+
+
+def test_damage_to_any_byte_of_the_footer_is_an_error_or_keeps_the_values(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(TABLE.select(["blob", "tags"])[:3], path, write_statistics=False, store_schema=False)
+    whole = path.read_bytes()
+    for at in range(len(whole) - 8 - pq.read_metadata(path).serialized_size, len(whole) - 8):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with suppress(FormatError):
+            assert len(atdata.convert(path, tmp_path / str(at))["train"]) == 3

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.typing import NDArray
 from PIL import Image
@@ -232,3 +233,12 @@ def test_a_picture_that_is_absent_or_broken_costs_its_row_alone(cell):
         list(ds)
     with pytest.warns(AtdataWarning):
         assert [row.id for row in ds.ordered(on_error="warn")] == [0, 2]
+
+
+@pytest.mark.parametrize(("value", "shape"), [({"a": 1}, [2, 2]), ([[1]], 5), ([[1]], [[1], {}])])
+def test_features_that_belie_their_column_change_no_value(tmp_path, value, shape):
+    notes = {"info": {"features": {"x": {"_type": "Array2D", "shape": shape}}}}
+    table = pa.table({"x": [value]}, metadata={"huggingface": json.dumps(notes)})
+    pq.write_table(table, tmp_path / "a.parquet")
+    [row] = atdata.load_dataset(tmp_path / "a.parquet", split="train")
+    assert np.asarray(row.x).tolist() == value

@@ -14,7 +14,7 @@ from atdata._dataset.splits import choose
 from atdata._finding.patterns import Location
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
-from atdata._index import names, record
+from atdata._index import arguments, names, record
 from atdata._index.index import Index
 from atdata._index.pins import Origin, PinnedFile
 from atdata._index.prefixes import open_index
@@ -121,6 +121,7 @@ class _Opener:
             Branch(width, Decoder.of(sample_type, codec)) for codec, width in runs or [(None, 0)]
         )
         try:
+            arguments.check(stored.rows["op"], stored.rows)
             files = [saved for saved in stored.shards if saved.view is None]
             # A shard that comes twice, as in the concatenation of two slices, is opened once.
             opened = {saved: self._shard(saved) for saved in dict.fromkeys(files)}
@@ -135,6 +136,7 @@ class _Opener:
         return Plan(shards, rows, branches, _is_weighted(stored.rows))
 
     def _view(self, saved: SavedView) -> Shard:
+        arguments.check(saved.op, saved.arguments)
         return _VIEWS[saved.op]([self.plan(part, None) for part in saved.parts], **saved.arguments)
 
     def _shard(self, saved: SavedShard) -> Shard:

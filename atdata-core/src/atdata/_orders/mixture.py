@@ -16,6 +16,7 @@ import numpy as np
 from atdata._ints import Ints
 from atdata._orders.permutation import Words, key_of, scramble
 from atdata._orders.rows import ALL, Chain, Recipe, Rows
+from atdata.errors import FormatError
 
 MOST_ROWS = 1 << 50
 """Up to here a float tells a quotient to within a few."""
@@ -68,6 +69,10 @@ class Mixture(Rows):
     @cached_property
     def _facts(self) -> tuple[Ints, Words]:
         counts, blocks = np.array([part.count() for part in self._parts]), np.array(self._blocks)
+        if any(share and not count for share, count in zip(self._shares, counts, strict=True)):
+            raise FormatError(
+                "A saved mixture takes rows from an empty part. Restore the index, or save it again."
+            )
         sides = np.array([isqrt(max(whole - 1, 1)) + 1 for whole in (counts // blocks).tolist()])
         keys = np.array([key_of("mix", self._seed, number) for number in range(len(counts))], _U)
         return np.stack([np.cumsum(counts) - counts, counts, blocks, sides]), keys

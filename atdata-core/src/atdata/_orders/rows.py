@@ -323,6 +323,8 @@ def from_recipe(
     arguments = dict(recipe)
     op, below = arguments.pop("op"), arguments.pop("of", None)
     if op == "shards":
+        if arguments["count"] > len(counts):
+            raise ValueError("it takes more shards than there are")
         return Whole(counts.part(0, arguments["count"]))
     makers: dict[str, Callable[..., Rows]] = {"concatenate": Chain, **(more or {})}
     if op in makers and isinstance(below, list):

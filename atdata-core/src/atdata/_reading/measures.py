@@ -158,7 +158,8 @@ def _numbers(plan: Plan, records: Records, measure: Measure) -> list[Any]:
 def _of_shard(shard: Shard, decoder: Decoder, measure: Measure) -> NDArray[Any]:
     """What is wrong with a row is only noted, since the view may not hold that row."""
     where = () if shard.ours else (urls.identity(shard.file.url), shard.file.info.version)
-    facts = _VERSION, shard.fingerprint(), where, measure.name, measure.fields, hints_of(decoder.sample_type)
+    which = shard.fingerprint(), shard.count(), where
+    facts = _VERSION, which, measure.name, measure.fields, hints_of(decoder.sample_type)
     path = cache_home() / "columns" / xxhash.xxh3_128_hexdigest(ascii(facts).encode())
     with suppress(OSError, Mismatch):
         data = path.read_bytes()

@@ -34,7 +34,7 @@ from atdata._shards.table import Fields
 from atdata.errors import ArgumentError, AtdataError, SchemaError, ShardError, _suggest
 
 _IDS = ("position_ids", "segment_ids")
-_LONGEST = 1 << 28
+LONGEST_ROW = 1 << 28
 _SIZE, _START, _LENGTH = range(3)
 
 
@@ -47,7 +47,7 @@ def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, truncate
     for name in pad if isinstance(pad, Mapping) else ():
         if name not in names:
             raise ArgumentError(f"pad names {name!r}, which is not packed.{_suggest(str(name), names)}")
-    length = whole_number("length", length, 1, _LONGEST)
+    length = whole_number("length", length, 1, LONGEST_ROW)
     measures.check_measurable(plan, "pack")
     plan.check_seekable("pack")
     part = columns.narrowed(plan, names, tokens=True)

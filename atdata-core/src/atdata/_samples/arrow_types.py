@@ -64,10 +64,10 @@ def _entry(name: str, position: int, parts: list[_Part], absent: bool) -> dict[s
     if named == {"Image"}:
         plain = name.isascii() and name.isidentifier() and name.islower()
         described, options["members"], uneven = "array", [name if plain else f"picture-{position}"], True
-    elif named <= set(features.TENSORS) or all(map(_is_tensor, kinds)):
+    elif (named <= set(features.TENSORS) or all(map(_is_tensor, kinds))) and all(map(_dtype, kinds)):
         dtypes = set(map(_dtype, kinds))
         described = f"array[{dtypes.pop()}]" if len(dtypes) == 1 else "array"
-        shapes = {tuple(f.type.shape if _is_tensor(f.type) else noted.get("shape", ())) for f, noted in parts}
+        shapes = {_shape(f.type, noted) for f, noted in parts}
         uneven = len(shapes) > 1 or None in shapes.pop()
     else:
         return {"name": name, "type": _described(parts, absent)}
@@ -82,9 +82,17 @@ def _is_tensor(kind: Any) -> bool:
     return isinstance(kind, arrow.library().FixedShapeTensorType)
 
 
-def _dtype(kind: Any) -> str:
+def _shape(kind: Any, feature: arrow.Feature) -> tuple[int | None, ...]:
+    stated = kind.shape if _is_tensor(kind) else feature.get("shape")
+    return tuple(n if type(n) is int else None for n in (stated if type(stated) is list else [None]))
+
+
+def _dtype(kind: Any) -> str | None:
+    """Return None if it is no array of scalars, whatever its notes claim."""
     kind = getattr(kind, "storage_type", kind)
-    return _dtype(kind.value_type) if arrow.is_list(kind) else np.dtype(kind.to_pandas_dtype()).type.__name__
+    if arrow.is_list(kind):
+        return _dtype(kind.value_type)
+    return np.dtype(kind.to_pandas_dtype()).type.__name__ if arrow.scalar_of(kind) else None
 
 
 def _described(parts: Sequence[_Part], optional: bool = False) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import IO, Any
 
 from atdata._importing.inputs import Input
@@ -162,15 +163,19 @@ class _RowGroups(ArrowRows, FileRows):
 
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             numbers = self.numbers or range(len(groups))
-            before = sum(group.num_rows for group in groups[: numbers.start])
-            total = sum(groups[number].num_rows for number in numbers)
+            ends = [0, *accumulate(group.num_rows for group in groups)]
+            if ends != sorted(ends) or ends[-1] != file.metadata.num_rows:
+                raise OSError("its footer disagrees with itself about the number of rows")
+            before, total = ends[numbers.start], max(ends[numbers.stop] - ends[numbers.start], 1)
             for number in numbers:
                 # A dictionary makes rows look smaller than they are, so never many at once.
-                rows = groups[number].num_rows * BATCH // (groups[number].total_byte_size + 1)
+                rows = groups[number].num_rows * BATCH // max(groups[number].total_byte_size, 1)
                 for batch in batches_of(file, stored, number, min(max(rows, 1), 1024)):
                     yield batch, before
                     before += len(batch)
                     advance(self.size * len(batch) // total)
+                if before != ends[number + 1]:
+                    raise OSError(f"row group {number:,} has other rows than its footer says")
 
 
 @dataclass(frozen=True)

@@ -6,33 +6,64 @@ dictionary, the stored bytes, and the inflated ones twice as their buffer grows.
 
 from __future__ import annotations
 
+import io
 import zlib
 from collections.abc import Iterator
 from itertools import islice, repeat
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
+from atdata._importing.formats import thrift
+
 LARGE_VALUE, LARGE_COLUMN = 16 << 10, 32 << 20
 
-_CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "GZIP": "gzip", "ZSTD": "zstd", "BROTLI": "brotli"}
-_ENCODINGS = {"PLAIN", "RLE", "PLAIN_DICTIONARY", "RLE_DICTIONARY"}
+_CODECS = {0: None, 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd"}
+_ENCODINGS = {0, 2, 3, 8}
+"""Plain, runs, and two names for a dictionary. All such numbers are those of parquet.thrift."""
 _TYPES = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 _DICTIONARY_PAGE, _SECOND_VERSION, _PLAIN = 2, 3, 0
+
+
+class _Chunk(msgspec.Struct, array_like=True):
+    """One column of one row group."""
+
+    encodings: list[int]
+    codec: int
+    count: int
+    inflated: int
+    stored: int
+    first_page: Annotated[int, msgspec.Meta(ge=1, lt=1 << 62)]
+    dictionary_page: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)] | None
+    path: str
+
+
+def _chunks(parquet: Any, file: IO[bytes], number: int) -> list[_Chunk]:
+    """pyarrow tells this too, but aborts the process if that part of the footer is damaged."""
+    try:
+        file.seek(-8 - parquet.metadata.serialized_size, io.SEEK_END)
+        columns = thrift.struct(file)[4][number][1]
+        facts = (
+            [*map(column[3].get, (2, 4, 5, 6, 7, 9, 11)), leaf.path]
+            for column, leaf in zip(columns, parquet.schema, strict=True)
+        )
+        return msgspec.convert(list(facts), list[_Chunk])
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        return []  # pyarrow's reader judges it.
 
 
 def batches_of(parquet: Any, file: IO[bytes], number: int, size: int) -> Iterator[Any]:
     """Yield a row group's record batches, as `iter_batches` does."""
     group, schema = parquet.metadata.row_group(number), parquet.schema_arrow
-    paths = [group.column(n).path_in_schema for n in range(group.num_columns)]
-    large = {}
-    for n, path in enumerate(paths):
-        chunk = group.column(n)
-        if chunk.total_uncompressed_size >= max(LARGE_COLUMN, LARGE_VALUE * group.num_rows):
-            known = chunk.compression in _CODECS and _ENCODINGS.issuperset(chunk.encodings)
-            if known and _is_simple(schema, path) and paths.count(path) == 1:
-                large[path] = _values(file, chunk, parquet.schema.column(n).max_definition_level)
+    least = max(LARGE_COLUMN, LARGE_VALUE * group.num_rows)
+    chunks = _chunks(parquet, file, number) if group.total_byte_size >= least else []
+    paths, large = [chunk.path for chunk in chunks], {}
+    for n, chunk in enumerate(chunks):
+        known = chunk.inflated >= least and chunk.codec in _CODECS and _ENCODINGS.issuperset(chunk.encodings)
+        if known and _is_simple(schema, chunk.path) and paths.count(chunk.path) == 1:
+            large[chunk.path] = _values(file, chunk, parquet.schema.column(n).max_definition_level)
     if not large:
         yield from parquet.iter_batches(size, [number], use_threads=False)
         return
@@ -40,7 +71,8 @@ def batches_of(parquet: Any, file: IO[bytes], number: int, size: int) -> Iterato
     rest = parquet.iter_batches(size, [number], others, use_threads=False) if others else repeat(None)
     done = 0
     while done < group.num_rows:
-        batch = next(rest)
+        if (batch := next(rest, ...)) is ...:
+            return
         count = min(size, group.num_rows - done) if batch is None else len(batch)
         taken = {path: list(islice(values, count)) for path, values in large.items()}
         if any(len(values) != count for values in taken.values()):
@@ -79,23 +111,23 @@ def _array(values: list[bytes | None], kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(values), list(buffers))
 
 
-def _values(file: IO[bytes], chunk: Any, present: int) -> Iterator[bytes | None]:
+def _values(file: IO[bytes], chunk: _Chunk, present: int) -> Iterator[bytes | None]:
     """`present` is the definition level of a value that is not null."""
-    at = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
-    end, dictionary = at + chunk.total_compressed_size, list[memoryview]()
+    at = min(filter(None, (chunk.dictionary_page, chunk.first_page)))
+    end, dictionary = at + chunk.stored, list[memoryview]()
     try:
         while at < end:
             file.seek(at)
-            header = _struct(file)
+            header = thrift.struct(file)
             at = file.tell() + header[3]
-            if not 0 <= header[3] <= chunk.total_compressed_size or at > end:
+            if not 0 <= header[3] <= chunk.stored or at > end:
                 raise OSError("a page runs past the end of its column")
             if header[1] == _DICTIONARY_PAGE:
                 dictionary = list(_plain(_page(file, header, chunk)[1], header[7][1]))
                 continue
             second = header[1] == _SECOND_VERSION
             count, encoding = (header[8][1], header[8][4]) if second else (header[5][1], header[5][2])
-            if not 0 <= count <= chunk.num_values:
+            if not 0 <= count <= chunk.count:
                 raise OSError("a page has more values than its column")
             if encoding == _PLAIN:  # A writer that has given up on the dictionary never goes back.
                 dictionary.clear()
@@ -114,18 +146,18 @@ def _values(file: IO[bytes], chunk: Any, present: int) -> Iterator[bytes | None]
                 yield bytes(next(values)) if valid else None
             del levels, data, values
     except (LookupError, TypeError, ValueError, RecursionError) as error:
-        raise OSError(f"a page of the column {chunk.path_in_schema!r} is damaged ({error!r})") from error
+        raise OSError(f"a page of the column {chunk.path!r} is damaged ({error!r})") from error
 
 
-def _page(file: IO[bytes], header: dict[int, Any], chunk: Any) -> tuple[memoryview, memoryview]:
+def _page(file: IO[bytes], header: dict[int, Any], chunk: _Chunk) -> tuple[memoryview, memoryview]:
     """Return the levels that a page of the second version keeps apart, and the rest, inflated."""
     stored, more = memoryview(file.read(header[3])), header.get(8, {})
     if len(stored) != header[3] or (4 in header and zlib.crc32(stored) != header[4] % (1 << 32)):
-        raise OSError(f"a page of the column {chunk.path_in_schema!r} doesn't match its checksum or size")
-    apart, codec = more.get(5, 0), _CODECS[chunk.compression]
+        raise OSError(f"a page of the column {chunk.path!r} doesn't match its checksum or size")
+    apart, codec = more.get(5, 0), _CODECS[chunk.codec]
     levels, data = memoryview(bytes(stored[:apart])), stored[apart:]
     if codec and more.get(7, True) and len(data):
-        if not 0 <= header[2] - apart <= chunk.total_uncompressed_size:
+        if not 0 <= header[2] - apart <= chunk.inflated:
             raise OSError("a page is larger than its column")
         data = memoryview(pa.decompress(data, header[2] - apart, codec, asbytes=True))
     return levels, data
@@ -146,7 +178,7 @@ def _numbers(data: memoryview, width: int, count: int) -> list[int]:
     numbers: list[int] = []
     source = pa.BufferReader(data)
     while len(numbers) < count:
-        length, packed = divmod(_varint(source), 2)
+        length, packed = divmod(thrift.varint(source), 2)
         if packed and width:
             bits = np.unpackbits(np.frombuffer(source.read(length * width), np.uint8), bitorder="little")
             numbers += (
@@ -156,36 +188,3 @@ def _numbers(data: memoryview, width: int, count: int) -> list[int]:
             value = 0 if packed else int.from_bytes(source.read((width + 7) // 8), "little")
             numbers += [value] * min(length * 8 if packed else length, count)
     return numbers[:count]
-
-
-def _varint(file: IO[bytes]) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= ((byte := file.read(1)[0]) & 127) << shift
-        if byte < 128:
-            return value
-    raise ValueError("a number is too long")
-
-
-def _signed(file: IO[bytes]) -> int:
-    value = _varint(file)
-    return (value >> 1) ^ -(value & 1)
-
-
-def _struct(file: IO[bytes]) -> dict[int, Any]:
-    """Read a page's header, in Thrift's compact protocol, as its fields by number."""
-    fields: dict[int, Any] = {}
-    number = 0
-    while byte := file.read(1)[0]:
-        number, kind = number + (byte >> 4) if byte >> 4 else _signed(file), byte & 15
-        if kind in (1, 2):
-            fields[number] = kind == 1
-        elif kind in (4, 5, 6):
-            fields[number] = _signed(file)
-        elif kind == 8:  # The least or the greatest value.
-            file.seek(_varint(file) + file.tell())
-        elif kind == 12:
-            fields[number] = _struct(file)
-        else:
-            raise ValueError(f"its header has a field of the type {kind}")
-    return fields
