@@ -259,7 +259,8 @@ def _record(folder: Path, data: bytes) -> None:
     (folder / "index" / "records" / "seed" / "1.json").write_bytes(data)
     index = FolderIndex("team", folder / "index")
     if b"://" not in data.replace(b"\\", b""):  # A changed location must stay on this disk.
-        _read_every_way(lambda: atdata.load_dataset("@team/seed@1", split="train", index=index, offline=True))
+        # A sound record may well mix a billion rows.
+        _read_every_way(lambda: atdata.load_dataset("@team/seed@1", split="train[:999]", index=index))
 
 
 TARGETS = {

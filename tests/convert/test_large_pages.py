@@ -64,11 +64,12 @@ def test_damage_to_any_byte_of_a_page_is_an_error_or_changes_nothing(tmp_path):
     assert refused > 40
 
 
-def test_damage_to_any_byte_of_the_footer_is_an_error_or_keeps_the_values(tmp_path):
+@pytest.mark.parametrize("bit", [1, 128])
+def test_damage_to_any_byte_of_the_footer_is_an_error_or_keeps_the_rows(tmp_path, bit):
     path = tmp_path / "a.parquet"
     pq.write_table(TABLE.select(["blob", "tags"])[:3], path, write_statistics=False, store_schema=False)
     whole = path.read_bytes()
     for at in range(len(whole) - 8 - pq.read_metadata(path).serialized_size, len(whole) - 8):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :])
         with suppress(FormatError):
             assert len(atdata.convert(path, tmp_path / str(at))["train"]) == 3

@@ -107,13 +107,15 @@ def test_a_resumed_run_resumes_again(ds, kind, first):
     assert fit(LOADERS[kind](ds), "batch_end-2.ckpt", max_epochs=2).seen == whole[int(first[-1]) + 2 :]
 
 
+@pytest.mark.parametrize("limit", [{"max_steps": 8}, {"max_epochs": 2}], ids=["steps", "epochs"])
+@pytest.mark.parametrize("stop", [3, 4, 6])
 @pytest.mark.parametrize("kind", ["length", "no length"])
-def test_a_run_that_max_steps_stopped_goes_on_inside_its_epoch(ds, kind):
-    first = trainer(max_steps=4, limit_val_batches=0)
+def test_a_run_that_max_steps_stopped_goes_on_inside_its_epoch(ds, kind, stop, limit):
+    first = trainer(max_steps=stop, limit_val_batches=0)
     first.fit(Module(), LOADERS[kind](ds))
     first.save_checkpoint("stopped.ckpt")
-    whole = fit(LOADERS[kind](ds), max_steps=8).seen
-    assert fit(LOADERS[kind](ds), "stopped.ckpt", max_steps=8).seen == whole[4:]
+    whole = fit(LOADERS[kind](ds), **limit).seen
+    assert fit(LOADERS[kind](ds), "stopped.ckpt", **limit).seen == whole[stop:]
 
 
 @pytest.mark.parametrize(("saved", "taken"), [("batch_end-2", 12), ("batch_end-5", 30), ("validation-5", 30)])

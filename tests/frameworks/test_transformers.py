@@ -1,6 +1,8 @@
 """`atdata.transformers.Trainer` on one rank."""
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +12,8 @@ import atdata
 from atdata.errors import AtdataWarning, CheckpointError
 from atdata.transformers import Trainer
 from support.training_data import flat
+
+STORED = Path(__file__).parents[1] / "compatibility" / "checkpoints" / "transformers-1.1.0.json"
 
 
 class Model(torch.nn.Module):
@@ -45,6 +49,12 @@ def test_every_checkpoint_resumes_exactly_without_replay(ds, length):
         decoded.clear()
         assert train(ds, step, **options) == whole[step:]
         assert decoded == flat(whole[step:])
+
+
+def test_the_state_that_release_1_1_stored_resumes(ds):
+    whole = train(ds)
+    shutil.copy(STORED, "saved/checkpoint-6/atdata_state.json")
+    assert train(ds, 6) == whole[6:]
 
 
 def test_the_batch_may_be_split_otherwise_but_not_changed(ds):

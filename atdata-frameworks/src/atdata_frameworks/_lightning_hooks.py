@@ -13,7 +13,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from atdata.errors import UnsupportedError
 from atdata.torch import DataLoader, TensorBatch
 from atdata_frameworks._drift import private_names_of, warn_of_drift
-from atdata_frameworks._lightning_progress import fit_limits, resume
+from atdata_frameworks._lightning_progress import fit_limits, reopen_last_epoch, resume
 
 
 class _Watched:
@@ -63,6 +63,9 @@ class Hooks:
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         self._loaded = checkpoint.get("loops")
+        if self._loaded:
+            with private_names_of("Lightning"):
+                reopen_last_epoch(self._loaded["fit_loop"], trainer.max_epochs)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         loaded, self._loaded = self._loaded, None

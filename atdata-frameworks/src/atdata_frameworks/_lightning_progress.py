@@ -9,6 +9,20 @@ from typing import Any
 from atdata.errors import CheckpointError
 from atdata.torch import DataLoader
 
+_OUR_KEYS = {"dataset", "method", "epoch", "stages"}
+
+
+def reopen_last_epoch(saved: dict[str, Any], max_epochs: int | None) -> None:
+    """Change a checkpoint whose last epoch was cut short. Lightning would return before `resume` is asked."""
+    states = saved["state_dict"].get("combined_loader") or ()
+    ours = [state["epoch"] for state in states if isinstance(state, dict) and state.keys() >= _OUR_KEYS]
+    if not ours:
+        return
+    epochs, ended = saved["epoch_progress"], saved["epoch_loop.batch_progress"]["is_last_batch"]
+    if min(ours) < epochs["current"]["processed"] == max_epochs and not ended:
+        for tracker in epochs.values():
+            tracker["processed"] = tracker["completed"] = tracker["processed"] - 1
+
 
 def resume(trainer: Any, states: list[Any] | None) -> None:
     """Runs before the first step. `states` are those of the loaders in the checkpoint, if there is one."""

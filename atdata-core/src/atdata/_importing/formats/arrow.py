@@ -210,7 +210,7 @@ def _opened(given: Input, kind: str) -> Iterator[IO[bytes]]:
             yield file
     except AtdataError:
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise FormatError(
             f"{given} can't be read as {kind}: {str(error).strip().rstrip('.')}. Copy or download it again."
         ) from error
