@@ -1,6 +1,8 @@
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import ray
 from numpy.typing import NDArray
@@ -132,3 +134,13 @@ def test_wrong_arguments_are_refused(tmp_path):
     for size in ("large", 1):
         with pytest.raises(ValueError, match="block_size"):
             atdata.ray.read(dataset, block_size=size)
+
+
+def test_parquet_and_a_packed_mixture_of_it_are_read_by_tasks(cluster, tmp_path):
+    pq.write_table(
+        pa.table({"ids": [[n] * 3 for n in range(200)]}), tmp_path / "a.parquet", row_group_size=30
+    )
+    table = atdata.load_dataset(tmp_path / "a.parquet", split="train")
+    for ds in (table, atdata.mix([table[:50], table[50:]], [1, 1]).pack("ids", 8)):
+        rows = atdata.ray.read(ds, block_size="2KB").take_all()
+        assert sorted(list(row["ids"]) for row in rows) == sorted(list(row.ids) for row in ds)
