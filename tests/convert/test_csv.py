@@ -191,3 +191,10 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, rows, separator):
     out = io.StringIO()
     csv.writer(out, delimiter=separator).writerows([("a", "b", "c"), *rows])
     assert values(convert_file(tmp_path, "a.csv", out.getvalue())) == rows
+
+
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:"])
+def test_a_last_row_of_totals_under_a_column_of_text_is_named(tmp_path, label):
+    (tmp_path / "a.csv").write_text(f"name,size\na,1\nb,2\nc,3\n{label},6\n")
+    with pytest.warns(AtdataWarning, match="line 5 is kept as a sample"):
+        assert len(atdata.convert(tmp_path / "a.csv", tmp_path / "out")["train"]) == 4

@@ -94,6 +94,10 @@ class _Table(FileRows):
                     f"{self}, line {number:,} has {strays[0][:40]!r} among numbers or dates, which "
                     "makes text of them. If it is a row of totals or units, or a second header, remove it."
                 )
+            elif number > ends[0][0] and _is_total(row, columns):
+                survey.notes.append(
+                    f"{self}, line {number:,} is kept as a sample. If it holds totals, remove it."
+                )
         for _, row in ends:
             for cells, cell in zip(columns, row, strict=True):
                 cells.others += survey.count * cells.is_stray(cell)  # It has had its warning.
@@ -212,6 +216,13 @@ class _Table(FileRows):
                 f"({', '.join(header)[:80]!r}) has {width:,}. {remedy}."
             )
         return row[:width] + [""] * (width - len(row))
+
+
+def _is_total(row: list[str], columns: list[Cells]) -> bool:
+    label = next(filter(str.strip, row), "")
+    return bool(re.fullmatch(r"(?i)\s*(grand )?(totals?|sum):?\s*", label)) and any(
+        c.numbers for c in columns
+    )
 
 
 def _echo(header: list[str], rows: list[list[str]]) -> str | None:
