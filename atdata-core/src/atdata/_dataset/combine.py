@@ -12,7 +12,10 @@ from atdata._reading import views
 from atdata._reading.join import joined
 from atdata._reading.options import seed_of
 from atdata._reading.plan import Plan
-from atdata.errors import ArgumentError, SchemaError
+from atdata._samples.layout import layout_of
+from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import schema_of, without_classes
+from atdata.errors import ArgumentError, SchemaError, _warn
 
 T = TypeVar("T")
 
@@ -67,12 +70,34 @@ def listed(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:
 def _checked(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:
     parts = listed(name, datasets)
     types = list(dict.fromkeys(part.sample_type for part in parts if part.sample_type is not object))
+    if len(types) > 1 and (common := _but_for_class_names(name, types)):
+        return [Dataset._of(part._plan.retyped(common), part._history, part._split) for part in parts]
     if len(types) > 1:
         raise SchemaError(
             f"{name} got datasets of different classes, {types[0].__name__} and {types[1].__name__}. "
             "Give them one type with as_type or map."
         )
     return parts
+
+
+def _but_for_class_names(name: str, types: list[type]) -> type | None:
+    """Return one type for stored ones that differ only in the names of their labels."""
+    if not all("__atdata_origin__" in vars(cls) for cls in types):
+        return None
+    layouts = [layout_of(cls) for cls in types]
+    first, *others = (without_classes(schema_of(layout)) for layout in layouts)
+    if any(other != first for other in others):
+        return None
+    for entry, *fields in zip(first["types"][0]["fields"], *(one.fields for one in layouts), strict=True):
+        longest = max((field.classes for field in fields), key=len)
+        if any(field.classes != longest[: len(field.classes)] for field in fields):
+            _warn(
+                f"{name} got datasets in which the numbers in {entry['name']!r} stand for different classes. "
+                "To number them alike, convert their sources at once."
+            )
+        elif longest:
+            entry["classes"] = list(longest)
+    return rebuild(first)
 
 
 def combined(parts: list[Dataset[T]], plan: Plan, words: str) -> Dataset[Any]:

@@ -29,13 +29,10 @@ def with_notes(table: Any, fields: Fields, layout: Layout | None) -> Any:
 
 
 def _labels(layout: Layout | None, arrow: Any) -> dict[str, Any]:
-    """Return the features of the fields whose classes `convert` stored with the type."""
-    origin = vars(layout.cls).get("__atdata_origin__") if layout else None
-    stored = json.loads(origin[0])["types"][origin[1]]["fields"] if origin else []
     return {
-        field["name"]: {"_type": "ClassLabel", "names": field["classes"]}
-        for field in stored
-        if "classes" in field and arrow.field(field["name"]).type == pa.int64()
+        field.name: {"_type": "ClassLabel", "names": list(field.classes)}
+        for field in (layout.fields if layout else ())
+        if field.classes and arrow.field(field.name).type == pa.int64()
     }
 
 

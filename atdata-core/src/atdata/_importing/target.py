@@ -12,7 +12,7 @@ from atdata._importing.survey import Column, Survey
 from atdata._samples.kinds import Moment, required
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import Schema, schema_of
+from atdata._samples.schema import Schema, schema_of, without_classes
 from atdata.errors import ArgumentError, _warn
 
 
@@ -29,7 +29,7 @@ def for_rows(
     else:
         schema = survey.schema()
         target = Target(survey, rebuild(schema), False, codec)
-        there = _without_classes(neighbours[0]) if neighbours else None
+        there = without_classes(neighbours[0]) if neighbours else None
         if there and there != schema and survey.columns.keys() <= _names(rebuild(there)):
             # A test split need not have a null everywhere that train has one.
             remedy = " That is the type of the other splits; to widen it, convert all splits at once."
@@ -59,13 +59,6 @@ def _with_classes(schema: Schema, survey: Survey, neighbours: Sequence[Schema]) 
         column.name_classes(known, name)
         if column.classes:
             field["classes"] = column.classes
-    return schema
-
-
-def _without_classes(schema: Schema) -> Schema:
-    schema = deepcopy(schema)
-    for field in schema["types"][0]["fields"]:
-        field.pop("classes", None)
     return schema
 
 

@@ -17,7 +17,7 @@ from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Mismatch, Refer
-from atdata._samples.markers import KEY, Member, Pad, Ragged, StoredAs
+from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.media import marked
 from atdata.errors import SchemaError, _suggest
 
@@ -37,6 +37,7 @@ class Field:
     init: bool
     when_absent: Callable[[], Any]
     """The default, or `ABSENT` where the constructor has a say: see `Layout.build`."""
+    classes: tuple[str, ...]
 
     @property
     def is_array(self) -> bool:
@@ -215,6 +216,7 @@ class _Compiler:
             default=default,
             init=field.init,
             when_absent=default if default and owner.inert else _absent,
+            classes=next((mark.names for mark in marks if isinstance(mark, ClassNames)), ()),
         )
         if Pad in marks or (isinstance(result.batching, Pad) and not result.is_array):
             raise SchemaError(

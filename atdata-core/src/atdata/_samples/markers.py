@@ -41,3 +41,10 @@ class StoredAs:
     """The stored name of a field of a rebuilt type, where that name is no Python identifier."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """What the numbers in a field of a rebuilt type stand for, so that a copy keeps that."""
+
+    names: tuple[str, ...]

@@ -23,7 +23,7 @@ from atdata._samples.anything import ANYTHING
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import SCALARS
 from atdata._samples.layout import ABSENT, layout_of
-from atdata._samples.markers import Member, Pad, Ragged, StoredAs
+from atdata._samples.markers import ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.sample import PackableSample
 from atdata._samples.schema import VERSION, Schema, read_value, schema_of
 from atdata.errors import AtdataError, FormatError, NotInstalledError, _install_hint
@@ -157,6 +157,8 @@ def _field_annotation(field: dict[str, Any], attribute: str, classes: list[Any],
         marks.append(Ragged)
     if "pad" in field:
         marks.append(Pad(read_value(field["pad"])))
+    if "classes" in field:
+        marks.append(ClassNames(tuple(msgspec.convert(field["classes"], list[str]))))
     annotation = _annotation(field["type"], classes, known)
     return Annotated[annotation, *marks] if marks else annotation
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from copy import deepcopy
 from enum import Flag
 from typing import Any
 
@@ -47,7 +48,16 @@ def schema_of(layout: Layout) -> Schema:
                     problem = mismatch.within(field.name).explain(kind.name)
                     raise SchemaError(f"{kind.name}: {problem}") from None
             types.append({"name": kind.name, "fields": fields})
+    for entry, field in zip(types[0]["fields"], layout.fields, strict=True):
+        entry |= {"classes": list(field.classes)} if field.classes else {}
     return {"version": VERSION, "types": types}
+
+
+def without_classes(schema: Schema) -> Schema:
+    schema = deepcopy(schema)
+    for field in schema["types"][0]["fields"]:
+        field.pop("classes", None)
+    return schema
 
 
 def _options(field: Field) -> dict[str, Any]:
