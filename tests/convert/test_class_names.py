@@ -41,6 +41,7 @@ def test_a_split_that_knows_more_of_them_joins_the_others(converted, tmp_path):
     both = atdata.load_dataset(tmp_path / "pets", split="train+test")
     assert next(both.ordered(4)).label == [0, 1, 2, 1]
     assert names_in(both, tmp_path / "copy") == ["cat", "dog", "ant"]
+    assert atdata.Dataset(both.shard_list).sample_type.__name__ == "Row"
 
 
 def test_datasets_that_number_their_classes_differently_join_with_a_warning(converted, tmp_path):

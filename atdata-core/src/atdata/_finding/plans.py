@@ -15,6 +15,7 @@ from atdata._finding.suffixes import Suffixes
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import without_classes
 from atdata._shards.manifest import Split
 from atdata._shards.table import Table
 from atdata._storage import urls
@@ -66,6 +67,8 @@ def _plan(found: Sequence[Found], sample_type: type | None, where: str, empty: S
     runs = [list(run) for _, run in groupby(found, key=lambda item: id(item.stored))]
     stored = [run[0].stored for run in runs] or [empty]
     schemas = [split.schema if split else None for split in stored]
+    if any(schema != schemas[0] for schema in schemas):
+        schemas = [schema and without_classes(schema) for schema in schemas]
     if sample_type is None and schemas[0] is not None and all(schema == schemas[0] for schema in schemas):
         sample_type = rebuild(schemas[0], f"The manifest of {where}")
     decoders = {codec: Decoder.of(sample_type, codec) for codec in {s.codec if s else None for s in stored}}

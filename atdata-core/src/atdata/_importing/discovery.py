@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from atdata._builtin.splits import worded_split
 from atdata._finding import patterns, splits
-from atdata._finding.finder import Finder
+from atdata._finding.finder import Finder, patterns_by_split
 from atdata._finding.sources import open_source
 from atdata._importing import stated
 from atdata._importing.choosing import (
@@ -219,12 +219,7 @@ class Discovery:
 
 
 def _patterns(given: Any) -> list[str]:
-    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    texts = [os.fspath(p) if isinstance(p, os.PathLike) else p for p in (given if many else [given])]
-    if not texts or not all(isinstance(text, str) and text for text in texts):
-        raise ArgumentError(
-            "data_files must be a pattern, a list of patterns, or a mapping of split to either; none empty."
-        )
+    texts = patterns_by_split({"train": given})["train"]
     if outside := [text for text in texts if urls.scheme(text) or os.path.isabs(text)]:
         raise ArgumentError(
             f"data_files are relative to source, and {urls.redact(outside[0])} is not. Give it as a source."

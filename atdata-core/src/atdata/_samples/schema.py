@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from contextlib import suppress
 from copy import deepcopy
 from enum import Flag
 from typing import Any
@@ -55,8 +56,9 @@ def schema_of(layout: Layout) -> Schema:
 
 def without_classes(schema: Schema) -> Schema:
     schema = deepcopy(schema)
-    for field in schema["types"][0]["fields"]:
-        field.pop("classes", None)
+    with suppress(AttributeError, LookupError, TypeError):  # `rebuild` refuses what is malformed.
+        for field in schema["types"][0]["fields"]:
+            field.pop("classes", None)
     return schema
 
 
