@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from atdata._dataset.dataset import Dataset
 from atdata._reading import views
-from atdata._reading.join import joined
 from atdata._reading.options import seed_of
 from atdata._reading.plan import Plan
 from atdata._samples.layout import layout_of
@@ -56,6 +55,8 @@ def join(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]:
     >>> atdata.join([ds, ds.map(lambda row: {"twice": 2 * row.number})])[4]
     Row(number=4, text='text 4', twice=8)
     """
+    from atdata._reading.join import joined
+
     parts = listed("join", datasets)
     return combined(parts, joined([views.settled(part._plan) for part in parts]), "join")
 

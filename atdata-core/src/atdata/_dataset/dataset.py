@@ -17,7 +17,6 @@ from atdata._dataset.dataset_dict import DatasetDict
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
 from atdata._reading import views
-from atdata._reading.composite import Composite
 from atdata._reading.epoch import Epoch
 from atdata._reading.functions import return_type
 from atdata._reading.iterator import DatasetIterator, Outcomes
@@ -25,6 +24,7 @@ from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of, 
 from atdata._reading.plan import Filter, Map, Plan
 from atdata._samples import rebuild
 from atdata._samples.batch import SampleBatch
+from atdata._shards.table import Table
 from atdata._storage.source import Source
 from atdata._workers.outcomes import outcomes
 from atdata.errors import ArgumentError, ShardError, UnsupportedError
@@ -86,7 +86,7 @@ class Dataset(Generic[T]):
 
     def __repr__(self) -> str:
         plan = self._plan
-        known = plan.whole and all(shard.entry or isinstance(shard, Composite) for shard in plan.shards)
+        known = plan.whole and all(s.entry or (isinstance(s, Table) and s.parts) for s in plan.shards)
         samples = f"{plan.rows.count():,} samples, " if known and not plan.filtered else ""
         shards = f"{len(plan.leaves):,} shard{'s' * (len(plan.leaves) != 1)}"
         return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {self._history})"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from atdata import plugins
 from atdata._shards.compression import Compression
 from atdata._shards.format import ShardFormat
-from atdata._shards.format_shard import FormatShard
 from atdata._shards.group_cache import GroupCache
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.shard import Shard
@@ -46,16 +45,21 @@ class Suffixes:
     def shard(self, file: File, entry: ShardEntry | None = None, partitions: int = 0) -> Shard:
         name = urls.name(file.url).lower()
         if found := self._chosen or next((f for f in self.formats if name.endswith(tuple(f.suffixes))), None):
-            return FormatShard(file, found, self._groups, partitions)
+            return self._table(file, found, partitions)
         return Shard(file, self.compression_of(file.url), entry)
 
     def table(self, file: File, format: str, partitions: int) -> Shard:
         """Return a shard of the format that an index recorded for it."""
         for known in self.formats:
             if known.name == format:
-                return FormatShard(file, known, self._groups, partitions)
+                return self._table(file, known, partitions)
         remedy = _install_hint("parquet") if format == "parquet" else "Install the plugin that provides it."
         raise NotInstalledError(f"Nothing installed reads {file}, as {format}. {remedy}{plugins._failures()}")
+
+    def _table(self, file: File, format: ShardFormat, partitions: int) -> Shard:
+        from atdata._shards.format_shard import FormatShard  # A program that reads tars never loads it.
+
+        return FormatShard(file, format, self._groups, partitions)
 
     def compression_of(self, url: str) -> Compression | None:
         name = urls.name(url).lower()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from atdata._finding import patterns
-from atdata._samples.arrow_types import schema_of_tables
 from atdata._samples.rebuild import rebuild
-from atdata._shards.format_shard import FormatShard
 from atdata._shards.shard import Shard
+from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata._storage.readahead import each
 from atdata.errors import UnsupportedError
@@ -47,9 +47,11 @@ def partitions_of(url: str, root: str | None) -> int:
 
 def type_of(shards: Sequence[Shard], where: str) -> type | None:
     """Return the one type of all rows, or None unless all shards are tables. This reads their outlines."""
-    tables = [shard for shard in shards if isinstance(shard, FormatShard)]
+    tables: list[Any] = [shard for shard in shards if isinstance(shard, Table)]
     if not tables or len(tables) < len(shards):
         return None
-    counts = (map if tables[0].file.local else each)(FormatShard.count, tables)
+    from atdata._samples.arrow_types import schema_of_tables
+
+    counts = (map if tables[0].file.local else each)(lambda table: table.count(), tables)
     filled = [table for table, count in zip(tables, counts, strict=True) if count]
     return rebuild(schema_of_tables([(t.outline.schema, t.constants) for t in filled or tables]), where)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
 from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
-from atdata._reading.groups import by_groups
+from atdata._orders.windows import Windows
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
-from atdata._shards.arrow_block import merged
 from atdata._shards.reader import Chunk, Read, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
@@ -38,8 +37,13 @@ def unread(plan: Plan, order: Order) -> Iterator[Records]:
 
 def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
     if order.window is not None:
-        windows = _in_windows(plan, order, strict)
-        yield from map(merged, windows) if plan.has_tables else windows
+        if plan.has_tables:  # A program that reads tars never loads these.
+            from atdata._reading.groups import by_groups
+            from atdata._shards.arrow_block import merged
+
+            yield from map(merged, _in_windows(plan, order, strict, by_groups))
+        else:
+            yield from _in_windows(plan, order, strict, lambda _, windows: windows)
         return
     reader = plan.reader(strict=strict)
     scattered = order.method == "exact" or not plan.rows.ascending
@@ -118,9 +122,11 @@ def _limit_passes(plan: Plan, passes: int) -> None:
         raise plan.not_seekable(need, "use shuffled() in place of the reordering view")
 
 
-def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
+def _in_windows(
+    plan: Plan, order: Order, strict: bool, fitted: Callable[[Plan, Windows], Windows]
+) -> Iterator[Records]:
     count, size = plan.rows.count(), plan.sample_size
-    windows = by_groups(plan, order.windows(count, size))
+    windows = fitted(plan, order.windows(count, size))
     if order.method == "windows" and not plan.rows.ascending:
         _limit_passes(plan, count * size // windows.window)
     chunks: Iterable[Chunk] = map(plan.rows.resolve, windows.positions(order.spans(count)))

@@ -10,7 +10,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from atdata._reading.epoch import Epoch
 from atdata._reading.options import whole_number
@@ -19,14 +19,14 @@ from atdata._reading.steps import Ready, Step
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
-from atdata._workers import serving
 from atdata._workers.buffers import Buffers
 from atdata._workers.job import Job, Task
-from atdata._workers.pickling import portable
-from atdata._workers.processes import Processes
 from atdata._workers.runner import Threads, until_failure
 from atdata._workers.seeds import functions_key, generators_kept
 from atdata.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from atdata._workers.processes import Processes
 
 _TASK_BYTES = 2 << 20
 _KERNEL_TASK_BYTES = 8 << 20
@@ -105,6 +105,8 @@ class Pool:
                     yield some.pop()
 
     def _processes(self, settings: Settings) -> Processes:
+        from atdata._workers.processes import Processes  # With it comes all of `multiprocessing`.
+
         if self._kept and settings.persistent and self._kept.workers == settings.workers:
             return self._kept
         runner = Processes(
@@ -146,9 +148,11 @@ def _in_runs(made: Iterator[Outcome], batch_bytes: int) -> Iterator[Outcome]:
 
 
 def _in_process(job: Job, task: Task) -> list[Outcome]:
+    from atdata._workers import pickling, serving
+
     made = job.outcomes(serving.allocate, task)
     if (error := made[-1].error) is not None:
-        made[-1].error = portable(error)
+        made[-1].error = pickling.portable(error)
     return made
 
 
