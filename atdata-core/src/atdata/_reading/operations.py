@@ -29,6 +29,10 @@ class Raised:
     error: Exception
 
 
+def all_sound(items: list[Item]) -> bool:
+    return {Failed, Raised}.isdisjoint(map(type, map(itemgetter(1), items)))
+
+
 @dataclass(frozen=True)
 class Operations:
     plan: Plan
@@ -75,6 +79,8 @@ class Operations:
         return self._each(run, mapped, items)
 
     def _each(self, operations: list[Operation], mapped: bool, items: list[Item]) -> list[Item]:
+        if not operations and all_sound(items):
+            return items
         done = []
         for number, sample in items:
             try:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from atdata._reading.decoding import Failed, batch_of, place, samples_of
-from atdata._reading.operations import Item, Operations, Raised
+from atdata._reading.operations import Item, Operations, Raised, all_sound
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
 from atdata._reading.steps import Step
@@ -49,6 +50,9 @@ def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.e
 
 
 def _sort_out(items: list[Item], outcome: Outcome, strict: bool) -> None:
+    if all_sound(items):
+        outcome.places, outcome.items = (list(map(itemgetter(which), items)) for which in (0, 1))
+        return
     samples, places = [], []
     for number, sample in items:
         if type(sample) is Raised or (strict and type(sample) is Failed):

@@ -130,9 +130,12 @@ class Records(Spans):
         table[places, BUFFER], table[places, START : STOP + 1] = [numbers[p] for p in problems.values()], 0
         return Records([*self.buffers, *map(Lost, numbers)], table, None)
 
+    def _spans(self) -> Spans:
+        """A lost record has no bytes."""
+        return Spans([b"" if type(buffer) is Lost else buffer for buffer in self.buffers], self.table)
+
     def checksums(self) -> NDArray[np.uint64]:
-        """A lost record has that of no bytes."""
-        spans = Spans([b"" if type(buffer) is Lost else buffer for buffer in self.buffers], self.table)
+        spans = self._spans()
         sums = _kernel.native and _kernel.native.checksums(spans.buffers, spans.table)
         if sums is not None:
             return np.frombuffer(sums, np.uint64)
@@ -146,9 +149,10 @@ class Records(Spans):
                 for block, _, r in blocks
             ]
             return Records.join(parts).take(np.argsort(np.concatenate([places for _, places, _ in blocks])))
-        data = b"".join([record for record in self.each() if not isinstance(record, Lost)])
+        data = bytearray(int(self.lengths.sum()))
+        self._spans().join_into(np.frombuffer(data, np.uint8))
         stops = np.cumsum(self.lengths)
-        sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.solo)
+        sound = Records.at(self.shards, self.rows, [bytes(data)], 0, stops - self.lengths, stops, self.solo)
         return sound.losing(self.problems()) if self.solo is None else sound
 
     def lean(self) -> Records:
