@@ -121,6 +121,9 @@ class Hooks:
                 warn_of_drift("Lightning", "it keeps the batch size elsewhere")
 
     on_validation_batch_start = on_test_batch_start = on_train_batch_start
+    # Lightning passes over a hook that can't be called, and would time each empty one at every step.
+    on_before_zero_grad = on_before_backward = on_after_backward = on_before_optimizer_step = None
+    on_train_batch_end = None
 
 
 def _ours(trainer: Any) -> bool:
