@@ -6,6 +6,9 @@ EXTRAS := s3,gcs,torch,ray,images,audio,video,convert,codecs,parquet,hub,hf,ligh
 FUZZ_SECONDS ?= 120
 KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 
+# Tests and benchmarks start hundreds of interpreters, and each would compile atdata anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format bench fuzz
 
 demo: $(VENV)/demo.stamp
