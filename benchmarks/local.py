@@ -39,9 +39,12 @@ def run(folder: Path) -> list[Row]:
     ]
 
 
-def _ours(w: Workload, folder: Path, order: str) -> Any:
-    """Nothing is known of the shards yet, so foreign ones are scanned in each pass."""
+def _forget() -> None:
+    """Leave nothing known of any shard, so that foreign ones are scanned in each pass."""
     shutil.rmtree(os.environ["ATDATA_HOME"], ignore_errors=True)
+
+
+def _ours(w: Workload, folder: Path, order: str) -> Any:
     ds = atdata.load_dataset(folder, w.sample_type, split="train")
     return ds.ordered(w.batch_size) if order == "in order" else ds.shuffled(w.batch_size, seed=0, window=None)
 
@@ -77,7 +80,8 @@ def _reading(w: Workload, root: Path) -> Iterator[Row]:
         "unbatched, in order": partial(one_by_one, iter),
         "unbatched, exact shuffle": partial(one_by_one, lambda ds: ds.shuffled(seed=0)),
     }
-    times = race(jobs, rounds=9)  # Most passes take a fraction of a second, which one slow moment can double.
+    # Most passes take a fraction of a second, which one slow moment can double.
+    times = race(jobs, rounds=9, before=_forget)
     targets = TARGETS[w.name]
     for kind, order in cells:
         target = targets[order] * (targets["foreign"] if kind == "foreign" else 1)
@@ -93,6 +97,7 @@ def _cold(w: Workload, root: Path) -> Iterator[Row]:
     """Every file leaves the page cache before each pass, those of HF datasets too."""
 
     def evict() -> None:
+        _forget()
         gc.collect()  # Pages stay while an Arrow file is mapped.
         for path in (path for folder in folders for path in folder.iterdir()):
             with open(path, "rb") as file:

@@ -190,7 +190,7 @@ def _fetched_by_ranks(folder: Path, *, foreign: bool) -> Iterator[Row]:
             kind = (
                 "foreign tars, first epoch" if scans else "foreign tars, later" if foreign else "our shards"
             )
-            detail = f"{counters['requests']:,} requests" + "; each rank counts the samples" * scans
+            detail = f"{counters['requests']:,} requests" + "; as on four machines, each rank counts" * scans
             what = f"bytes that 4 ranks with {WORKERS} workers fetch, {kind}"
             yield Row(what, counters["bytes"] / _size(folder), "x", None, None if scans else 1.2, detail)
 
