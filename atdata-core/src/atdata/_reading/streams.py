@@ -11,9 +11,9 @@ from atdata._orders.order import Order
 from atdata._orders.permutation import key_of, permute
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
-from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
+from atdata._shards.tape import STEP
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
 
 Cursor = tuple[int, int, int]
@@ -44,7 +44,7 @@ class Lane:
         window: int = 0,
     ) -> None:
         """`share` lanes divide among them what may be held beside the `window`."""
-        step = min((STEP + window // 4) // share, STEP)
+        step = min((STEP + window // 4) // share, STEP) if window else 0
         budget = BUDGET if share == 1 else min(max(window, BUDGET // 4), BUDGET)
         self.cursor, self._budget = cursor, budget // share
         first, row, byte = cursor

@@ -6,9 +6,8 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._shards.records import Records
-from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
-from atdata._shards.tape import Tape
+from atdata._shards.tape import STEP, Tape
 from atdata._storage.readahead import BUDGET
 
 _LEAST_AHEAD = 128 << 10

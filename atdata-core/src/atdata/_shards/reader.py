@@ -25,7 +25,6 @@ from atdata._shards import damage, forward, ranges
 from atdata._shards.gather import Gather
 from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
-from atdata._shards.scan import STEP
 from atdata._shards.shard import Shard
 from atdata._shards.stream import ShardStream
 from atdata._shards.table import Fields, Table
@@ -195,7 +194,7 @@ class ShardReader:
             results.close()
 
     def stream(
-        self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET, step: int = STEP
+        self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET, step: int = 0
     ) -> ShardStream:
         """Read a shard in order from `row`, which lies at byte `start`, without having to count it first."""
         shard = self._shards[number]

@@ -13,11 +13,10 @@ from atdata._shards import tar
 from atdata._shards.grouping import Groups, SeenKeys, Solo, group, text
 from atdata._shards.headers import Walk, candidates, walk, walk_on
 from atdata._shards.records import Records
-from atdata._shards.tape import Tape
+from atdata._shards.tape import STEP, Tape
 from atdata._shards.tar import BLOCK, BadHeader, Bytes
 from atdata.errors import _warn
 
-STEP = 2 << 20
 _LONGEST_PADDING = 64 << 20
 _RECORD = 10240  # Tar and `tarfile` pad an archive to this.
 _AGAIN = "copy or download it again."
@@ -46,8 +45,8 @@ class Found:
 
 
 class Scan:
-    def __init__(self, tape: Tape, start: int = 0, *, headers_only: bool = False, step: int = STEP) -> None:
-        self._step = step
+    def __init__(self, tape: Tape, start: int = 0, *, headers_only: bool = False, step: int = 0) -> None:
+        self._step = step or tape.step
         self._tape, self._at, self._name = tape, start, str(tape.file)
         # Past this size of member, asking for each header beats reading through.
         far = 64 << 10 if tape.file.on_disk else 16 << 20

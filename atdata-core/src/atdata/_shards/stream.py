@@ -9,7 +9,7 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._shards.records import Records
-from atdata._shards.scan import STEP, Scan
+from atdata._shards.scan import Scan
 from atdata._shards.shard import Shard
 from atdata._shards.tape import Tape
 from atdata.errors import ShardError
@@ -34,11 +34,11 @@ class ShardStream:
         row: int,
         start: int,
         budget: int,
-        step: int = STEP,
+        step: int,
     ) -> None:
-        """`counted` reads rows whose offsets are known. `step` is about the bytes in a piece."""
+        """`counted` reads rows whose offsets are known. A piece has about `step` bytes, if given."""
         self._shard, self._number, self._counted = shard, number, counted
-        self._strict, self._row, self._step = strict, row, step
+        self._strict, self._row = strict, row
         # What a scan makes of damage must not depend on whether the shard happens to be counted.
         self._known = shard.ours or (shard.opened and (strict or not shard.offsets().problem))
         if self._known:
@@ -46,6 +46,7 @@ class ShardStream:
         # What is skipped depends on the keys and the damage that came before, so that is scanned again.
         self._start, self._first = (start, row) if strict or self._known else (0, 0)
         self.tape = Tape(shard.for_a_pass(), shard.compression, self._start, budget)
+        self._step = step or self.tape.step
 
     def __iter__(self) -> Iterator[Piece]:
         return self._by_offsets() if self._known else self._by_scan()

@@ -11,6 +11,8 @@ from atdata._storage.readahead import BUDGET, ReadAhead
 from atdata._storage.sequential import Sequential
 from atdata.errors import AtdataError
 
+STEP = 2 << 20
+
 
 class Tape:
     """Creating one starts the download of a remote file."""
@@ -29,6 +31,11 @@ class Tape:
         """Why inflating stopped early."""
         if not self._direct:
             self._begin(start)
+
+    @property
+    def step(self) -> int:
+        """Bytes that are good to fetch at once. Each fetch that another core helps with starts a thread."""
+        return 2 * STEP if self._direct and self._sequential.helped else STEP
 
     def _begin(self, start: int) -> None:
         self._at = 0 if self.compression else start

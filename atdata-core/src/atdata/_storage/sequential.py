@@ -23,6 +23,11 @@ class Sequential:
         self.notes: Any = None
         """What the other core found out about the tar headers in the bytes last returned, for the kernel."""
 
+    @property
+    def helped(self) -> bool:
+        """What is in the cache has to pass its checksums, so no other core reads it ahead."""
+        return bool(_kernel.native) and _kernel.has_spare_core() and self._file.local
+
     def read(self, start: int, stop: int) -> bytes | memoryview:
         """Return the bytes from `start` to `stop`, and maybe more."""
         ahead, self._ahead = self._ahead, None
@@ -41,9 +46,7 @@ class Sequential:
 
     def _begin(self, start: int, stop: int) -> None:
         stop = min(stop, self._file.info.size or 0)
-        # What is in the cache has to pass its checksums.
-        helped = _kernel.native and _kernel.has_spare_core() and self._file.local
-        copy = self._file.disk_copy() if helped else None
+        copy = self._file.disk_copy() if self.helped else None
         if copy and stop - start >= 2 * _PIECE:
             bounds = np.array([*range(start, stop - _PIECE, _PIECE), stop])
             table = np.zeros((len(bounds) - 1, 5), np.int64)
