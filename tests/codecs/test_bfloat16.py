@@ -43,6 +43,17 @@ def test_batches_stack_and_pad(tmp_path):
     assert bits(batch.padded) == bits(np.array([[1, -1], [1, 1]], bfloat16))
 
 
+def test_every_batch_of_a_long_pass_is_stacked(tmp_path):
+    @atdata.packable
+    class Mixed:
+        plain: NDArray[np.int32]
+        halved: NDArray[bfloat16]
+
+    samples = (Mixed(np.zeros(300, np.int32), np.ones(2, bfloat16)) for _ in range(20_000))
+    batches = atdata.write_dataset(samples, tmp_path)["train"].ordered(100)
+    assert [(batch.plain.shape, batch.halved.shape) for batch in batches] == [((100, 300), (100, 2))] * 200
+
+
 @pytest.mark.parametrize(
     "value", [np.ones(2, np.float16), np.ones(2, np.uint16), [1.0], np.ma.array(np.ones(2, bfloat16))]
 )

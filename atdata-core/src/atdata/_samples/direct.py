@@ -47,6 +47,8 @@ class Direct:
                     return None
                 arrays[number] = bytes(column.view(0)[: header.length]), header
                 rest -= len(column.view(0))
+            elif layout.fields[number].stacks:  # A plugin's arrays, which only it can decode.
+                return None
         return Direct(layout, transposer, size, skip, arrays, allocate) if rest <= _LONGEST_REST else None
 
     def begin(self, rows: int) -> tuple[Any, dict[int, list[Any]]]:
