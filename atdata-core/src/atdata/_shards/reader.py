@@ -81,6 +81,13 @@ class _Sorted:
     groups: list[tuple[Shard, slice]]
     gather: Gather | None = None
 
+    def waited(self) -> _Sorted:
+        """Have the kernel finish its reading, with another core's help."""
+        if self.gather:
+            self.gather.start()
+            self.gather.wait()
+        return self
+
     def restored(self, records: Records) -> Records:
         if self.order is None:
             return records
@@ -122,16 +129,15 @@ class ShardReader:
         chunks = iter(chunks)
         if (first := next(chunks, None)) is None:
             return
-        records = self.read(first)
-        direct, done = steps.direct_like(records) if steps else None, len(records)
-        yield records
-        del records
+        direct, done = self._direct_like(first, steps) if steps else None, 0
 
         def plan(chunk: Chunk) -> _Sorted:
             nonlocal done
             start, done = done, done + len(chunk[1])
             return self._planned(chunk, direct if steps and steps.hold(start, done) else None)
 
+        if (yield from self._batches(plan(first).waited())):
+            direct = None
         planned = map(plan, chunks)
         current = next(planned, None)
         while current:
@@ -140,13 +146,16 @@ class ShardReader:
             except Exception:  # It belongs after the rows that precede it.
                 yield self._records(current)
                 raise
-            if current.gather:
-                current.gather.wait()
+            current.waited()
             if following and following.gather:
                 following.gather.start()
             if (yield from self._batches(current)):
                 direct = None
             current = following
+
+    def _direct_like(self, chunk: Chunk, steps: WholeSteps) -> Direct | None:
+        example = self._planned((chunk[0][:1], chunk[1][:1]), None)
+        return steps.direct_like(self._records(example)) if example.gather else None
 
     def _batches(self, chunk: _Sorted) -> Generator[Read, None, bool]:
         """Yield batches as far as that goes, and the rest as records. Return whether it broke off."""
