@@ -130,6 +130,18 @@ def test_a_function_may_call_its_sample_damaged(ds, view):
     assert numbers(found) == list(range(13))
 
 
+def test_a_function_that_changed_its_batch_before_refusing_gets_the_others_unchanged(ds):
+    def shifted(batch):
+        batch.number[:] = [number + 1000 for number in batch.number]
+        if 1300 in batch.number:
+            raise atdata.ShardError("it is blurred")
+        return batch
+
+    with warnings_allowed():
+        found = numbers(ds.map(shifted, batch_size=64).ordered(on_error="warn"))
+    assert found == [n + 1000 for n in range(600) if n != 300]
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_any_other_error_keeps_its_type_and_is_never_skipped(ds, view):
     with pytest.raises(ZeroDivisionError, match=r"train-000000.tar, sample '000000'"):

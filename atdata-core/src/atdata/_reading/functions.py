@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import repeat
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -85,4 +86,4 @@ def _rows_of(result: Mapping[Any, Any]) -> list[Any]:
     if len(lengths := {len(column) for column in columns.values()}) > 1:
         listed = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
         raise Unfit(f"columns of {len(lengths)} different lengths: {listed}")
-    return [DictSample(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return list(map(DictSample, map(zip, repeat(columns), zip(*columns.values(), strict=True))))

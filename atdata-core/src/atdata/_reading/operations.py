@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from atdata._ints import grouped
-from atdata._reading.decoding import Failed, decode, place, taken
+from atdata._reading.decoding import Failed, batch_of, decode, place, samples_of, taken
 from atdata._reading.functions import Unfit, as_sample, as_samples
 from atdata._reading.plan import Branch, Filter, Map, Operation, Plan
 from atdata._samples.batch import from_samples
@@ -40,6 +42,30 @@ class Operations:
     strict: bool
     draws: Draws
 
+    def on_batches(self) -> list[Item] | None:
+        """Like `on`, if the first function takes batches and the records go straight into those."""
+        [branch, *others], count = self.plan.branches, len(self.records)
+        first = next(iter(branch.operations), None)
+        if others or not isinstance(first, Map) or not first.batch_size:
+            return None
+        parts = [slice(at, at + first.batch_size) for at in range(0, count, first.batch_size)]
+        batches = []
+        for part in parts:
+            batch = batch_of(self.plan, branch.decoder, self.records[part], np.empty, taken(self.draws, part))
+            if batch is None:
+                return None
+            batches.append(batch)
+        items: list[Item] = []
+        for part, batch in zip(parts, batches, strict=True):
+            called = self._call(first, range(count)[part], batch)
+            if called is None:  # The function may have changed the batch.
+                samples = samples_of(self.plan, self.records[part], self.strict, taken(self.draws, part))
+                called = self._halved(first, list(enumerate(samples, part.start)), branch)
+            items += called
+            if items and self._stops(items[-1][1]):
+                break
+        return self._stages(branch, items, 1)
+
     def on(self, samples: list[Any]) -> list[Item]:
         """Return what comes of the samples, in order. No function is called past the first error."""
         branches = self.plan.branches
@@ -63,11 +89,11 @@ class Operations:
     def _stops(self, sample: Any) -> bool:
         return type(sample) is Raised or (self.strict and type(sample) is Failed)
 
-    def _stages(self, branch: Branch, items: list[Item]) -> list[Item]:
+    def _stages(self, branch: Branch, items: list[Item], maps_done: int = 0) -> list[Item]:
         """Each sample passes through all the functions of single samples that stand together."""
         run: list[Operation] = []
-        mapped = False
-        for operation in branch.operations:
+        mapped = maps_done > 0
+        for operation in branch.operations[maps_done:]:
             if isinstance(operation, Map) and (operation.batch_size or operation.flat):
                 items, run, mapped = (
                     self._together(operation, self._each(run, mapped, items), branch),
@@ -121,16 +147,24 @@ class Operations:
         sound = [item for item in items if type(item[1]) not in (Failed, Raised)]
         size, results = operation.batch_size or 1, []
         for start in range(0, len(sound), size):
-            results += self._call(operation, sound[start : start + size], branch)
+            results += self._part(operation, sound[start : start + size], branch)
             if results and self._stops(results[-1][1]):
                 break
         return sorted(results + done, key=itemgetter(0))
 
-    def _call(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
+    def _part(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
         numbers, samples = [number for number, _ in items], [sample for _, sample in items]
-        batched = operation.batch_size is not None
         try:
-            given = from_samples(samples, branch.decoder.layout) if batched else samples[0]
+            given = from_samples(samples, branch.decoder.layout) if operation.batch_size else samples[0]
+        except Exception as error:
+            return self._failed(operation, numbers, error)
+        called = self._call(operation, numbers, given)
+        return self._halved(operation, items, branch) if called is None else called
+
+    def _call(self, operation: Map, numbers: Sequence[int], given: Any) -> list[Item] | None:
+        """Return None if the function calls one of several samples damaged."""
+        try:
+            batched = operation.batch_size is not None
             results = as_samples(operation.function(given), operation.returns, columns=batched)
             if operation.flat:
                 return [(numbers[0], sample) for sample in results]
@@ -140,13 +174,18 @@ class Operations:
                 )
             return list(zip(numbers, results, strict=True))
         except Exception as error:
-            if not isinstance(error, ShardError) or len(items) == 1:
-                name = "flat_map" if operation.flat else "map"
-                return [(numbers[0], self._failure(error, numbers[0], name, len(items) > 1))]
-        # The function calls one of them damaged. Halving finds out which.
-        first = self._call(operation, items[: len(items) // 2], branch)
+            if isinstance(error, ShardError) and len(numbers) > 1:
+                return None
+            return self._failed(operation, numbers, error)
+
+    def _halved(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
+        first = self._part(operation, items[: len(items) // 2], branch)
         stopped = first and self._stops(first[-1][1])
-        return first if stopped else first + self._call(operation, items[len(items) // 2 :], branch)
+        return first if stopped else first + self._part(operation, items[len(items) // 2 :], branch)
+
+    def _failed(self, operation: Map, numbers: Sequence[int], error: Exception) -> list[Item]:
+        name = "flat_map" if operation.flat else "map"
+        return [(numbers[0], self._failure(error, numbers[0], name, len(numbers) > 1))]
 
     def _failure(self, error: Exception, number: int, name: str, more: bool = False) -> Failed | Raised:
         where = place(self.plan, self.records, number) + ", and the rest of its batch" * more

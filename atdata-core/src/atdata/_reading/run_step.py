@@ -38,10 +38,14 @@ def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.e
         batch = batch_of(plan, first.decoder, records, allocate, step.draws)
         if batch is not None:
             return Outcome(batch, step.start, step.stop)
-    samples = samples_of(plan, records, strict, step.draws)
-    outcome = Outcome(samples, step.start, step.stop)
-    if not simple or Failed in set(map(type, samples)):
-        _sort_out(Operations(plan, records, strict, step.draws).on(samples), outcome, strict)
+    operations, outcome = Operations(plan, records, strict, step.draws), Outcome([], step.start, step.stop)
+    items = operations.on_batches()
+    if items is None:
+        outcome.items = samples = samples_of(plan, records, strict, step.draws)
+        if not simple or Failed in set(map(type, samples)):
+            items = operations.on(samples)
+    if items is not None:
+        _sort_out(items, outcome, strict)
         if not plan.flat and len(outcome.items) == len(records):
             outcome.places = None
     if options.batch_size is not None:
