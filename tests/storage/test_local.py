@@ -1,3 +1,4 @@
+import errno
 import os
 
 import pytest
@@ -23,4 +24,17 @@ def test_create_new_that_fails_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", refuse)
     with pytest.raises(OSError, match="refused"):
         LocalSource().create_new(str(tmp_path / "a"), b"first")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_write_that_the_disk_loses_early_publishes_nothing(tmp_path, monkeypatch):
+    errors = [OSError(errno.EIO, "Input/output error")]
+
+    def report_once(descriptor):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(os, "fsync", report_once)
+    with pytest.raises(OSError, match="Input/output error"), LocalSource().create(str(tmp_path / "a")) as out:
+        out.write(bytes(20 << 20))
     assert list(tmp_path.iterdir()) == []

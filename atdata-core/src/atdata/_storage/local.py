@@ -7,8 +7,9 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import repeat
+from threading import Thread
 from typing import NamedTuple
 
 from atdata._storage.source import FileInfo, Source, Writable
@@ -32,6 +33,9 @@ class DiskCopy(NamedTuple):
     size: int
     modified: int
     """In nanoseconds, or -1 where that tells nothing."""
+
+
+_WORTH_A_SYNC = 8 << 20
 
 
 class LocalSource(Source):
@@ -75,12 +79,9 @@ class LocalSource(Source):
         with _replacing(url) as temporary:
             with explained(url):
                 descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-            try:
-                yield _Output(url, descriptor)
-                with explained(url):
-                    os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            with closing(_Output(url, descriptor)) as out:
+                yield out
+                out.sync()
 
     def create_new(self, url: str, data: bytes) -> None:
         with _replacing(url, new=True) as temporary, explained(url):
@@ -102,14 +103,42 @@ class LocalSource(Source):
 
 
 class _Output:
+    """The disk takes what has been written while more is made, so the last sync has little to wait for."""
+
     def __init__(self, url: str, descriptor: int) -> None:
-        self._url, self._descriptor = url, descriptor
+        self._url, self._descriptor, self._unsynced = url, descriptor, 0
+        self._early: Thread | None = None
+        self._failure: OSError | None = None
 
     def write(self, data: bytes, /) -> None:
         rest = memoryview(data)
         with explained(self._url):
             while rest:
                 rest = rest[os.write(self._descriptor, rest) :]
+        self._unsynced += len(data)
+        if self._unsynced >= _WORTH_A_SYNC and not (self._early and self._early.is_alive()):
+            early = Thread(target=self._sync)
+            early.start()
+            self._early, self._unsynced = early, 0
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self._descriptor)
+        except OSError as error:  # The system reports a lost write once only.
+            self._failure = error
+
+    def sync(self) -> None:
+        if self._early:
+            self._early.join()
+        self._sync()
+        with explained(self._url):
+            if self._failure:
+                raise self._failure
+
+    def close(self) -> None:
+        if self._early:
+            self._early.join()
+        os.close(self._descriptor)
 
 
 def _walk(folder: str, depth: int | None, above: tuple[str, ...]) -> Iterator[str]:
