@@ -9,6 +9,7 @@ import os
 import random
 import shutil
 import time
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -193,10 +194,11 @@ class Machine(RuleBasedStateMachine):
     def damage_the_cache(self, seed, cut):
         chance = random.Random(seed)
         for path in sorted(filter(Path.is_file, self.cache.rglob("*"))):
-            if (data := bytearray(path.read_bytes())) and chance.random() < 0.5:
-                at = chance.randrange(len(data))
-                data[at] ^= 1
-                path.write_bytes(data[:at] if cut else data)
+            with suppress(FileNotFoundError):  # A download that was read ahead may end just now.
+                if (data := bytearray(path.read_bytes())) and chance.random() < 0.5:
+                    at = chance.randrange(len(data))
+                    data[at] ^= 1
+                    path.write_bytes(data[:at] if cut else data)
 
 
 @pytest.mark.timeout(SECONDS + 600)
