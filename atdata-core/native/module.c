@@ -93,11 +93,26 @@ static PyObject *kernel_join(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+/* Whether each item of a list is a list of ints and floats, and none is of a subclass. */
+static PyObject *kernel_lists_of_numbers(PyObject *Py_UNUSED(module), PyObject *lists) {
+    if (!PyList_CheckExact(lists)) Py_RETURN_FALSE;
+    for (Py_ssize_t i = PyList_Size(lists); i--;) {
+        PyObject *list = PyList_GetItem(lists, i);
+        if (!PyList_CheckExact(list)) Py_RETURN_FALSE;
+        for (Py_ssize_t n = PyList_Size(list); n--;) {
+            PyObject *item = PyList_GetItem(list, n);
+            if (!PyLong_CheckExact(item) && !PyFloat_CheckExact(item)) Py_RETURN_FALSE;
+        }
+    }
+    Py_RETURN_TRUE;
+}
+
 static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_VARARGS, NULL},
     {"join", kernel_join, METH_VARARGS, NULL},
+    {"lists_of_numbers", kernel_lists_of_numbers, METH_O, NULL},
     {"members", kernel_members, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},

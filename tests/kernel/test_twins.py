@@ -3,6 +3,7 @@
 import dataclasses
 import tarfile
 import tempfile
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 import atdata
 from atdata import _kernel
+from atdata._samples.anything import all_plain
 from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
 from atdata._shards import headers, tar
@@ -193,3 +195,17 @@ def test_members_are_found_where_the_twin_finds_them(records, mtime, changes):
     spans = Spans.of([changed(data[: headers.walk(data).spans[-1, 2]], changes) for data in tars])
     ours, twin = both(found)
     assert ours == twin
+
+
+class Tokens(list):
+    pass
+
+
+ITEMS = st.sampled_from([0, 1 << 40, 0.5, True, None, "a", b"a", (1,), [1], np.float64(1), HTTPStatus.OK])
+LISTS = st.lists(st.integers() | st.floats(), max_size=3) | st.lists(ITEMS, max_size=2)
+
+
+@given(values=st.lists(LISTS | LISTS.map(Tokens) | ITEMS, max_size=3))
+def test_the_same_values_count_as_plain(values):
+    native, twin = both(lambda: all_plain(values))
+    assert native == twin

@@ -49,6 +49,9 @@ def columns(buffers: list[Any], table: Any, skip: int, names: tuple[str, ...], c
 def join(buffers: list[Any], table: Any, out: Any, /) -> bool:
     """Copy the spans into `out`, one after the other. Return whether they fill it exactly."""
 
+def lists_of_numbers(values: Any, /) -> bool:
+    """Whether this is a list of lists of ints and floats, none of them of a subclass."""
+
 def stack(buffers: list[Any], table: Any, header: int, out: Any, /) -> bool:
     """Copy what follows each span's header into `out`, if all have one header and one length."""
 

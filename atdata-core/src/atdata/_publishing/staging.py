@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -163,9 +164,10 @@ class Staging:
                     self._skipped(problem)
                 places = range(len(made.samples)) if made.places is None else made.places
                 begin = _first_after(resumed, places) if step.start == resumed.step else 0
-                if not begin and self._add_block(made.samples):
-                    begin = len(made.samples)
                 for number, sample in enumerate(made.samples[begin:], begin):
+                    # The first of all has to open a shard.
+                    if number < 2 and self._add_block(made.samples[number:]):
+                        break
                     encoder.add(*sample)
                     if len(finished) > shards and self._settings.resume:
                         place, shards = places[number], len(finished)
@@ -181,8 +183,8 @@ class Staging:
         encoder = self.encoder
         if self.keyed or len(samples) < _WORTH_A_BLOCK:
             return False
-        keys, payloads = zip(*samples, strict=True)
-        if any(keys) or set(map(type, payloads)) != {bytes}:
+        payloads = list(map(itemgetter(1), samples))
+        if any(map(itemgetter(0), samples)) or set(map(type, payloads)) != {bytes}:
             return False
         size = sum(map(len, payloads)) + 2 * tar.BLOCK * len(payloads)
         if size > _LARGEST_BLOCK or not encoder.shards.has_room(len(payloads), size):

@@ -44,7 +44,7 @@ def steps_of(plan: Plan, options: Options, start: int) -> Iterator[Step]:
         records = Records.join(held)
         rest, first, start = records[rows:], start, start + rows
         if len(rest) and len(rest.buffers) > 1:  # Each join would pass on the buffers of all before it.
-            rest = rest.packed()
+            rest = rest.trimmed()
         held, count, size = [rest] if len(rest) else [], len(rest), int(rest.lengths.sum())
         return Step(records[:rows], first, start, draws_at(plan, np.arange(first, start)))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from atdata import _kernel
 from atdata._samples import npy
 from atdata._samples.kinds import (
     SCALARS,
@@ -88,6 +89,8 @@ class Anything(Kind):
 
 def all_plain(values: list[Any], room: int = 8) -> bool:
     """Whether all are stored as they are, given that their ints and texts can be. It goes level by level."""
+    if room and _kernel.native and _kernel.native.lists_of_numbers(values):
+        return True
     classes = set(map(type, values))
     if classes <= {int, float, str, bool, NoneType}:
         return True

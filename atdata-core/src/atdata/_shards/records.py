@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from atdata import _kernel
-from atdata._ints import Ints, grouped
+from atdata._ints import Ints, distinct, grouped
 from atdata._samples.spans import BUFFER, START, STOP, Spans
 from atdata._shards.grouping import Solo
 from atdata._shards.tar import Bytes
@@ -149,11 +149,17 @@ class Records(Spans):
                 for block, _, r in blocks
             ]
             return Records.join(parts).take(np.argsort(np.concatenate([places for _, places, _ in blocks])))
-        data = bytearray(int(self.lengths.sum()))
-        self._spans().join_into(np.frombuffer(data, np.uint8))
-        stops = np.cumsum(self.lengths)
-        sound = Records.at(self.shards, self.rows, [bytes(data)], 0, stops - self.lengths, stops, self.solo)
+        data = np.empty(int(self.lengths.sum()), np.uint8)  # Unlike bytes, it can travel outside a pickle.
+        self._spans().join_into(data)
+        data.flags.writeable, stops = False, np.cumsum(self.lengths)
+        sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.solo)
         return sound.losing(self.problems()) if self.solo is None else sound
+
+    def trimmed(self) -> Records:
+        """Return them without the buffers that none of them uses."""
+        used, table = distinct(self.table[:, BUFFER]), self.table.copy()
+        table[:, BUFFER] = np.searchsorted(used, table[:, BUFFER])
+        return Records([self.buffers[number] for number in used], table, self.solo)
 
     def lean(self) -> Records:
         """Pack records that use under half of their buffers, or that point into blocks of unknown size."""

@@ -18,6 +18,7 @@ from atdata._shards.compression import Compression
 from atdata._shards.grouping import Solo
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.offsets import SEGMENT, Offsets, segment_checksum
+from atdata._shards.records import Records
 from atdata._shards.tar import Bytes
 from atdata._storage import urls
 from atdata._storage.source import Source
@@ -143,8 +144,8 @@ class _OpenShard:
         count = min(int(np.searchsorted(ends, first + room, "right")), self._max_samples - len(self._starts))
         if count:
             starts, lengths, stop = starts[:count], lengths[:count], int(ends[count - 1])
-            records = map(data.__getitem__, map(slice, starts.tolist(), (starts + lengths).tolist()))
-            self._checksums.extend(map(xxh3_64_intdigest, records))
+            records = Records.at(0, starts, [data], 0, starts, starts + lengths)
+            self._checksums.frombytes(records.checksums().tobytes())
             self._starts.frombytes((starts + (self._tar_size - first)).astype("q").tobytes())
             self._lengths.frombytes(lengths.astype("I").tobytes())
             self._pending.append(data[first:stop])

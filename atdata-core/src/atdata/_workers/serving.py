@@ -23,6 +23,8 @@ from atdata._workers.channel import Channel, Message, Received
 from atdata._workers.pickling import portable
 from atdata.errors import UnsupportedError
 
+_YOUNG_OBJECTS = 10_000
+"""Between collections. Python's default would search each batch's samples several times for cycles."""
 _channel: Channel | None = None
 
 
@@ -44,6 +46,7 @@ def serve(
     threading.Thread(target=_listen, args=(channel, inbox, unanswered), daemon=True).start()
     keep_freed_memory()
     gc.freeze()  # Else each collection would visit, and so copy, all that a fork inherited.
+    gc.set_threshold(_YOUNG_OBJECTS)
     failure: BaseException | None = None
     try:
         if work is None and (first := inbox.get()):
