@@ -130,6 +130,18 @@ def test_a_function_may_call_its_sample_damaged(ds, view):
     assert numbers(found) == list(range(13))
 
 
+@pytest.mark.parametrize("size", [None, 1, 7, 1000])
+def test_a_flat_map_keeps_the_order_of_parts_that_take_turns(ds, size):
+    turns, sizes = atdata.interleave([ds[:300], ds[300:].map(list, batch_size=50).as_type(Row)]), []
+
+    def twice(given):
+        sizes.append(len(samples := list(given) if size else [given]))
+        return [sample for sample in samples for _ in range(2)]
+
+    assert numbers(turns.flat_map(twice, batch_size=size)) == [n for n in numbers(turns) for _ in range(2)]
+    assert max(sizes) == size or not size or 100 < max(sizes) < size
+
+
 def test_a_function_that_changed_its_batch_before_refusing_gets_the_others_unchanged(ds):
     def shifted(batch):
         batch.number[:] = [number + 1000 for number in batch.number]

@@ -10,6 +10,7 @@ import random
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -149,16 +150,22 @@ class Machine(RuleBasedStateMachine):
                 expected = [n for n in view.model for _ in range(3)]
                 assert tokens == expected if split else sorted(tokens) == sorted(expected)
 
-    @rule(view=views, most=st.integers(3, 12), steps=st.integers(0, 4), ranks=st.integers(1, 2))
-    def batch_by_size_and_resume(self, view, most, steps, ranks):
+    @rule(
+        view=views,
+        most=st.integers(3, 12),
+        group_by=st.sampled_from([None, "n"]),
+        steps=st.integers(0, 4),
+        ranks=st.integers(1, 2),
+    )
+    def batch_by_size_and_resume(self, view, most, group_by, steps, ranks):
         if view.changed:
             return
-        seen, budget = [], atdata.Budget("pixels", most)
+        seen, start = [], partial(view.ds.shuffled, atdata.Budget("pixels", most), seed=0, group_by=group_by)
         with attempt(view) as result:
-            before = view.ds.shuffled(budget, seed=0)
+            before = start()
             seen += _flat(islice(before, steps))
             for rank in range(ranks):
-                after = view.ds.shuffled(budget, seed=0, rank=rank, world_size=ranks, equal_steps=False)
+                after = start(rank=rank, world_size=ranks, equal_steps=False)
                 after.load_state_dict(before.state_dict())
                 seen += _flat(after)
         check(view, seen, result, in_order=False, skipping=False)

@@ -126,6 +126,30 @@ def written_and_appended(world, draw, view, other):
 
 
 @operation
+def flattened_and_written(world, draw, view, other):
+    def copies(sample):
+        return [_moved(sample)] * (sample.n % 3)
+
+    model = [n + MAPPED for n in view.model for _ in range(n % 3)]
+    if not model:
+        return view
+    size = draw(st.none() | st.integers(1, 4))
+    function = (lambda batch: [copy for sample in batch for copy in copies(sample)]) if size else copies
+    ds = view.ds.flat_map(function, batch_size=size)
+    path = Path(os.environ["ATDATA_HOME"]).with_name(world.name())
+    return View(atdata.write_dataset(ds, path, max_shard_samples=7)["train"], model, frozenset())
+
+
+@operation
+def as_parquet(world, draw, view, other):
+    if not view.model:
+        return view
+    path = Path(os.environ["ATDATA_HOME"]).with_name(f"{world.name()}.parquet")
+    view.ds.to_parquet(path)
+    return View(atdata.load_dataset(path, Row, split="train"), view.model, frozenset())
+
+
+@operation
 def concatenated(world, draw, view, other):
     return view.becomes(atdata.concatenate([view.ds, other.ds]), view.model + other.model, other)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -33,6 +33,12 @@ class Raised:
 
 def all_sound(items: list[Item]) -> bool:
     return {Failed, Raised}.isdisjoint(map(type, map(itemgetter(1), items)))
+
+
+def _cut_at_flat_map(branch: Branch) -> tuple[Branch, Branch]:
+    steps = branch.operations
+    cut = next((n for n, step in enumerate(steps) if isinstance(step, Map) and step.flat), len(steps))
+    return replace(branch, operations=steps[:cut]), replace(branch, operations=steps[cut:])
 
 
 @dataclass(frozen=True)
@@ -71,20 +77,31 @@ class Operations:
         branches = self.plan.branches
         if len(branches) == 1:
             return self._stages(branches[0], list(enumerate(samples)))
-        numbers = self.plan.branch_numbers(self.records.shards)
+        numbers, items = self.plan.branch_numbers(self.records.shards), list(enumerate(samples))
         if self.plan.mapped_together == 1:  # Functions that draw random numbers are called in order.
-            runs = [
-                (number, [at for at, _ in run])
-                for number, run in groupby(enumerate(numbers.tolist()), itemgetter(1))
-            ]
-        else:
-            runs = [(number, places.tolist()) for number, places in grouped(numbers).items()]
-        items: list[Item] = []
-        for number, places in runs:
-            items += self._stages(branches[number], [(at, samples[at]) for at in places])
-            if self.plan.mapped_together == 1 and items and self._stops(items[-1][1]):
+            return self._in_runs(branches, numbers.tolist(), items)
+        # The results of a flat_map have no places of their own, so it only gets neighbours together.
+        rests, done = {}, []
+        for number, places in grouped(numbers).items():
+            branch, rests[number] = _cut_at_flat_map(branches[number])
+            done += self._stages(branch, [items[at] for at in places.tolist()])
+        done.sort(key=itemgetter(0))
+        return self._in_runs(rests, numbers.tolist(), done) if self.plan.flat else done
+
+    def _in_runs(
+        self, branches: Sequence[Branch] | Mapping[int, Branch], numbers: list[int], items: list[Item]
+    ) -> list[Item]:
+        """Take together the neighbours that are of one type and await the same functions."""
+
+        def kind(item: Item) -> object:
+            return type(item[1]), *map(id, branches[numbers[item[0]]].operations)
+
+        done: list[Item] = []
+        for run in (list(run) for _, run in groupby(items, kind)):
+            done += self._stages(branches[numbers[run[0][0]]], run)
+            if done and self._stops(done[-1][1]):
                 break
-        return sorted(items, key=itemgetter(0))
+        return done
 
     def _stops(self, sample: Any) -> bool:
         return type(sample) is Raised or (self.strict and type(sample) is Failed)
