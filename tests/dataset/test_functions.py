@@ -196,3 +196,14 @@ def test_interleave_says_when_its_weights_no_longer_hold(tmp_path):
     ):
         with pytest.warns(AtdataWarning, match=r"atdata\.mix"):
             action()
+
+
+def test_a_row_that_skipped_damage_put_out_of_reach_names_that(ds):
+    def sharp(sample):
+        return refusing([sample])
+
+    with (
+        warnings_allowed(),
+        pytest.raises(IndexError, match="597 samples, once a filter has skipped 3 damaged"),
+    ):
+        list(ds.filter(sharp).select([599]).ordered(on_error="warn"))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import atdata
-from atdata.errors import AtdataWarning, UnsupportedError
+from atdata.errors import AtdataWarning, RowError, UnsupportedError
 from support.view_data import Row, numbers, written
 
 PLACES = ("local", "remote", "cached")
@@ -158,6 +158,10 @@ def attempt(*views):
                 "front to back": any(v.forward_only for v in views),
             }
             if not any(present and words in str(error) for words, present in causes.items()):
+                raise
+            result.refused = True
+        except RowError as error:
+            if "damaged" not in str(error) or not any(view.hurt and view.lazy for view in views):
                 raise
             result.refused = True
         except atdata.ShardError:

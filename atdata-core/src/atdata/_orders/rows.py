@@ -286,7 +286,8 @@ def _select(parent: Rows, rows: Ints) -> Ints:
     count = _sure_count(parent, ALL if lowest < 0 else highest + 1)
     if lowest < -count or highest >= count:
         wrong = highest if highest >= count else lowest
-        raise RowError(f"Row {wrong:,} is outside the dataset, which has {count:,} samples.")
+        lost = f", once a filter has skipped {parent.left_out():,} damaged ones" if parent.left_out() else ""
+        raise RowError(f"Row {wrong:,} is outside the dataset, which has {count:,} samples{lost}.")
     return np.where(rows < 0, rows + count, rows) if lowest < 0 else rows
 
 
