@@ -33,7 +33,7 @@ from benchmarks.peers import BATCH, PEERS, SIDE, Form, epochs
 from benchmarks.workloads import SHARDS
 
 WORKERS = 2
-SECONDS = 0.6
+SECONDS = 3
 
 
 @atdata.packable

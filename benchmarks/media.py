@@ -1,6 +1,6 @@
 """Sound and video against webdataset's loader around the same libraries, and copies of pictures.
 
-Both loaders read the same shards of ordinary members, shuffled, without workers, and give stacked NumPy
+Both loaders read the same shards of ordinary members, shuffled, with 0 and with 2 workers, and give stacked
 batches. webdataset's pipeline does what a user would write:
 
 - Sound: soundfile reads 44.1 kHz stereo, the channels are averaged, soxr resamples to 16 kHz, and the batch
@@ -13,7 +13,7 @@ batches. webdataset's pipeline does what a user would write:
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,14 +41,14 @@ class Clip:
 
 
 def run(folder: Path) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for kind in ("wav", "flac", "mp3"):
         shards = _written(folder / f"sound-{kind}", Speech, partial(_sound, kind), scaled(256))
-        rows.append(_compared(f"sound, {kind}", shards, kind, 32, [_read_sound], _padded))
+        rows += _compared(f"sound, {kind}", shards, kind, 32, [_read_sound], _padded)
     shards = _written(folder / "video", Clip, _video, scaled(32))
     return [
         *rows,
-        _compared("video, H.264", shards, "mp4", 8, [_seeking, _straight], np.stack),
+        *_compared("video, H.264", shards, "mp4", 8, [_seeking, _straight], np.stack),
         _copied(folder),
     ]
 
@@ -60,23 +60,39 @@ def _written(folder: Path, cls: type, make: Callable[[int], bytes], count: int) 
     return folder
 
 
-def _compared(what: str, folder: Path, member: str, size: int, decoders: list[Any], stack: Any) -> Row:
+def _compared(
+    what: str, folder: Path, member: str, size: int, decoders: list[Any], stack: Any
+) -> Iterator[Row]:
     import webdataset as wds
 
     ds = atdata.load_dataset(folder, split="train")
 
-    def ours() -> None:
-        assert sum(len(batch) for batch in ds.shuffled(size, seed=0)) == len(ds)
+    def epoch(batches: Callable[[], Iterable[Any]]) -> None:
+        assert sum(map(len, batches())) == len(ds)
 
-    def peer(decode: Any) -> None:
+    def peer(decode: Any, workers: int) -> Callable[[], Iterable[Any]]:
         samples = wds.WebDataset(ds.shard_list, shardshuffle=4).shuffle(100).to_tuple(member, "cls")
-        batches = samples.map_tuple(decode, int).batched(size, collation_fn=None)
-        assert sum(len(stack([array for array, _ in batch])) for batch in batches) == len(ds)
+        pairs = samples.map_tuple(decode, int).batched(size, collation_fn=None)
+        batches = pairs.map(lambda batch: stack([array for array, _ in batch]))
+        if workers:
+            # They start now: once PyAV has resized a frame on threads here, a forked worker can hang.
+            batches = wds.WebLoader(
+                batches, batch_size=None, num_workers=workers, persistent_workers=True, timeout=60
+            )
+            epoch(lambda: batches)
+        return lambda: batches
 
-    times = race({ours: ours} | {decode: partial(peer, decode) for decode in decoders})
-    own, best = len(ds) / times.pop(ours), len(ds) / min(times.values())
-    detail = f"{own:,.0f} against {best:,.0f} a second"
-    return Row(f"{what}: shuffled, against webdataset", own / best, "x", at_least=1, detail=detail)
+    loops = {(decode, workers): peer(decode, workers) for decode in decoders for workers in (0, 2)}
+    loops |= {
+        ("ours", workers): partial(ds.shuffled, size, seed=0, num_workers=workers) for workers in (0, 2)
+    }
+    times = race({name: partial(epoch, loop) for name, loop in loops.items()})
+    for way, counts in {"at their best": (0, 2), "without workers": (0,)}.items():
+        own, *others = (
+            len(ds) / min(times[read, workers] for workers in counts) for read in ("ours", *decoders)
+        )
+        detail = f"{own:,.0f} against {max(others):,.0f} a second"
+        yield Row(f"{what}: against webdataset, {way}", own / max(others), "x", at_least=1, detail=detail)
 
 
 def _sound(kind: str, seed: int) -> bytes:
