@@ -83,6 +83,7 @@ void note_members(const uint8_t *tar, int64_t length, int64_t *notes);
 
 PyObject *gather_type(void);
 PyObject *kernel_checksums(PyObject *module, PyObject *arguments);
+PyObject *kernel_fill_rows(PyObject *module, PyObject *arguments);
 PyObject *kernel_headers(PyObject *module, PyObject *arguments);
 PyObject *kernel_columns(PyObject *module, PyObject *arguments);
 PyObject *kernel_members(PyObject *module, PyObject *arguments);

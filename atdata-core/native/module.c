@@ -110,6 +110,7 @@ static PyObject *kernel_lists_of_numbers(PyObject *Py_UNUSED(module), PyObject *
 static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
+    {"fill_rows", kernel_fill_rows, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_VARARGS, NULL},
     {"join", kernel_join, METH_VARARGS, NULL},
     {"lists_of_numbers", kernel_lists_of_numbers, METH_O, NULL},

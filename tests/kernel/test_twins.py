@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 import atdata
 from atdata import _kernel
+from atdata._orders.packing import WholeDocuments
 from atdata._samples.anything import all_plain
 from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
@@ -208,4 +209,15 @@ LISTS = st.lists(st.integers() | st.floats(), max_size=3) | st.lists(ITEMS, max_
 @given(values=st.lists(LISTS | LISTS.map(Tokens) | ITEMS, max_size=3))
 def test_the_same_values_count_as_plain(values):
     native, twin = both(lambda: all_plain(values))
+    assert native == twin
+
+
+@given(sizes=st.lists(st.integers(0, 40), max_size=80), length=st.integers(1, 50))
+def test_documents_are_packed_alike(sizes, length):
+    def packed():
+        rows = WholeDocuments(np.array(sizes, np.uint32), length, _kernel.native)
+        pieces = rows.pieces(np.arange(len(rows)))
+        return pieces.counts.tolist(), pieces.documents.tolist()
+
+    native, twin = both(packed)
     assert native == twin

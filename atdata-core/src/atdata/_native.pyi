@@ -46,6 +46,9 @@ def headers(data: ReadableBuffer, notes: Any = None, /) -> tuple[list[bytes], by
 def columns(buffers: list[Any], table: Any, skip: int, names: tuple[str, ...], codes: str, /) -> Any:
     """Return a column for each name. `native/columns.c` lists the codes."""
 
+def fill_rows(keys: Any, room: int, size_bits: int, /) -> tuple[bytes, bytes]:
+    """Return a column of ascending keys in the order in which rows take them, and where each row ends."""
+
 def join(buffers: list[Any], table: Any, out: Any, /) -> bool:
     """Copy the spans into `out`, one after the other. Return whether they fill it exactly."""
 

@@ -30,7 +30,8 @@ class Pieces:
 class WholeDocuments:
     """First fit, longest first, within windows of neighbours. What is longer than a row is cut to fit."""
 
-    def __init__(self, sizes: NDArray[Any], length: int) -> None:
+    def __init__(self, sizes: NDArray[Any], length: int, kernel: Any) -> None:
+        """`kernel` is the compiled module, or None. Orders don't load it, since it can read files."""
         self._sizes, self._length = sizes, length
         fitted = np.minimum(sizes, length)
         used = np.flatnonzero(fitted).astype(np.uint32)
@@ -39,7 +40,7 @@ class WholeDocuments:
         counts = [np.zeros(1, np.int64)]
         for start in range(0, len(used), window):
             some = used[start : start + window]
-            rows = _first_fit(fitted[some].astype(np.int64), length)
+            rows = _first_fit(fitted[some].astype(np.int64), length, kernel)
             some[:] = some[np.argsort(rows, kind="stable")]
             counts.append(np.bincount(rows))
         self._documents, self._bounds = used, np.cumsum(np.concatenate(counts))
@@ -54,25 +55,33 @@ class WholeDocuments:
         return Pieces(counts, documents, np.zeros_like(lengths), lengths)
 
 
-def _first_fit(sizes: Ints, length: int) -> NDArray[np.uint16]:
+def _first_fit(sizes: Ints, length: int, kernel: Any) -> NDArray[np.uint16]:
     """Return each document's row. Rows are numbered by their first documents."""
     # Filling one row at a time with the longest that fits gives what first fit gives. A key is a size, and
     # below that what makes the earlier of two equals come first.
-    keys = np.sort(sizes * _MOST + (_MOST - 1 - np.arange(len(sizes)))).tolist()
-    taken: list[int] = []
-    ends, take, pop, size_bits = [], taken.append, keys.pop, -_MOST
-    while keys:
-        room, place = (length + 1) * _MOST, len(keys)
-        while place:
-            take(key := pop(place - 1))
-            room -= key & size_bits
-            place = bisect_left(keys, room)
-        ends.append(len(taken))
-    documents, starts = _MOST - 1 - np.array(taken) % _MOST, np.array([0, *ends])
+    taken, ends = _fill_rows(np.sort(sizes * _MOST + (_MOST - 1 - np.arange(len(sizes)))), length, kernel)
+    documents, starts = _MOST - 1 - taken % _MOST, np.concatenate([[0], ends])
     numbers = np.argsort(np.argsort(np.minimum.reduceat(documents, starts[:-1])))
     rows = np.empty(len(sizes), np.uint16)
     rows[documents] = np.repeat(numbers, np.diff(starts))
     return rows
+
+
+def _fill_rows(ascending: Ints, length: int, kernel: Any) -> tuple[Ints, Ints]:
+    """Return the keys in the order in which rows take them, and where each row ends."""
+    whole, size_bits = (length + 1) * _MOST, -_MOST
+    if kernel:
+        found = kernel.fill_rows(ascending[:, None], whole, size_bits)
+        return np.frombuffer(found[0], np.int64), np.frombuffer(found[1], np.int64)
+    keys, taken, ends = ascending.tolist(), [], []
+    while keys:
+        room, place = whole, len(keys)
+        while place:
+            taken.append(key := keys.pop(place - 1))
+            room -= key & size_bits
+            place = bisect_left(keys, room)
+        ends.append(len(taken))
+    return np.array(taken), np.array(ends)
 
 
 class SplitDocuments:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from atdata import _kernel
 from atdata._ints import Ints, ranges
 from atdata._orders.packing import SplitDocuments, WholeDocuments
 from atdata._reading import columns, measures
@@ -175,7 +176,7 @@ class Packed(Composite):
                 f"holds {self._length:,} ({len(over):,} of the samples are too long). Pass split=True to go "
                 "on in the next row, or truncate=True to drop the rest."
             )
-        return WholeDocuments(self.sizes, self._length)
+        return WholeDocuments(self.sizes, self._length, _kernel.native)
 
     def count(self) -> int:
         return len(self._rows)
