@@ -78,6 +78,17 @@ def test_a_checkpoint_that_1_0_saved_of_piled_views_resumes(tmp_path):
     assert numbers(samples) == REST
 
 
+def test_a_checkpoint_that_1_0_saved_of_many_parts_of_the_same_shards_resumes(tmp_path):
+    atdata.write_dataset(({"n": n} for n in range(120)), tmp_path, max_shard_samples=2)
+    ds = atdata.load_dataset(tmp_path, split="train")
+    for turn in range(3):
+        ds = ds.shuffle(turn)[1:]
+    view = atdata.concatenate([ds.shard(20, part).shuffle(part) for part in range(20)]).shuffle(0)[:40]
+    samples = view.ordered()
+    samples.load_state_dict({**STATE, "dataset": "0959a02f7233bff7fcc3d8cb1b5bde37"})
+    assert numbers(samples) == [102, 22, 11, 5, 106, 96, 39, 112]
+
+
 weights = st.sampled_from([1.0, 1.0, 2.0, 3.0, 0.1, 7.5, 1e-90, 1e90]) | st.floats(0.01, 100)
 
 

@@ -32,7 +32,7 @@ class Kept(Rows):
         """The search is None once it is over. It holds a user's function, which need not pickle."""
         self._reports, self._skipped = reports, 0
         self._tolerant: Rows | None = None
-        self.depth = parent.depth + 1
+        self.depth, self.chains = parent.depth + 1, parent.chains
 
     def count(self, enough: int = ALL) -> int:
         while True:

@@ -54,7 +54,7 @@ class Mixture(Rows):
             raise ValueError("its mixture doesn't suit its parts")
         self._parts, self._shares, self._blocks, self._seed = parts, shares, blocks, seed
         self._chain = Chain(parts)
-        self.width, self.depth = self._chain.width, self._chain.depth + 1
+        self.width, self.depth, self.chains = self._chain.width, self._chain.depth + 1, self._chain.chains
 
     def count(self, enough: int = ALL) -> int:
         return sum(self._shares)

@@ -29,6 +29,8 @@ class Rows(ABC):
     """Whether it goes through each shard from front to back."""
     depth: int = 0
     """How many views lie below it."""
+    chains: int = 0
+    """How many of those, with itself, put views together. Each can multiply the mentions of a shard."""
 
     @abstractmethod
     def count(self, enough: int = ALL) -> int:
@@ -150,6 +152,7 @@ class Chain(Rows):
         self.parts, self.width = parts, sum(part.width for part in parts)
         self.ascending = all(part.ascending for part in parts)
         self.depth = 1 + max(part.depth for part in parts)
+        self.chains = 1 + max(part.chains for part in parts)
 
     def _bounds(self, enough: int) -> list[int]:
         bounds = [0]
@@ -198,7 +201,7 @@ class Pick(Rows):
     def __init__(self, parent: Rows, op: str, **arguments: Any) -> None:
         self.parent, self._op, self._arguments, self.width = parent, op, arguments, parent.width
         self._chosen: Choice | None = None
-        self.depth = parent.depth + (op != "folded")
+        self.depth, self.chains = parent.depth + (op != "folded"), parent.chains
         if op == "select":
             rows = arguments["rows"]
             forward = bool((rows[1:] >= rows[:-1]).all()) and rows.min(initial=0) >= 0

@@ -26,8 +26,9 @@ def as_base(plan: Plan) -> Plan:
     """Return the same plan, fit to have another view put on it."""
     shards, depth = plan.shards, plan.rows.depth
     # Joining parts of a view again and again doubles its shards each time.
-    doubled = depth >= 8 and len(shards) > 1024 and len(shards) > 16 * len(set(shards))
-    if not doubled:  # Each mention of a shard stays, since windowed orders depend on their mean.
+    looped = depth >= 8 and plan.rows.chains >= 5
+    doubled = looped and len(shards) > 1024 and len(shards) > 16 * len(set(shards))
+    if not doubled:  # Each mention of a shard stays, since checkpoints and windowed orders depend on them.
         return replace(plan, rows=folded(plan.rows, range(len(shards)))[0]) if depth >= DEEPEST else plan
     branches = plan.branch_of_each_shard()
     kinds = {id(b): (id(b.decoder), *map(id, b.operations)) for b in plan.branches}
