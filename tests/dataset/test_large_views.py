@@ -57,6 +57,17 @@ def test_taking_rows_out_again_and_again_keeps_maps_and_stays_small(tmp_path):
     assert len(view.shard_list) <= 2048
 
 
+@pytest.mark.parametrize("between", [4, 8, 16, 40])
+def test_views_between_the_concatenations_dont_let_the_shards_double_without_end(tmp_path, between):
+    view = written(tmp_path, range(60), per_shard=15)
+    for _ in range(12):
+        for _ in range(between):
+            view = view[::-1]
+        view = atdata.concatenate([view[:5], view[6:]])
+        assert len(view.shard_list) <= 2048
+    assert numbers(view) == [*range(5), *range(17, 60)]
+
+
 def piled(ds):
     for turn in range(20):
         ds = ds.shuffle(turn)[1:]

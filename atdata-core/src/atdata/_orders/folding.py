@@ -41,7 +41,9 @@ def folded(rows: Rows, shards: Sequence[Hashable]) -> tuple[Rows, list[int]]:
     plain, table = program.stored(steps)
     chain = Chain([part for part, _ in folder.parts.values()])
     forward = rows.ascending and len(kept) == len(shards)
-    return Pick(chain, "folded", steps=plain, rows=table, forward=forward), kept
+    view = Pick(chain, "folded", steps=plain, rows=table, forward=forward)
+    view.chains = rows.chains  # Or a loop that is folded every few rounds would never show as one.
+    return view, kept
 
 
 class _Folder:

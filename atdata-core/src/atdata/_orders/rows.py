@@ -30,7 +30,7 @@ class Rows(ABC):
     depth: int = 0
     """How many views lie below it."""
     chains: int = 0
-    """How many of those, with itself, put views together. Each can multiply the mentions of a shard."""
+    """How deeply chains nest in it, folded ones too. Each level can multiply the mentions of a shard."""
 
     @abstractmethod
     def count(self, enough: int = ALL) -> int:
