@@ -24,7 +24,7 @@ import pluggy
 from atdata import _builtin, hookspecs
 from atdata._samples import extensions
 from atdata._samples.extensions import Codec, Extensions, FieldType
-from atdata._samples.kinds import describe
+from atdata._samples.mismatch import describe
 from atdata._shards.compression import Compression
 from atdata._shards.format import ShardFormat
 from atdata._storage import urls

@@ -14,7 +14,7 @@ from atdata._exporting.export_columns import Columns, columns_of, declared_layou
 from atdata._finding.patterns import location_of
 from atdata._finding.sources import open_source
 from atdata._reading.plan import Plan
-from atdata._samples.kinds import Mismatch
+from atdata._samples.mismatch import Mismatch
 from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata._storage.source import Writable

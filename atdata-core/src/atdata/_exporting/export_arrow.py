@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from atdata._exporting.export_columns import Columns, columns_of, is_pillow_image, kinds_of
 from atdata._exporting.export_pictures import PictureFile, saved
 from atdata._samples import kinds, npy
-from atdata._samples.kinds import Kind, Mismatch, as_python, describe
+from atdata._samples.kinds import Kind, as_python
 from atdata._samples.layout import is_sample_type
+from atdata._samples.mismatch import Mismatch, describe
 
 _SCALARS = {
     "bool": pa.bool_(),

@@ -11,7 +11,8 @@ import msgspec
 from atdata._importing.cells import MARKS, SPELLINGS, Spelling
 from atdata._samples import fitting, kinds
 from atdata._samples.anything import ANYTHING
-from atdata._samples.kinds import Kind, Mismatch, required
+from atdata._samples.kinds import Kind, required
+from atdata._samples.mismatch import Mismatch
 
 
 def takes_marks(kind: Kind | None) -> bool:

@@ -12,7 +12,7 @@ from atdata._importing.inputs import Input
 from atdata._importing.sink import Place, Receiver, Row
 from atdata._importing.survey import Survey
 from atdata._publishing.progress import Advance, unwatched
-from atdata._samples.kinds import describe
+from atdata._samples.mismatch import describe
 from atdata.errors import AtdataError, FormatError, UnsupportedError
 
 BATCH = 4 << 20

@@ -7,8 +7,9 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
-from atdata._samples import extensions, kinds
+from atdata._samples import extensions
 from atdata._samples.fitting import StoredPicture
+from atdata._samples.mismatch import Mismatch
 from atdata.errors import AtdataError, FormatError, require
 
 EXTENSIONS = {
@@ -30,7 +31,7 @@ class Picture(StoredPicture):
         try:
             return extensions.current().codecs[self.extension].decode(self.data)
         except (OSError, ValueError) as error:
-            raise kinds.Mismatch(f"is a picture that can't be decoded ({error})") from error
+            raise Mismatch(f"is a picture that can't be decoded ({error})") from error
 
 
 def picture_of(data: bytes, where: str) -> Picture:

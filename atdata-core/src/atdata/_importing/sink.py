@@ -18,9 +18,10 @@ from atdata._publishing.blocks import numbered_block
 from atdata._publishing.encoder import SplitEncoder, checked_key
 from atdata._publishing.payloads import Packer
 from atdata._samples import extensions
-from atdata._samples.kinds import Kind, Mismatch, required
+from atdata._samples.kinds import Kind, required
 from atdata._samples.layout import TOO_DEEP, Field, layout_of
 from atdata._samples.members import MEMBERS
+from atdata._samples.mismatch import Mismatch
 from atdata._shards import tar
 from atdata._shards.grouping import Solo
 from atdata._shards.writer import ShardsWriter

@@ -14,9 +14,9 @@ import numpy as np
 from atdata._samples import files, kinds, npy, pictures
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
-from atdata._samples.kinds import Unreadable
 from atdata._samples.layout import Field, Layout
 from atdata._samples.members import FALLBACKS, JSON_DOCUMENTS, MEMBERS, MemberReader
+from atdata._samples.mismatch import Unreadable
 from atdata._samples.sample import same
 from atdata.errors import _warn
 

@@ -9,10 +9,11 @@ from atdata._publishing.members import Files, Kept, MemberWriter
 from atdata._publishing.originals import Original
 from atdata._samples import extensions, files, kinds
 from atdata._samples.anything import ANYTHING
-from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.kinds import Kind
 from atdata._samples.layout import Field, Layout
 from atdata._samples.media import Media, media_in
 from atdata._samples.members import MEMBERS
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import same, to_plain
 
 Payload = bytes | Files

@@ -16,8 +16,9 @@ from atdata._exporting.export_arrow import Column, is_arrow_number, with_nulls
 from atdata._exporting.export_columns import Columns
 from atdata._samples import kinds
 from atdata._samples.anything import Anything
-from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
+from atdata._samples.mismatch import Mismatch
 
 _ROWS_AT_ONCE = 1024
 _UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Anything))

@@ -16,9 +16,10 @@ from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import SplitEncoder
 from atdata._publishing.payloads import Payload
 from atdata._ray.blocks import rows_of, sample_of
-from atdata._samples.kinds import Kind, Mismatch
+from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
 from atdata._samples.markers import KEY
+from atdata._samples.mismatch import Mismatch
 from atdata._shards.manifest import ShardEntry, Split
 from atdata._workers.ray import Shipped, explained, retried
 from atdata.errors import SchemaError, _warn

@@ -16,9 +16,10 @@ from atdata._reading.plan import Map, Plan
 from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.steps import Step
 from atdata._samples.derived import Column, derived, fields_of
-from atdata._samples.kinds import as_python, describe
+from atdata._samples.kinds import as_python
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
+from atdata._samples.mismatch import describe
 from atdata._samples.sample import DictSample
 from atdata._shards.grouping import open_record
 from atdata._shards.records import Lost

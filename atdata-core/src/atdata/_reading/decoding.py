@@ -9,10 +9,9 @@ from atdata._ints import grouped
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
-from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import TOO_DEEP
 from atdata._samples.media import Draws
-from atdata._samples.members import Unreadable
+from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate
 from atdata._shards import tar

@@ -11,8 +11,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from atdata._samples.batch import SampleBatch
-from atdata._samples.kinds import describe
 from atdata._samples.layout import is_sample_type
+from atdata._samples.mismatch import describe
 from atdata._samples.sample import DictSample
 
 

@@ -15,10 +15,10 @@ from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import Column, derived, fields_of
-from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import Layout, is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.media import Draws
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import DictSample
 from atdata._samples.stacking import Allocate
 from atdata._shards.records import Block, Records

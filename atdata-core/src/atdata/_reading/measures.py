@@ -23,7 +23,8 @@ from atdata._samples.annotations import hints_of
 from atdata._samples.anything import ANYTHING
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import derived
-from atdata._samples.kinds import Mismatch, as_python, describe
+from atdata._samples.kinds import as_python
+from atdata._samples.mismatch import Mismatch, describe
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._storage import urls

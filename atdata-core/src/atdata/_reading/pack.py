@@ -23,9 +23,10 @@ from atdata._samples import npy
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.columns import DECLINED
 from atdata._samples.decoder import Decoder
-from atdata._samples.kinds import Mismatch, as_python, describe
+from atdata._samples.kinds import as_python
 from atdata._samples.layout import layout_of
 from atdata._samples.media import Draws
+from atdata._samples.mismatch import Mismatch, describe
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
 from atdata._samples.spans import BUFFER, START, STOP, Spans

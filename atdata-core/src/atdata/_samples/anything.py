@@ -15,17 +15,8 @@ import numpy as np
 
 from atdata import _kernel
 from atdata._samples import npy
-from atdata._samples.kinds import (
-    SCALARS,
-    Dictionary,
-    Items,
-    Kind,
-    Mismatch,
-    Moment,
-    Scalar,
-    as_python,
-    describe,
-)
+from atdata._samples.kinds import SCALARS, Dictionary, Items, Kind, Moment, Scalar, as_python
+from atdata._samples.mismatch import Mismatch, describe
 
 _TAG = "__atdata__"
 MAX_DEPTH = 100

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from atdata._samples import npy
 from atdata._samples.extensions import FieldType
-from atdata._samples.kinds import Mismatch, describe
+from atdata._samples.mismatch import Mismatch, describe
 
 
 class ArrayType(FieldType):

@@ -16,8 +16,9 @@ from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Codec, Extensions
 from atdata._samples.fitting import StoredPicture, array_type_of, as_stored, narrowed
-from atdata._samples.kinds import Kind, Unreadable, required
+from atdata._samples.kinds import Kind, required
 from atdata._samples.media import Draws, drawing
+from atdata._samples.mismatch import Unreadable
 from atdata.errors import AtdataError
 
 # A list's numbers have no width in Python, and so get none from their column.

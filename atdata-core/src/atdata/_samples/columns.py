@@ -12,9 +12,9 @@ import numpy as np
 from atdata import _kernel
 from atdata._samples import kinds
 from atdata._samples.arrays import ArrayType
-from atdata._samples.kinds import Mismatch, Unreadable
 from atdata._samples.layout import Field
 from atdata._samples.media import Media
+from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._samples.spans import Spans
 from atdata.errors import SchemaError
 

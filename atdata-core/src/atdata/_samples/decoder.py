@@ -13,11 +13,11 @@ from atdata._samples import extensions
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.columns import DECLINED, Transposer, array_type, values
 from atdata._samples.extensions import Extensions
-from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import Layout, is_sample_type, layout_of
 from atdata._samples.media import Draws, Media, media_in
 from atdata._samples.member_columns import Column, Opened, columns_of
 from atdata._samples.members import MEMBERS, MemberReader
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import DictSample
 from atdata._samples.schema import schema_of
 from atdata._samples.spans import Spans

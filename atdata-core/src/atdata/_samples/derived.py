@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata._samples.annotations import hints_of
-from atdata._samples.kinds import describe
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import StoredAs
+from atdata._samples.mismatch import describe
 from atdata._samples.rebuild import _Sample, attribute_names
 from atdata.errors import SchemaError
 

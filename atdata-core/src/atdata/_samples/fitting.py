@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from atdata._samples import extensions, kinds, pictures
 from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
-from atdata._samples.kinds import Kind, Mismatch, convert_each, required
+from atdata._samples.kinds import Kind, convert_each, required
 from atdata._samples.layout import Layout
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import same
 
 KeyReader = Callable[[Kind], Callable[[str], Any]]

@@ -13,51 +13,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from atdata._samples.extensions import FieldType
-from atdata.errors import AtdataError, ShardError
+from atdata._samples.mismatch import Mismatch, Unreadable, describe
+from atdata.errors import AtdataError
 
 SCALARS: dict[str, type] = {"str": str, "bytes": bytes, "int": int, "float": float, "bool": bool}
 PLAIN_KEYS = frozenset((*SCALARS.values(), type(None)))
 
 Refer = Callable[["Kind"], int]
 """Gives a named type's number in the schema that is being written."""
-
-
-class Mismatch(Exception):
-    """A value that doesn't fit. The layers above add the field, the key and the shard."""
-
-    def __init__(self, problem: str, declared: str | None = None) -> None:
-        super().__init__(problem)
-        self.problem, self.declared, self.path = problem, declared, ""
-
-    def within(self, step: str) -> Mismatch:
-        self.path = step + self.path
-        return self
-
-    def explain(self, owner: str) -> str:
-        subject = f"field '{self.path.removeprefix('.')}'" if self.path else "the sample"
-        declared = f", but {owner} declares {self.declared}" if self.declared else ""
-        return f"{subject} {self.problem}{declared}."
-
-
-class Unreadable(ShardError):
-    """A stored file that can't be decoded. The layers above add the key and the shard."""
-
-    @staticmethod
-    def because(what: str, error: BaseException) -> Unreadable:
-        cause = error.problem if isinstance(error, Mismatch) else str(error) or type(error).__name__
-        return Unreadable(f"{what} can't be decoded: {cause.rstrip('.')}")
-
-
-def describe(value: Any) -> str:
-    if value is None:
-        return "None"
-    if isinstance(value, np.ndarray):
-        return f"an array of {value.dtype}"
-    if isinstance(value, memoryview):
-        value = bytes(value[:40])
-    if isinstance(value, int) and value.bit_length() > 256:
-        return f"an int of {value.bit_length()} bits"
-    return f"the {type(value).__name__} {reprlib.repr(value)}"
 
 
 def untagged(stored: Any) -> Any:

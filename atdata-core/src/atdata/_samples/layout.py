@@ -16,9 +16,10 @@ from atdata._samples import extensions, kinds
 from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.extensions import Extensions
-from atdata._samples.kinds import Kind, Mismatch, Refer
+from atdata._samples.kinds import Kind, Refer
 from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.media import marked
+from atdata._samples.mismatch import Mismatch
 from atdata.errors import SchemaError, _suggest
 
 ABSENT: Any = dataclasses.MISSING

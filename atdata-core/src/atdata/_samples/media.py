@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from atdata._samples import kinds, npy
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import FieldType
-from atdata._samples.kinds import Kind, Mismatch, Unreadable, describe
+from atdata._samples.kinds import Kind
+from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata.errors import AtdataError
 
 Draws = NDArray[np.uint64] | None

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata._samples.columns import array_type
-from atdata._samples.kinds import Mismatch, Scalar
+from atdata._samples.kinds import Scalar
 from atdata._samples.layout import Field, Layout
 from atdata._samples.media import Media
 from atdata._samples.members import MemberReader
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.spans import Spans
 
 

@@ -11,11 +11,10 @@ from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
 from atdata._samples.files import marker_for
-from atdata._samples.kinds import Mismatch
-from atdata._samples.kinds import Unreadable as Unreadable
 from atdata._samples.layout import Field, Layout
 from atdata._samples.markers import KEY
 from atdata._samples.media import drawing
+from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.sample import DictSample
 from atdata.errors import AtdataError
 
@@ -86,7 +85,7 @@ class MemberReader:
             stored = {}
         if type(stored) is not dict:
             if None in taken and not guessed:
-                raise Mismatch(f"is {kinds.describe(stored)}, where a map of fields is expected")
+                raise Mismatch(f"is {describe(stored)}, where a map of fields is expected")
             stored = {}
         if beside:
             return stored, taken, guessed

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata._samples.kinds import Mismatch, describe
+from atdata._samples.mismatch import Mismatch, describe
 
 Bytes = bytes | memoryview
 

@@ -13,9 +13,10 @@ import numpy as np
 from atdata._samples import extensions, showing
 from atdata._samples.annotations import keep_names
 from atdata._samples.anything import ANYTHING, MAX_DEPTH
-from atdata._samples.kinds import Kind, Mismatch, describe
+from atdata._samples.kinds import Kind
 from atdata._samples.layout import TOO_DEEP, is_generated, is_sample_type, layout_of
 from atdata._samples.markers import KEY
+from atdata._samples.mismatch import Mismatch, describe
 from atdata.errors import SchemaError, _suggest
 
 C = TypeVar("C", bound=type)

@@ -10,9 +10,10 @@ from enum import Flag
 from typing import Any
 
 from atdata._samples import extensions
-from atdata._samples.kinds import Enumeration, Kind, Mismatch, as_python
+from atdata._samples.kinds import Enumeration, Kind, as_python
 from atdata._samples.layout import Field, Layout
 from atdata._samples.markers import Pad, Ragged
+from atdata._samples.mismatch import Mismatch
 from atdata.errors import SchemaError
 
 VERSION = 1

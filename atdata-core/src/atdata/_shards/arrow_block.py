@@ -14,10 +14,10 @@ from atdata._samples import arrow, arrow_fields
 from atdata._samples.anything import ANYTHING
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
-from atdata._samples.kinds import Mismatch, Unreadable
 from atdata._samples.layout import TOO_DEEP, Field
 from atdata._samples.markers import KEY
 from atdata._samples.media import Draws
+from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._samples.sample import DictSample
 from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate, stack

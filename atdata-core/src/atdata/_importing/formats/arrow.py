@@ -19,7 +19,7 @@ from atdata._importing.survey import Survey
 from atdata._publishing.progress import Advance
 from atdata._samples.arrow import is_list, plain_values
 from atdata._samples.features import classes_of, features_of, restored, stated_schema
-from atdata._samples.kinds import Mismatch
+from atdata._samples.mismatch import Mismatch
 from atdata._storage import urls
 from atdata.errors import AtdataError, FormatError, require
 

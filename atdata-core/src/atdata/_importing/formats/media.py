@@ -19,7 +19,7 @@ from atdata._importing.sink import LARGEST, Place, Receiver, Row, too_large
 from atdata._importing.survey import Survey
 from atdata._publishing.progress import Advance
 from atdata._samples import npy
-from atdata._samples.kinds import Mismatch
+from atdata._samples.mismatch import Mismatch
 from atdata._storage.readahead import each
 from atdata.errors import FormatError, UnsupportedError
 

@@ -13,9 +13,8 @@ from atdata._importing.inputs import Input
 from atdata._importing.parts import Part, PartedImporter
 from atdata._publishing.progress import Advance
 from atdata._samples.decoder import Decoder
-from atdata._samples.kinds import Mismatch
 from atdata._samples.layout import TOO_DEEP
-from atdata._samples.members import Unreadable
+from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._shards import tar
 from atdata._shards.grouping import key_of, open_record
 from atdata._shards.manifest import Split
