@@ -32,7 +32,7 @@ from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._storage import urls
 from atdata._storage.conditional import Seen, look, swap
-from atdata._storage.local import TEMPORARY, LocalSource, explained
+from atdata._storage.local import TEMPORARY, LocalSource, explained, files_still_in
 from atdata._storage.lock import Hold, Overtaken, locked
 from atdata._storage.readahead import each
 from atdata._storage.source import Source
@@ -125,10 +125,8 @@ class Folder:
 
     def below(self, inner: str) -> set[str]:
         """Return the files in a hidden folder, which other writers may be emptying."""
-        for _ in range(_ATTEMPTS):
-            with suppress(FileNotFoundError):
-                return {f"{inner}/{path}" for path in self.source.list(self.at(inner))}
-        return {f"{inner}/{path}" for path in self.source.list(self.at(inner))}
+        paths = files_still_in(self.at(inner)) if self.local else self.source.list(self.at(inner))
+        return {f"{inner}/{path}" for path in paths}
 
     def confirm(self, found: Survey) -> None:
         """Raise `Overtaken` unless the manifest is still the one that was surveyed."""

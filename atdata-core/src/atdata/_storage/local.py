@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import repeat
 from threading import Thread
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class DiskCopy(NamedTuple):
 
 
 _WORTH_A_SYNC = 8 << 20
+_ATTEMPTS = 100
 
 
 class LocalSource(Source):
@@ -154,6 +155,18 @@ def _walk(folder: str, depth: int | None, above: tuple[str, ...]) -> Iterator[st
                 yield from (f"{entry.name}/{path}" for path in below)
 
 
+def files_still_in(folder: str) -> list[str]:
+    """List a folder that others are emptying. In a dataset, a subfolder that went would be lost samples."""
+
+    def unless_gone(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
+    with explained(folder):
+        walk = os.walk(folder, onerror=unless_gone)
+        return [os.path.join(inner, name)[len(folder) + 1 :] for inner, _, names in walk for name in names]
+
+
 def _is_environment(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
 
@@ -186,10 +199,15 @@ def _link_new(temporary: str, url: str) -> None:
 
 
 def _make_folder(folder: str) -> None:
-    if folder and not os.path.isdir(folder):
+    """Writers share the folder above their stages, and one that leaves removes it if it is empty."""
+    if not folder or os.path.isdir(folder):
+        return
+    for left in reversed(range(_ATTEMPTS)):
         _make_folder(os.path.dirname(folder))
-        os.makedirs(folder, exist_ok=True)
-        _sync(os.path.dirname(folder) or ".")
+        with suppress(FileNotFoundError, FileExistsError) if left else nullcontext():
+            os.makedirs(folder, exist_ok=True)
+            break
+    _sync(os.path.dirname(folder) or ".")
 
 
 def _sync(path: str) -> None:
