@@ -1,58 +1,15 @@
 """Writers on one disk share the staging folder, and the last to leave removes it."""
 
-import fcntl
 import itertools
 import os
+from functools import partial
 
 import pytest
 
 from atdata import DatasetWriter, load_dataset, write_dataset
 from atdata.errors import StorageError
+from support.crossing import crossed
 from support.typed_data import Row, contents, rows
-
-CALLS = ("stat", "mkdir", "scandir", "listdir", "open", "rmdir")
-
-
-def is_held(folder):
-    if not folder.exists():
-        return False
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
-
-
-def write_crossed(folder, meanwhile, **options):
-    """Write 0 and 1, and return the number of system calls made without the lock.
-
-    `meanwhile` is given the number of each such call before it is made.
-    """
-    made, inside = 0, False
-
-    def crossed(call):
-        def wrapper(*given, **named):
-            nonlocal made, inside
-            if not inside:
-                inside = True
-                try:
-                    if not is_held(folder):
-                        made += 1
-                        meanwhile(made)
-                finally:
-                    inside = False
-            return call(*given, **named)
-
-        return wrapper
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in CALLS:
-            patch.setattr(os, name, crossed(getattr(os, name)))
-        write_dataset(rows(2), folder, max_shard_samples=1, **options)
-    return made
 
 
 def other_writer(folder, begins, ends, **options):
@@ -76,7 +33,8 @@ def test_a_writer_that_ends_at_any_step_of_another_harms_neither(tmp_path, appen
         writer, meanwhile = other_writer(
             folder, begins, ends, split="train" if append else "test", append=append
         )
-        if write_crossed(folder, meanwhile, append=append) < ends:
+        write = partial(write_dataset, rows(2), folder, max_shard_samples=1, append=append)
+        if crossed(folder, write, meanwhile)[1] < ends:
             writer.close()
             break
         assert contents(load_dataset(folder)) in both, ends

@@ -1,15 +1,19 @@
 """A version saved by name outlives an overwrite of its folder."""
 
+import itertools
 import os
 import pickle
 import shutil
+from functools import partial
 
 import pytest
 
 import atdata
 from atdata import load_dataset, write_dataset
+from atdata._shards import paging
 from atdata.local import LocalIndex
 from support import failing_writer
+from support.crossing import crossed
 from support.typed_data import numbers, rows
 
 
@@ -57,6 +61,34 @@ def test_a_version_that_is_in_use_during_the_overwrite_follows_its_shards(folder
     before = read(used)
     write(folder, 10, 12, compression=compression)
     assert read(unread) == read(used) == before and sorted(numbers(before)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("count", [1, 4], ids=["fewer shards", "shards of the same size"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("paged", [False, True], ids=["offsets in memory", "paged offsets"])
+def test_a_reader_of_a_version_goes_on_whenever_the_overwrite_comes(
+    tmp_path, monkeypatch, paged, compression, count
+):
+    if paged:
+        monkeypatch.setattr(paging.IN_MEMORY, "most", 0)
+
+    def read(name):
+        ds = named(name)
+        return numbers(ds), ds[3].n, sorted(numbers(ds.shuffled(seed=0)))
+
+    def overwrite(folder, step):
+        if str(step) == folder.name:
+            write(folder, 10, 10 + count, compression=compression)
+
+    for step in itertools.count(1):
+        folder = tmp_path / str(step)
+        LocalIndex().save(folder.name, write(folder, 4, compression=compression))
+        found, steps = crossed(folder, partial(read, folder.name), partial(overwrite, folder))
+        assert found == ([0, 1, 2, 3], 3, [0, 1, 2, 3]), step
+        LocalIndex().remove(folder.name)
+        if steps < step:
+            break
+    assert step > 15
 
 
 def test_nothing_is_kept_for_a_copy_elsewhere_or_for_shards_that_come_again(folder, tmp_path):

@@ -79,7 +79,11 @@ def open_name(
         if chosen is None or chosen is dataset or wanted.intersection(shards[:1]):
             _check_type(dataset, saved.splits[name], reference)
             for file in (shard.file for shard in dataset._plan.leaves):
-                if isinstance(file, PinnedFile) and file.local and not os.path.isfile(file.url):
+                if (
+                    isinstance(file, PinnedFile)
+                    and file.local
+                    and not (os.path.isfile(file.url) or file.follow())
+                ):
                     raise file.missing()
     return loaded if chosen is None else chosen
 

@@ -35,7 +35,31 @@ class Origin:
     lineage: tuple[str, ...]
 
 
-class PinnedFile(File):
+class _Following(File):
+    """Goes on where it was kept aside, if it is replaced while it is being read."""
+
+    __slots__ = ()
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._following(partial(super().read, start, stop))
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        return self._following(partial(super().read_many, starts, lengths))
+
+    def read_all(self, limit: int) -> bytes:
+        return self._following(partial(super().read_all, limit))
+
+    def _following(self, read: Callable[[], T]) -> T:
+        url = self.url
+        try:
+            return read()
+        except (MissingFileError, ShardError):
+            if not self.follow() and self.url == url:
+                raise
+        return read()
+
+
+class PinnedFile(_Following):
     """A shard of an entry. One that atdata wrote is checked by its digest, and any other here."""
 
     __slots__ = ("home", "origin", "saved")
@@ -45,8 +69,6 @@ class PinnedFile(File):
         self.saved, self.origin = saved, origin
         self.home = url
         """Where it was written. Its `url` is another once an overwrite has kept it aside."""
-        if self.local and not os.path.isfile(url):
-            self.follow()
 
     def follow(self) -> bool:
         if self.saved.digest and self.url == self.home:
@@ -76,21 +98,13 @@ class PinnedFile(File):
             self._info = file.info
         return self._info
 
-    def read(self, start: int, stop: int) -> bytes:
-        return self._following(partial(super().read, start, stop))
-
-    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        return self._following(partial(super().read_many, starts, lengths))
-
-    def _following(self, read: Callable[[], T]) -> T:
-        """Go on if the shard is replaced while it is being read."""
-        url = self.url
-        try:
-            return read()
-        except (MissingFileError, ShardError):
-            if not self.follow() and self.url == url:
-                raise
-        return read()
+    def offsets_file(self) -> File:
+        if not self.saved.digest:
+            return super().offsets_file()
+        # An overwrite replaces the offsets first. So if they are still the saved ones, this was the shard.
+        with suppress(MissingFileError):
+            _ = self.info
+        return _PinnedOffsets(self)
 
     def _is_unchanged(self, file: File) -> bool:
         saved = self.saved
@@ -110,6 +124,23 @@ class PinnedFile(File):
         fresh = PinnedFile(self.source, self.home, self.saved, self.origin)
         fresh.url = self.url
         return fresh
+
+
+class _PinnedOffsets(_Following):
+    """Offsets that don't fit in memory are read for as long as their shard is."""
+
+    __slots__ = ("_shard",)
+
+    def __init__(self, shard: PinnedFile) -> None:
+        super().__init__(shard.source, urls.offsets_of(shard.url))
+        self._shard = shard
+
+    def follow(self) -> bool:
+        self._shard.follow()
+        if (kept := urls.offsets_of(self._shard.url)) == self.url:
+            return False
+        self._info, self.url = self.source.stat(kept), kept
+        return True
 
 
 def pinned(shards: Sequence[Shard]) -> list[SavedShard]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -114,10 +114,6 @@ class Destination:
                         f"{self} holds {old.name} samples in '{name}', and {new.name} is another type: "
                         f"{'; '.join(found)}. Write to another folder, or overwrite all splits at once."
                     )
-
-    def held(self) -> AbstractContextManager[Hold]:
-        """Keep other writers from publishing."""
-        return self._folder.held()
 
     def publish(self, written: Mapping[str, Split], keyed: Collection[str] = ()) -> None:
         """Make the staged shards that `written` lists the dataset's splits, or append them to those.

@@ -57,20 +57,20 @@ class Shard:
     def stored_offsets(self) -> Offsets | None:
         if not self._looked:
             url, entry = self.file.url, self.entry
-            found = self._beside(url)
+            found = self._beside()
             if entry and not (found is not None and self._is_listed(entry, found)):
                 self.file.follow()
             if self.file.url != url:  # Another thread may have followed.
-                found = self._beside(self.file.url)
+                found = self._beside()
             if found is not None:
                 self._offsets = self._compared(found)
             self._looked = True
         return self._offsets if self._offsets is not None and self._offsets.checksums is not None else None
 
-    def _beside(self, url: str) -> Offsets | None:
+    def _beside(self) -> Offsets | None:
         # A signed URL is valid for one object, so the server refuses its neighbour in any way it likes.
-        signed = urls.redact(url) != url
-        beside = File(self.file.source, urls.offsets_of(url))
+        signed = urls.redact(self.file.url) != self.file.url
+        beside = self.file.offsets_file()
         with suppress(*((AtdataError,) if signed else (MissingFileError, AccessError))):
             return paging.read(beside) if self._may_be_offsets(beside) else None
         return None

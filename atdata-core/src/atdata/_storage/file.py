@@ -58,6 +58,10 @@ class File:
         """Return the same location, with its version not yet fixed."""
         return File(self.source, self.url)
 
+    def offsets_file(self) -> File:
+        """Return where the offsets lie, if this is a shard."""
+        return File(self.source, urls.offsets_of(self.url))
+
     def follow(self) -> bool:
         """Move to where a replaced shard was kept aside, and tell whether there is such a place."""
         return False
