@@ -54,6 +54,23 @@ def make(folder, count, shards=1, kind="ours", *, url=None, **options):
     return atdata.Dataset[Item]([f"{url or folder}/{name}" for name in names])
 
 
+@atdata.packable
+class Sized:
+    number: int
+    values: NDArray[np.float32]
+    size: int
+
+
+UNEVEN = atdata.Budget("size", 9000)
+
+
+def uneven(folder):
+    """Return a dataset whose steps under `UNEVEN` depend on where an epoch puts its few large samples."""
+    large = {0: 4500, 1: 4500, 2: 3000, 3: 2000, 4: 2000, 5: 1000, 6: 1000}
+    samples = (Sized(n, np.full(3, n % 60, np.float32), large.get(n, 1)) for n in range(25_000))
+    return atdata.write_dataset(samples, folder)["train"]
+
+
 def damage(shard, *numbers):
     """Flip a bit in each of these samples, of a shard that holds samples of the usual width."""
     data = bytearray(shard.read_bytes())

@@ -20,6 +20,7 @@ import atdata
 from atdata.torch import DataLoader
 from atdata.transformers import Trainer
 
+QUIET = {"report_to": "none", "disable_tqdm": True, "logging_strategy": "no", "use_cpu": True}
 KILLED_AT = 9
 """An epoch has 6 steps."""
 
@@ -108,16 +109,38 @@ def under_accelerate(model, loader, folder, resume):
 
 def under_transformers(model, loader, folder, resume):
     size = 4 if torch.distributed.is_initialized() else 8
-    quiet = {"report_to": "none", "disable_tqdm": True, "logging_strategy": "no", "use_cpu": True}
     arguments = transformers.TrainingArguments(
         folder,
         num_train_epochs=2,
         save_steps=8,
         per_device_train_batch_size=size,
         learning_rate=0.01,
-        **quiet,
+        **QUIET,
     )
     Trainer(model, arguments, train_dataset=loader.dataset).train(resume and str(folder / "checkpoint-8"))
+
+
+class Counter(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3, 1)
+        self.seen = []
+
+    def forward(self, values, number):
+        self.seen.append(number.tolist())
+        return {"loss": super().forward(values).mean()}
+
+
+def under_a_budget(ds, budget, resumed):
+    """An update is two batches: one on each rank, or both on one."""
+    options = {"gradient_accumulation_steps": 1 if torch.distributed.is_initialized() else 2, "seed": 1}
+
+    def seen(step):
+        saving = {"save_strategy": "no"} if step else {"save_steps": 1}
+        model, arguments = Counter(), transformers.TrainingArguments("budget", **options, **saving, **QUIET)
+        Trainer(model, arguments, train_dataset=ds, budget=budget).train(step and f"budget/checkpoint-{step}")
+        return model.seen
+
+    return [seen(step) for step in resumed]
 
 
 def train(framework, loader, folder, killed=False, resume=False):
@@ -173,4 +196,9 @@ if __name__ == "__main__":
             "resumed": on_ranks(2, f"{name}.resumed", train, framework, loader, broken, resume=True),
             "alone": on_ranks(1, f"{name}.alone", train, framework, loader, whole, resume=True),
         }
+    sized, budget = atdata.load_dataset(sys.argv[2], split="train"), atdata.Budget("size", int(sys.argv[3]))
+    report["budget"] = {
+        "two": on_ranks(2, "budget.two", under_a_budget, sized, budget, [None, 6]),
+        "one": on_ranks(1, "budget.one", under_a_budget, sized, budget, range(1, 10)),
+    }
     print(json.dumps(report))
