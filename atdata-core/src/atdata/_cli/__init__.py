@@ -39,6 +39,8 @@ _AS_OPTIONS = {
     "sample_type=": "--type ",
     "a sample_type": "--type",
     "split=": "--split ",
+    "Pass name=,": "Pass --config,",
+    "Leave name out": "Leave --config out",
     ", or skip such samples with on_error='warn'": "",
 }
 

@@ -12,9 +12,10 @@ import typer
 from atdata._cli import output
 from atdata._dataset.dataset import Dataset
 from atdata._exporting.preview import counted, size_text
+from atdata._finding import lists
 from atdata._load import load_dataset
 from atdata._shards.counts import over
-from atdata._storage import cache, urls
+from atdata._storage import cache
 from atdata._storage.cache import CachedFile
 from atdata._storage.cached_source import CachedSource
 from atdata.errors import ArgumentError, StorageError
@@ -61,17 +62,18 @@ def fill(
     url: Annotated[str, typer.Argument(metavar="URL", help="As given to load_dataset.")],
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split.")] = None,
     folder: Folder = None,
+    config: output.Config = None,
 ) -> None:
     """Download a dataset into the cache, so that it loads offline."""
-    loaded = load_dataset(url, split=split, cache=folder or True)
+    loaded = load_dataset(url, split=split, name=config, cache=folder or True)
     datasets = [loaded] if isinstance(loaded, Dataset) else loaded.values()
     shards = [s for ds in datasets for s in ds._plan.leaves if isinstance(s.file.source, CachedSource)]
     if not shards:
-        raise ArgumentError(f"{urls.redact(url)} has no remote shards, so there is nothing to cache.")
+        raise ArgumentError(f"{lists.redacted(url)} has no remote shards, so there is nothing to cache.")
     size, cap = sum(over(lambda shard: shard.file.info.size or 0, shards)), cache.size_cap()
     if size > cap:
         raise StorageError(
-            f"{urls.redact(url)} holds {size_text(size)}, over the cache's cap of {size_text(cap)}. "
+            f"{lists.redacted(url)} holds {size_text(size)}, over the cache's cap of {size_text(cap)}. "
             "Raise ATDATA_CACHE_SIZE, or choose a --split."
         )
     for shard in output.with_progress("Downloading", shards):

@@ -38,10 +38,11 @@ def head(
     whole: Annotated[
         bool, typer.Option("--whole", help="With --json, print media too, not only their kind and size.")
     ] = False,
+    config: output.Config = None,
 ) -> None:
     """Print the first samples."""
     if split is None:
-        splits = load_dataset(path)
+        splits = load_dataset(path, name=config)
         if not splits:
             return
         name, dataset = next(iter(splits.items()))
@@ -50,7 +51,7 @@ def head(
                 "note", f"This is '{name}'. The splits are {', '.join(splits)}; choose with --split."
             )
     else:
-        dataset = load_dataset(path, split=split)
+        dataset = load_dataset(path, split=split, name=config)
     if as_json:
         for look in looks(dataset._plan, n):
             output.json_line(_line(look, keys, {} if whole else look.files))

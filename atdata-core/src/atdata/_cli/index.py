@@ -65,10 +65,11 @@ def save(
     description: Annotated[str, typer.Option(metavar="TEXT", help="What the dataset is.")] = "",
     tags: Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="May be repeated.")] = None,
     copy: Annotated[bool, typer.Option("--copy", help="Copy the samples into the index's store.")] = False,
+    config: output.Config = None,
 ) -> None:
     """Give a dataset a name, as a new version unless it is unchanged."""
     index = _index_of(name)
-    data = load_dataset(path, split=split)
+    data = load_dataset(path, split=split, name=config)
     entry = index.save(name, data, description=description, tags=tags or (), copy=copy)
     output.line(f"Saved as {_reference(index, entry)}: {_splits(entry)}")
 

@@ -12,9 +12,9 @@ from atdata._dataset.splits import datasets_of
 from atdata._exporting.export_columns import declared_layout
 from atdata._exporting.looks import looks
 from atdata._exporting.preview import field_types, size_text, summary
-from atdata._finding.finder import Finder
-from atdata._finding.patterns import location_of
-from atdata._finding.sources import open_source
+from atdata._finding import lists
+from atdata._finding.plans import finders
+from atdata._finding.suffixes import Suffixes
 from atdata._load import is_index_name, load_dataset
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
@@ -24,7 +24,6 @@ from atdata._samples.showing import describe_file
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._shards.table import Table
-from atdata._storage import urls
 from atdata.errors import ShardError
 
 _READ_TO_COUNT = 100_000_000
@@ -33,24 +32,24 @@ _LISTED = 10
 _SAMPLED = 8
 
 
-def inspect(path: output.DatasetPath, as_json: output.Json = False) -> None:
+def inspect(path: output.DatasetPath, as_json: output.Json = False, config: output.Config = None) -> None:
     """Show the schema, the splits, and why each shard is in its split."""
-    facts = _facts(path)
+    facts = _facts(path, config)
     if as_json:
         output.json_line(facts)
     else:
         _print(facts)
 
 
-def _facts(path: str) -> dict[str, Any]:
+def _facts(path: str, config: str | None) -> dict[str, Any]:
     datasets: dict[str, Dataset[Any]]
     reasons: dict[Shard, str] = {}
     if is_index_name(path, None):
-        datasets = load_dataset(path)
+        datasets = load_dataset(path, name=config)
     else:
-        location = location_of(path)
-        contents = Finder(open_source(location)).find(path)
-        datasets = datasets_of(contents, None, location)
+        suffixes = Suffixes()
+        contents = lists.find(path, None, config, finders(None, None, None, suffixes, False), suffixes)
+        datasets = datasets_of(contents, None, lists.redacted(path))
         reasons = {found.shard: found.reason for found in contents.shards}
     shards = [shard for dataset in datasets.values() for shard in dataset._plan.leaves]
     sizes = dict(zip(shards, over(lambda s: (s.entry or s.file.info).size, shards), strict=True))
@@ -73,7 +72,7 @@ def _facts(path: str) -> dict[str, Any]:
                 for shard in plan.leaves
             ],
         }
-    return {"path": urls.redact(path), **_type_of(list(datasets.values())), "splits": splits}
+    return {"path": lists.redacted(path), **_type_of(list(datasets.values())), "splits": splits}
 
 
 def _total(sizes: list[int | None]) -> int | None:

@@ -6,6 +6,7 @@ import typer
 
 from atdata._cli import output
 from atdata._exporting.preview import counted
+from atdata._finding import lists
 from atdata._finding.splits import some
 from atdata._load import load_dataset
 from atdata._shards import counting
@@ -24,7 +25,7 @@ def offsets(path: output.DatasetPath) -> None:
     leaves = (leaf for dataset in load_dataset(path).values() for leaf in dataset._plan.leaves)
     shards = list({leaf.file.url: leaf for leaf in leaves if not isinstance(leaf, Table)}.values())
     if not shards:
-        raise ArgumentError(f"{urls.redact(path)} has no tar shards, and only those have offsets.")
+        raise ArgumentError(f"{lists.redacted(path)} has no tar shards, and only those have offsets.")
     results, noted = each(_added, shards, _AT_ONCE), NotedCounts()
     counts, compressed, damaged = [], [], 0
     for shard in output.with_progress("Reading", shards):

@@ -22,6 +22,9 @@ DatasetPath = Annotated[
     str,
     typer.Argument(metavar="PATH", help="A shard, pattern, folder or URL, or a name such as @local/digits."),
 ]
+Config = Annotated[
+    str | None, typer.Option("--config", metavar="NAME", help="A configuration of the dataset's card.")
+]
 
 _CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 _UNLIMITED = 100_000

@@ -14,6 +14,7 @@ from atdata._cli import output
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.splits import datasets_of
 from atdata._exporting.preview import counted
+from atdata._finding import lists
 from atdata._finding.finder import Finder
 from atdata._finding.patterns import location_of
 from atdata._finding.sources import open_source
@@ -35,9 +36,9 @@ from atdata.errors import AtdataError, MissingFileError, NotInstalledError
 _DECODED_AT_ONCE = 256
 
 
-def verify(path: output.DatasetPath, as_json: output.Json = False) -> None:
+def verify(path: output.DatasetPath, as_json: output.Json = False, config: output.Config = None) -> None:
     """Read every byte, and report each damaged shard. Exits with 1 if there is one."""
-    decoders = dict(chain.from_iterable(_with_decoders(ds._plan) for ds in _datasets(path).values()))
+    decoders = dict(chain.from_iterable(_with_decoders(ds._plan) for ds in _datasets(path, config).values()))
     reports = {}
     for shard in output.with_progress("Verifying", list(decoders)):
         decoder = decoders[shard]
@@ -48,20 +49,21 @@ def verify(path: output.DatasetPath, as_json: output.Json = False) -> None:
     damaged = sum(bool(report.problems) for report in reports.values())
     if as_json:
         listed = [{"path": str(shard), **asdict(report)} for shard, report in reports.items()]
-        output.json_line({"path": urls.redact(path), "ok": not damaged, "shards": listed})
+        output.json_line({"path": lists.redacted(path), "ok": not damaged, "shards": listed})
     else:
         _print(reports, damaged)
     raise typer.Exit(1 if damaged else 0)
 
 
-def _datasets(path: str) -> dict[str, Dataset[Any]]:
+def _datasets(path: str, config: str | None) -> dict[str, Dataset[Any]]:
     try:
-        return load_dataset(path)
+        return load_dataset(path, name=config)
     except MissingFileError:
         # A shard that the manifest lists is gone. That is damage, and the others may have some too.
         location = location_of(path)
         finder = Finder(open_source(location))
-        manifest = None if is_index_name(path, None) else finder.manifest(location, certain=False)
+        chosen = config is not None or is_index_name(path, None)
+        manifest = None if chosen else finder.manifest(location, certain=False)
         if manifest is None:
             raise
         return datasets_of(finder.from_manifest(location, manifest, None), None, location)

@@ -29,6 +29,11 @@ def parts_of(path: str, suffixes: Suffixes) -> list[str]:
     return parts if all(suffixes.is_shard(name) or suffixes.is_table(name) for name in names) else [path]
 
 
+def redacted(path: str) -> str:
+    """Return a path as it was typed, without the secrets of any of its parts."""
+    return "::".join(map(urls.redact, parts_of(path, Suffixes())))
+
+
 def find(path: str, data_files: Any, name: str | None, finder_for: FinderFor, suffixes: Suffixes) -> Contents:
     """Find what `load_dataset` was asked for."""
     if data_files is None and len(parts := parts_of(path, suffixes)) > 1:
