@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def cluster():
 
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # Another library may have imported it earlier.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        usual = signal.getsignal(signal.SIGTERM)
         context = ray.init(
             address="local",
             num_cpus=2,
@@ -26,6 +28,8 @@ def cluster():
             _node_ip_address="127.0.0.1",
             _temp_dir=folder,
         )
+        # Later tests' forks would inherit Ray's handler, with which a waiting process can miss the signal.
+        signal.signal(signal.SIGTERM, usual)
         ray.data.DataContext.get_current().enable_progress_bars = False
         yield context.address_info["gcs_address"]
         ray.shutdown()

@@ -36,6 +36,8 @@ def test_a_dataset_in_use_works_in_a_worker_and_still_in_the_parent(request, dat
     next(samples)
     with multiprocessing.get_context(method).Pool(1) as pool:
         assert pool.apply_async(numbers, (ds,)).get(60) == list(range(60))
+        pool.close()
+        pool.join()
     assert numbers(samples) == list(range(1, 60))
 
 

@@ -220,7 +220,8 @@ for epoch in range(2):
     assert [cell.number for batch in loader for cell in batch] == [
         item.number for item in stored.shuffled(seed=0, epoch=epoch)
     ]
-batches = [next(iter(loader)), next(iter(torch.utils.data.DataLoader(cells, 8, collate_fn=collate, **both)))]
+# Torch's own loader is read to its end. Left early, its spawned worker sometimes aborts, with any dataset.
+batches = [next(iter(loader)), list(torch.utils.data.DataLoader(cells, 8, collate_fn=collate, **both))[0]]
 scale = 3
 for batch in batches:
     assert batch.values.shape == (8, 3)
