@@ -54,7 +54,8 @@ def _write(session, step, home, url, numbers, options):
     def stalling(self, method, *arguments, **more):
         nonlocal made
         if method not in ("GET", "HEAD") and (made := made + 1) == step:
-            os.kill(os.getpid(), signal.SIGSTOP)
+            # To this thread. Another would stop it in mid-request, with the object locked by MinIO for 30 s.
+            signal.raise_signal(signal.SIGSTOP)
         return request(self, method, *arguments, **more)
 
     aiohttp.ClientSession._request, os.environ["ATDATA_HOME"] = stalling, home
