@@ -27,8 +27,9 @@ os.environ.update(
 )
 
 
-def pytest_collection_finish():
-    """The tests' libraries hold millions of objects, and each collection would take seconds to visit them."""
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """Libraries, some imported late, hold millions of objects. A collection takes seconds to visit them."""
     gc.collect()
     gc.freeze()
 
