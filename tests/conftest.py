@@ -35,6 +35,13 @@ def _frozen_heap():
 
 
 @pytest.fixture(autouse=True)
+def _quick_disk(request, monkeypatch):
+    """Waiting for the disk matters to a power cut. A descriptor that is closed still fails."""
+    if not request.node.get_closest_marker("real_fsync"):
+        monkeypatch.setattr(os, "fsync", os.fstat)
+
+
+@pytest.fixture(autouse=True)
 def atdata_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("ATDATA_HOME", str(home))

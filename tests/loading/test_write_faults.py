@@ -49,12 +49,6 @@ def fail_at_every_step(folder, fault, old, split):
     return {folder / str(step): end for step, end in enumerate(ends, 1)}
 
 
-@pytest.fixture
-def quick_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-
-
-@pytest.mark.usefixtures("quick_disk")
 @pytest.mark.parametrize("fault", ENDS)
 @pytest.mark.parametrize(("old", "split"), STARTS.values(), ids=STARTS)
 def test_a_write_that_stops_at_any_step_leaves_the_old_or_the_new_and_can_run_again(
@@ -77,7 +71,6 @@ def test_a_write_that_stops_at_any_step_leaves_the_old_or_the_new_and_can_run_ag
     assert old in seen and new in seen
 
 
-@pytest.mark.usefixtures("quick_disk")
 def test_after_a_kill_a_pattern_never_mixes_old_and_new_and_another_write_can_follow(tmp_path):
     old, split = STARTS["overwriting"]
     refused = 0
@@ -95,6 +88,7 @@ def test_after_a_kill_a_pattern_never_mixes_old_and_new_and_another_write_can_fo
     assert refused
 
 
+@pytest.mark.real_fsync
 def test_files_reach_the_disk_before_they_are_named_and_names_before_the_next_step(tmp_path, monkeypatch):
     synced, unsynced_folders, fsync, replace = set(), set(), os.fsync, os.replace
 
@@ -157,7 +151,6 @@ def test_of_two_writers_of_one_split_the_later_is_refused(tmp_path, overwrite, m
     assert found_in(tmp_path) == {"train": [7, 8]} and len(os.listdir(tmp_path)) == 3
 
 
-@pytest.mark.usefixtures("quick_disk")
 def test_writers_of_different_splits_all_land(tmp_path):
     expected = {f"part{n}": [n] * 3 for n in range(4)}
     gate = threading.Barrier(len(expected))

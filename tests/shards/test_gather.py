@@ -6,13 +6,14 @@ import multiprocessing
 import os
 import platform
 import resource
+import shutil
 import signal
 import struct
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +51,27 @@ def preads(monkeypatch):
     return calls
 
 
+@pytest.fixture(scope="module")
+def copy_of(tmp_path_factory):
+    """Like `make` with COUNT samples, but each layout is written once, and then copied."""
+
+    @cache
+    def written(shards, kind):
+        write(folder := tmp_path_factory.mktemp("written"), COUNT, shards, kind)
+        return folder
+
+    def copy(folder, shards=1, kind="ours"):
+        shutil.copytree(written(shards, kind), folder, dirs_exist_ok=True)
+        if kind == "ours":
+            return atdata.load_dataset(folder, Item, split="train")
+        return atdata.Dataset[Item](sorted(folder.glob("*.tar")))
+
+    return copy
+
+
 @pytest.fixture
-def ds(tmp_path):
-    return make(tmp_path / "local", COUNT, 4)
+def ds(tmp_path, copy_of):
+    return copy_of(tmp_path / "local", 4)
 
 
 def plainly(read):
@@ -152,8 +171,8 @@ def test_what_was_read_ahead_is_not_in_a_checkpoint(ds):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_damage_is_an_error_when_its_sample_is_due(tmp_path, way):
-    ds = make(tmp_path, COUNT)
+def test_damage_is_an_error_when_its_sample_is_due(tmp_path, copy_of, way):
+    ds = copy_of(tmp_path)
     expected = flat(steps(WAYS[way](ds, 100)))
     damage(tmp_path / "train-000000.tar", expected[9000])
     samples = WAYS[way](atdata.load_dataset(tmp_path, ds.sample_type, split="train"), None)
@@ -162,8 +181,8 @@ def test_damage_is_an_error_when_its_sample_is_due(tmp_path, way):
         next(samples)
 
 
-def test_warn_skips_only_the_damaged_samples(tmp_path):
-    ds = make(tmp_path, COUNT)
+def test_warn_skips_only_the_damaged_samples(tmp_path, copy_of):
+    ds = copy_of(tmp_path)
     expected = order(ds)
     damage(tmp_path / "train-000000.tar", expected[9000], expected[15_000])
     ds = atdata.load_dataset(tmp_path, ds.sample_type, split="train")
@@ -188,8 +207,8 @@ def replaced(path):
 
 @pytest.mark.parametrize(("kind", "way"), [("ours", "ordered"), ("ours", "shuffled"), ("tar", "shuffled")])
 @pytest.mark.parametrize("change", [cut_short, overwritten, replaced, os.remove])
-def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, way, change):
-    ds = make(tmp_path, COUNT, 1, kind)
+def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, copy_of, kind, way, change):
+    ds = copy_of(tmp_path, 1, kind)
     expected, batches = flat(steps(WAYS[way](ds, 100))), WAYS[way](ds, 100)
     found = flat(steps(batches, 20))
     change(tmp_path / "train-000000.tar")
@@ -201,8 +220,8 @@ def test_a_shard_that_changes_while_it_is_read_is_an_error(tmp_path, kind, way, 
 
 @pytest.mark.parametrize("kind", ["ours", "tar"])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_forked_child_and_its_parent_both_go_on(tmp_path, kind, way):
-    ds = make(tmp_path, COUNT, 2, kind)
+def test_a_forked_child_and_its_parent_both_go_on(tmp_path, copy_of, kind, way):
+    ds = copy_of(tmp_path, 2, kind)
     batches = WAYS[way](ds, 100)
     before = flat(steps(batches, 50))
     expected = flat(steps(WAYS[way](ds, 100)))
@@ -253,6 +272,7 @@ def test_threads_read_at_once(ds):
         assert list(pool.map(order, [ds] * 4)) == [order(ds)] * 4
 
 
+@pytest.mark.real_fsync
 def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
     expected, done = order(ds), threading.Event()
 
@@ -262,6 +282,7 @@ def test_signals_and_a_cold_cache_lose_nothing(ds, tmp_path, preads):
 
     for path in tmp_path.glob("local/*.tar"):
         with path.open("rb") as file:
+            os.fsync(file.fileno())  # Only pages that are on the disk can be dropped.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before, sender = signal.signal(signal.SIGUSR1, lambda *_: None), threading.Thread(target=interrupt)
     sender.start()
@@ -301,9 +322,9 @@ def test_a_file_system_in_memory_is_read_alike(ds, preads):
 
 
 @pytest.fixture
-def cached(tmp_path, atdata_home):
+def cached(tmp_path, copy_of, atdata_home):
     """A remote dataset that is whole in the cache, its server, and its shards' cached files."""
-    write(tmp_path / "served", COUNT, 2)
+    copy_of(tmp_path / "served", 2)
     with FileServer(tmp_path / "served") as server:
         ds = atdata.load_dataset(f"{server.url}/", Item, split="train", cache=True)
         assert flat(steps(ds.ordered(100))) == list(range(COUNT))
