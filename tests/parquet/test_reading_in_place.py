@@ -15,7 +15,7 @@ import pytest
 
 import atdata
 import atdata_parquet
-from atdata.errors import AtdataWarning, CheckpointError, UnsupportedError
+from atdata.errors import AtdataWarning, CheckpointError, NotInstalledError, UnsupportedError
 from atdata.testing import ShardFormatTests
 from support.http_server import FileServer
 from support.parquet_data import ids, ids_of_batches, numbered, parquet
@@ -268,3 +268,11 @@ def test_a_program_may_end_while_groups_are_being_read_ahead(server):
     code = f"import atdata; rows = iter(atdata.load_dataset({server.pattern!r})['train']); next(rows)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("on_error", ["raise", "warn"])
+def test_a_pyarrow_that_is_too_old_is_named_and_not_taken_for_damage(monkeypatch, on_error):
+    numbered("t")
+    monkeypatch.setattr("pyarrow.__version__", "20.0.0")
+    with pytest.raises(NotInstalledError, match=r"pyarrow 21 or later, and this is 20\.0\.0.*--upgrade"):
+        list(load().ordered(on_error=on_error))

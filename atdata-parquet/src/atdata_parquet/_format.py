@@ -16,6 +16,7 @@ import atdata
 from atdata_parquet._chunks import groups_of
 from atdata_parquet._schema import leaves_of, tightened
 
+_OLDEST_PYARROW = 21
 _MAGIC = b"PAR1"
 _FIRST_GUESS = 16 << 10
 """Bytes at the end of a file that hold most footers."""
@@ -27,8 +28,18 @@ _PIECE = 1 << 20
 """Bytes that are decoded at once. More would outgrow the processor's cache."""
 
 
-def _library(name: str) -> Any:
-    return atdata.errors.require(name, extra="parquet", purpose="Reading Parquet")
+def _libraries() -> tuple[Any, Any]:
+    pa, parquet = (
+        atdata.errors.require(name, extra="parquet", purpose="Reading Parquet")
+        for name in ("pyarrow", "pyarrow.parquet")
+    )
+    # Another package may have brought an older one, whose errors would be taken for damage.
+    if int(pa.__version__.partition(".")[0]) < _OLDEST_PYARROW:
+        raise atdata.errors.NotInstalledError(
+            f"Reading Parquet needs pyarrow {_OLDEST_PYARROW} or later, and this is {pa.__version__}. "
+            "Run pip install --upgrade pyarrow."
+        )
+    return pa, parquet
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class Parquet(atdata.ShardFormat):
     suffixes = (".parquet", ".parq", ".pq")
 
     def outline(self, file: atdata.RangedFile) -> atdata.Outline:
-        pa, parquet = _library("pyarrow"), _library("pyarrow.parquet")
+        pa, parquet = _libraries()
         end = _end_of(file)
         opened = parquet.ParquetFile(pa.BufferReader(end), arrow_extensions_enabled=True)
         metadata, schema = opened.metadata, opened.schema_arrow
@@ -63,7 +74,7 @@ class Parquet(atdata.ShardFormat):
     def read(
         self, file: atdata.RangedFile, outline: atdata.Outline, group: int, columns: Sequence[str]
     ) -> Any:
-        pa, parquet, footer = _library("pyarrow"), _library("pyarrow.parquet"), outline.state
+        (pa, parquet), footer = _libraries(), outline.state
         spans = footer.spans[group, [number for name in columns for number in footer.leaves[name]]].tolist()
         opened = parquet.ParquetFile(
             _Fetched(file, _ranges(spans)),
