@@ -9,6 +9,7 @@ import uuid
 import warnings
 from decimal import Decimal
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,9 @@ COLUMNS = {
     "nothing": pa.nulls(3),
     "dates": pa.array([NOON.date(), None, dt.date.min]),
     "moments": pa.array([NOON] * 3, pa.timestamp("us", "Europe/Oslo")),
+    "moments in UTC": pa.array([NOON, None, NOON], pa.timestamp("us", "UTC")),
+    "moments at an offset": pa.array([NOON] * 3, pa.timestamp("us", "-03:30")),
+    "moments in a struct": pa.array([{"at": NOON}] * 3, pa.struct({"at": pa.timestamp("ns", "Asia/Tokyo")})),
     "moments as pandas writes them": pa.array([NOON, None, NOON], pa.timestamp("ns")),
     "nanoseconds": pa.array([1, 2000, 3001], pa.timestamp("ns")),
     "decimals": pa.array([Decimal("1.10"), None, Decimal("-0.01")]),
@@ -75,6 +79,10 @@ TABLES = {name: pa.table({"a b.c": column}) for name, column in COLUMNS.items()}
         {"x": {"_type": "List", "feature": {"_type": "Image"}}}, x=[[png(2)], [png(3), png(2)], [png(4)]]
     ),
     "pictures in a struct": with_features({"x": {"p": {"_type": "Image"}}}, x=[{"p": png(2), "n": 1}] * 3),
+    "a moment beside a picture": with_features(
+        {"x": {"p": {"_type": "Image"}}},
+        x=[{"p": png(2), "at": NOON.replace(tzinfo=ZoneInfo("Asia/Tokyo"))}] * 3,
+    ),
     "sound": with_features({"x": {"_type": "Audio"}}, x=[{"bytes": b"RIFF", "path": "a.wav"}] * 3),
     "classes": with_features({"x": {"_type": "ClassLabel", "names": ["a", "b"]}}, x=[1, 0, 1]),
     "arrays of Hugging Face": with_features(
@@ -115,6 +123,13 @@ def test_each_kind_of_column(name):
     assert exactly(list(ours)) == exactly(list(converted))
     assert columns_of(ours) == columns_of(converted)
     assert name in OTHER_TYPE or type(ours[0]) is type(converted[0])
+
+
+def test_a_moment_keeps_the_name_of_its_zone_and_the_hour_that_comes_twice():
+    instants = [dt.datetime(2024, 10, 27, hour, 30, tzinfo=dt.UTC) for hour in (0, 1)]
+    for ds in both(parquet("a.parquet", at=pa.array(instants, pa.timestamp("us", "Europe/Oslo")))):
+        assert [row.at.isoformat() for row in ds] == [f"2024-10-27T02:30:00+0{hours}:00" for hours in (2, 1)]
+        assert {row.at.tzinfo for row in ds} == {ZoneInfo("Europe/Oslo")}
 
 
 def test_an_export_is_read_as_the_type_that_it_had():

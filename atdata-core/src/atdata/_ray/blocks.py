@@ -19,6 +19,7 @@ from atdata._samples.anything import Anything
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
 from atdata._samples.mismatch import Mismatch
+from atdata._samples.pylists import pylist
 
 _ROWS_AT_ONCE = 1024
 _UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Anything))
@@ -68,7 +69,7 @@ def rows_of(block: Any) -> Iterator[dict[str, Any]]:
 def _values(column: Any) -> Any:
     if isinstance(column, pa.FixedShapeTensorArray):
         return column.to_numpy_ndarray()
-    return column.to_numpy() if isinstance(column, ArrowTensorArray) else column.to_pylist()
+    return column.to_numpy() if isinstance(column, ArrowTensorArray) else pylist(column)
 
 
 def as_declared(kind: Kind, value: Any) -> Any:

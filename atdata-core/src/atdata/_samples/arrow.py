@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from atdata._ints import Ints
 from atdata._samples import features
+from atdata._samples.pylists import each, pylist
 from atdata.errors import require
 
 Feature = Any
@@ -119,7 +120,7 @@ def values_of(array: Any, feature: Feature, file: features.FileReader) -> list[A
     """Return a column's values. Decimals, times of day, durations, nanoseconds and UUIDs come as text."""
     values = None if feature is None else features.restored(array, feature, file)
     values = plain_values(array) if values is None else values
-    return list(map(_exact, values)) if _INEXACT.search(str(array.type)) else values
+    return each(_exact, values) if _INEXACT.search(str(array.type)) else values
 
 
 def plain_values(array: Any) -> list[Any]:
@@ -140,7 +141,7 @@ def plain_values(array: Any) -> list[Any]:
     if pa.types.is_timestamp(kind) and kind.unit == "ns":
         with suppress(ValueError):  # Nanoseconds are in use.
             return plain_values(array.cast(pa.timestamp("us", kind.tz)))
-    return array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in str(kind) else {}))
+    return pylist(array)
 
 
 def _tensor(row: Any) -> NDArray[Any]:
@@ -150,10 +151,6 @@ def _tensor(row: Any) -> NDArray[Any]:
 
 
 def _exact(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_exact, value))
-    if type(value) is dict:
-        return {_exact(key): _exact(item) for key, item in value.items()}
     if isinstance(value, dt.datetime) and type(value) is not dt.datetime:  # That of pandas.
         whole = not getattr(value, "nanosecond", 0)
         return dt.datetime.combine(value.date(), value.timetz()) if whole else value.isoformat()

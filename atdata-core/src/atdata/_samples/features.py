@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from atdata._samples import npy
+from atdata._samples.pylists import pylist
 from atdata._samples.schema import Schema
 from atdata.errors import FormatError
 
@@ -115,7 +116,7 @@ def _values(array: Any, feature: Any, file: FileReader) -> list[Any]:
         return [{p["key"]: p["value"] for p in pairs} for pairs in lists] if name == "Pairs" else lists
     if is_struct and array.type.num_fields:
         return _records(array, feature, file)
-    return list(array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in kind else {})))
+    return pylist(array)
 
 
 def _records(array: Any, feature: Any, file: FileReader) -> list[Any]:
