@@ -4,9 +4,11 @@ import os
 import tarfile
 import time
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import ray
 from numpy.typing import NDArray
@@ -137,6 +139,25 @@ def test_what_rays_own_operations_return_is_accepted(tmp_path):
     splits = {"train": ray.data.range(2).map_batches(embed), "test": ray.data.from_pandas(frame)}
     expected = [Embedded(n, np.ones(3, np.float32), [1, 2]) for n in range(2)]
     assert [list(split) for split in atdata.ray.write(splits, tmp_path, Embedded).values()] == [expected] * 2
+
+
+def test_an_arrow_map_is_pairs_unless_a_dict_is_declared_and_zones_keep_their_names(tmp_path):
+    @atdata.packable
+    class Mapped:
+        pairs: list[tuple[str, int]]
+        moments: dict[str, dt.datetime]
+        at: dt.datetime
+
+    pairs, noon = [("a", 1), ("a", 2)], dt.datetime(2024, 6, 1, 12, tzinfo=ZoneInfo("Europe/Oslo"))
+    moment = pa.timestamp("us", "Europe/Oslo")
+    table = pa.table({
+        "pairs": pa.array([pairs], pa.map_(pa.string(), pa.int64())),
+        "moments": pa.array([[("a", noon)]], pa.map_(pa.string(), moment)),
+        "at": pa.array([noon], moment),
+    })  # fmt: skip
+    (sample,) = atdata.ray.write(ray.data.from_arrow(table), tmp_path, Mapped)["train"]
+    assert (sample.pairs, sample.moments, sample.at) == (pairs, {"a": noon}, noon)
+    assert sample.at.tzinfo is sample.moments["a"].tzinfo is noon.tzinfo
 
 
 def test_a_key_column_gives_the_keys(tmp_path, row):

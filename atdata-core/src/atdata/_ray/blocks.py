@@ -19,7 +19,7 @@ from atdata._samples.anything import Anything
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Layout
 from atdata._samples.mismatch import Mismatch
-from atdata._samples.pylists import pylist
+from atdata._samples.pylists import in_standard_zones
 
 _ROWS_AT_ONCE = 1024
 _UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Anything))
@@ -69,7 +69,9 @@ def rows_of(block: Any) -> Iterator[dict[str, Any]]:
 def _values(column: Any) -> Any:
     if isinstance(column, pa.FixedShapeTensorArray):
         return column.to_numpy_ndarray()
-    return column.to_numpy() if isinstance(column, ArrowTensorArray) else pylist(column)
+    if isinstance(column, ArrowTensorArray):
+        return column.to_numpy()
+    return in_standard_zones(column.to_pylist(), column.type)  # Maps stay pairs: their keys may repeat.
 
 
 def as_declared(kind: Kind, value: Any) -> Any:

@@ -10,17 +10,21 @@ from zoneinfo import ZoneInfo
 
 def pylist(array: Any) -> list[Any]:
     """Return an array's values, with dicts for maps and the standard library's time zones."""
-    kind = str(array.type)
-    values: list[Any] = array.to_pylist(**({"maps_as_pydicts": "strict"} if "map<" in kind else {}))
-    return each(_in_standard_zone, values) if ", tz=" in kind else values
+    options = {"maps_as_pydicts": "strict"} if "map<" in str(array.type) else {}
+    return in_standard_zones(array.to_pylist(**options), array.type)
+
+
+def in_standard_zones(values: list[Any], kind: Any) -> list[Any]:
+    """Return values of this Arrow type with the standard library's time zones."""
+    return each(_in_standard_zone, values) if ", tz=" in str(kind) else values
 
 
 def each(change: Callable[[Any], Any], values: list[Any]) -> list[Any]:
-    """Return the values changed, and so what lies in their lists and dicts."""
+    """Return the values changed, and so what lies in their lists, pairs and dicts."""
 
     def changed(value: Any) -> Any:
-        if type(value) is list:
-            return list(map(changed, value))
+        if type(value) in (list, tuple):
+            return type(value)(map(changed, value))
         if type(value) is dict:
             return {change(key): changed(item) for key, item in value.items()}
         return change(value)
