@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 import atdata
 from atdata import _kernel
 from atdata._samples.decoder import Decoder
-from atdata._samples.direct import Direct
+from atdata._samples.fused import FusedDecoder
 from atdata._samples.sample import same
 from atdata._samples.spans import Spans
 from atdata._shards import headers
@@ -97,7 +97,7 @@ def _columns(folder: Path, data: bytes) -> None:
     path = folder / "records"
     path.write_bytes(bytes(512) + _SOUND + bytes(512) + data)
     table = np.array([[0, 512 + len(_SOUND), 0, 0, 0], [512 + len(_SOUND), 512 + len(data), 0, 0, 1]])
-    direct: Any = Direct.like(Spans.of([bytes(512) + _SOUND]), 512, decoder, 2, np.empty)
+    direct: Any = FusedDecoder.like(Spans.of([bytes(512) + _SOUND]), 512, decoder, 2, np.empty)
     recipe, stacks = direct.begin(2)
     call = _kernel.native.Gather(((os.fsencode(path), path.stat().st_size, -1, False, 2),), table, recipe)
     call.wait()

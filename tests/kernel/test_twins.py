@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 import atdata
 from atdata import _kernel
 from atdata._orders.packing import WholeDocuments
-from atdata._samples.anything import all_plain
 from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
+from atdata._samples.untyped import all_plain
 from atdata._shards import headers, tar
 from atdata._shards.grouping import group
 from atdata._shards.opening import open_records

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import atdata
 from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
-from support.sample_strategies import ANYTHING, FIELD_TYPES, INTS, KEYS, SAMPLE_TYPES
+from support.sample_strategies import FIELD_TYPES, INTS, KEYS, SAMPLE_TYPES, UNTYPED
 from support.typed_data import assert_identical, npy, one_field
 
 
@@ -46,7 +46,7 @@ def test_a_value_of_any_type_is_refused_or_comes_back_equal(declared, actual, da
 
 
 @settings(max_examples=50)
-@given(st.dictionaries(st.text().filter(lambda name: name != "__key__"), ANYTHING, max_size=3))
+@given(st.dictionaries(st.text().filter(lambda name: name != "__key__"), UNTYPED, max_size=3))
 def test_any_dict_comes_back_the_same(sample):
     with tempfile.TemporaryDirectory() as folder:
         [got] = atdata.write_dataset([sample], folder)["train"]

@@ -33,7 +33,7 @@ ARRAYS = arrays.arrays(_DTYPES, _SHAPES)
 _DATETIMES = st.builds(lambda moment, zone: moment.replace(tzinfo=zone, fold=0), st.datetimes(), _ZONES)
 _SCALARS = [(str, st.text()), (bytes, st.binary()), (int, INTS), (bool, st.booleans())]
 KEYS = st.one_of(values for _, values in _SCALARS) | st.none()
-ANYTHING = st.recursive(
+UNTYPED = st.recursive(
     KEYS | st.floats() | st.dates() | _DATETIMES | ARRAYS,
     lambda inner: (
         st.lists(inner, max_size=3)
@@ -55,7 +55,7 @@ _LEAVES = [
     (dt.datetime, _DATETIMES),
     (Access, st.integers(0, 15).map(Access)),
     (Literal["a", 0, False], st.sampled_from(["a", 0, False])),
-    (Any, ANYTHING),
+    (Any, UNTYPED),
     (NDArray, ARRAYS),
     (NDArray[np.float32], arrays.arrays(np.float32, (2,))),
 ]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import atdata
 from atdata import write_dataset
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.writer import Sharding, ShardsWriter
 from atdata._storage.local import LocalSource
 from atdata.errors import ArgumentError, AtdataWarning, SchemaError, ShardError
@@ -219,7 +219,7 @@ def test_the_bar_shows_when_asked_for_and_not_in_a_log(tmp_path, capsys):
 
 @pytest.mark.parametrize(("size", "most"), [(9000, None), (1 << 30, 4), (100, None), (1 << 30, None)])
 def test_a_block_of_records_makes_the_same_shards_as_one_at_a_time(tmp_path, size, most):
-    records, solo = [bytes([n]) * (513 + 97 * n) for n in range(30)], Solo("msgpack", 512)
+    records, solo = [bytes([n]) * (513 + 97 * n) for n in range(30)], SingleMember("msgpack", 512)
     single, block = (
         ShardsWriter(LocalSource(), str(tmp_path / name), "{}.tar".format, Sharding(size, most))
         for name in "ab"

@@ -13,7 +13,7 @@ import typer
 
 from atdata._cli import output
 from atdata._exporting.export_columns import declared_layout
-from atdata._exporting.looks import Look, looks
+from atdata._exporting.head import HeadRow, head_rows
 from atdata._exporting.preview import cells_of, field_types, summary, words_for
 from atdata._load import load_dataset
 from atdata._samples import extensions
@@ -53,11 +53,11 @@ def head(
     else:
         dataset = load_dataset(path, split=split, name=config)
     if as_json:
-        for look in looks(dataset._plan, n):
+        for look in head_rows(dataset._plan, n):
             output.json_line(_line(look, keys, {} if whole else look.files))
         return
     rows, keyed = [], keys
-    for look in looks(dataset._plan, n):
+    for look in head_rows(dataset._plan, n):
         cells = cells_of(look.sample).items()
         row = {name: words_for(value, look.files.get(name), _CHARACTERS) for name, value in cells}
         rows.append({KEY: summary(look.key or "", _CHARACTERS)} | row)
@@ -73,7 +73,7 @@ def head(
         output.table([f"sample {number}", ""], [*row.items(), *[("", "")] * (number < len(rows) - 1)])
 
 
-def _line(look: Look, keyed: bool, files: dict[str, bytes]) -> Any:
+def _line(look: HeadRow, keyed: bool, files: dict[str, bytes]) -> Any:
     if not (keyed or files):
         return _as_json(look.sample)
     cells = cells_of(look.sample)

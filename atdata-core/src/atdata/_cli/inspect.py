@@ -10,17 +10,17 @@ from atdata._cli import output
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.splits import datasets_of
 from atdata._exporting.export_columns import declared_layout
-from atdata._exporting.looks import looks
+from atdata._exporting.head import head_rows
 from atdata._exporting.preview import field_types, size_text, summary
 from atdata._finding import lists
 from atdata._finding.plans import finders
 from atdata._finding.suffixes import Suffixes
 from atdata._load import is_index_name, load_dataset
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout
+from atdata._samples.layout import SampleLayout
 from atdata._samples.media import media_in
-from atdata._samples.schema import schema_of
 from atdata._samples.showing import describe_file
+from atdata._samples.stored_schema import schema_of
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._shards.table import Table
@@ -107,7 +107,7 @@ def _type_of(datasets: list[Dataset[Any]]) -> dict[str, Any]:
     wanted = datasets and (
         not layout or any(field.members or any(media_in(field.kind)) for field in layout.fields)
     )
-    first = list(looks(datasets[0]._plan, _SAMPLED, skip=damaged.append)) if wanted else []
+    first = list(head_rows(datasets[0]._plan, _SAMPLED, skip=damaged.append)) if wanted else []
     for problem in damaged:
         output.remark("warning", problem)
     files = {name: describe_file(file) for look in reversed(first) for name, file in look.files.items()}
@@ -120,12 +120,12 @@ def _type_of(datasets: list[Dataset[Any]]) -> dict[str, Any]:
     }
 
 
-def _nested(layout: Layout | None) -> list[Layout]:
+def _nested(layout: SampleLayout | None) -> list[SampleLayout]:
     """Return the sample types that a type's fields refer to, at any depth."""
     found = [layout] if layout else []
 
     def refer(kind: Kind) -> int:
-        if isinstance(kind, Layout) and kind not in found:
+        if isinstance(kind, SampleLayout) and kind not in found:
             found.append(kind)
         return 0
 

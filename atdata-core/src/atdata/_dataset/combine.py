@@ -13,7 +13,7 @@ from atdata._reading.options import seed_of
 from atdata._reading.plan import Plan
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import schema_of, without_classes
+from atdata._samples.stored_schema import schema_of, without_classes
 from atdata.errors import ArgumentError, SchemaError, _warn
 
 T = TypeVar("T")

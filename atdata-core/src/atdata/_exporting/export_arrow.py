@@ -39,7 +39,7 @@ _MOST_KEYS = 1000
 """A dict that has more different keys is a list of pairs, not a struct. HF datasets reads no map."""
 
 
-class Column:
+class ArrowColumn:
     """Converts one field's values, run after run. Its type widens as the values demand, and never narrows.
 
     An `exact` column refuses, with a `Mismatch`, what would come back from Arrow as another Python type.
@@ -56,7 +56,7 @@ class Column:
         self._holds_none = False
         self._dtype: np.dtype[Any] | None = None
         self._flat = True
-        self._parts: dict[Any, Column] = {}
+        self._parts: dict[Any, ArrowColumn] = {}
         self._fields = Fields(kind, exact=exact)
 
     def take(self, values: Sequence[Any]) -> Any:
@@ -111,9 +111,9 @@ class Column:
             return self._kind.encode(value)
         raise Mismatch(f"is {describe(value)}")
 
-    def _part(self, name: str, kind: Kind | None = None) -> Column:
+    def _part(self, name: str, kind: Kind | None = None) -> ArrowColumn:
         if name not in self._parts:
-            self._parts[name] = Column(kind, exact=self._exact)
+            self._parts[name] = ArrowColumn(kind, exact=self._exact)
         return self._parts[name]
 
     def _scalars(self, values: Sequence[Any]) -> Any:
@@ -186,7 +186,7 @@ class Fields:
     def __init__(self, layout: Kind | None, *, exact: bool = False) -> None:
         self._kinds, self._exact = kinds_of(layout), exact
         self._others = layout.value if isinstance(layout, kinds.Dictionary) else None
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, ArrowColumn] = {}
 
     def features(self) -> dict[str, Any]:
         return {name: found for name, column in self._columns.items() if (found := column.feature())}
@@ -198,7 +198,7 @@ class Fields:
                 if type(name) is not str:
                     raise Mismatch("has a name that is no str")
                 if name not in self._columns:
-                    self._columns[name] = Column(self._kinds.get(name, self._others), exact=self._exact)
+                    self._columns[name] = ArrowColumn(self._kinds.get(name, self._others), exact=self._exact)
                 arrays[name] = self._columns[name].take(columns.values.get(name) or [None] * columns.length)
             except Mismatch as mismatch:
                 raise mismatch.within(f".{name}") from None

@@ -18,7 +18,7 @@ from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.steps import Step
 from atdata._samples.derived import fields_of
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.members import Members
 from atdata._shards.grouping import open_record
 
@@ -59,14 +59,14 @@ class Columns:
         self.length += other.length
 
 
-def declared_layout(plan: Plan) -> Layout | None:
+def declared_layout(plan: Plan) -> SampleLayout | None:
     cls = plan.sample_type
     decoder = plan.branches[0].decoder
     return layout_of(cls, decoder.known) if is_sample_type(cls) else None
 
 
 def kinds_of(layout: Kind | None) -> dict[str, Kind]:
-    return {field.name: field.kind for field in layout.fields} if isinstance(layout, Layout) else {}
+    return {field.name: field.kind for field in layout.fields} if isinstance(layout, SampleLayout) else {}
 
 
 def runs(plan: Plan) -> Iterator[Run]:
@@ -100,9 +100,11 @@ def gathered(plan: Plan, size: int, *, files: bool = False) -> Iterator[Columns]
         if run.samples and weight >= size:
             yield held
             held, weight = Columns({}), 0
-        columns, solo = columns_of(run.samples), run.step.records.solo
+        columns, single = columns_of(run.samples), run.step.records.single
         arrays = [name for name, values in columns.values.items() if np.ndarray in map(type, values)]
-        members = run.members(plan) if files and arrays and not (solo and solo.extension == "msgpack") else []
+        members = (
+            run.members(plan) if files and arrays and not (single and single.extension == "msgpack") else []
+        )
         for name in arrays if members else ():
             pairs = zip(columns.values[name], members, strict=True)
             columns.values[name] = [file_of(value, name, fields.get(name), found) for value, found in pairs]

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from atdata._exporting.export_arrow import PICTURE, Fields
 from atdata._samples import features
-from atdata._samples.layout import Layout
-from atdata._samples.schema import schema_of
+from atdata._samples.layout import SampleLayout
+from atdata._samples.stored_schema import schema_of
 from atdata.errors import SchemaError
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
 
 
-def with_notes(table: Any, fields: Fields, layout: Layout | None) -> Any:
+def with_notes(table: Any, fields: Fields, layout: SampleLayout | None) -> Any:
     schema, labels = None, _labels(layout, table.schema)
     with suppress(SchemaError):  # What a map returns need not be storable.
         schema = layout and schema_of(layout)
@@ -28,7 +28,7 @@ def with_notes(table: Any, fields: Fields, layout: Layout | None) -> Any:
     return table.replace_schema_metadata({key: json.dumps(value) for key, value in notes.items()})
 
 
-def _labels(layout: Layout | None, arrow: Any) -> dict[str, Any]:
+def _labels(layout: SampleLayout | None, arrow: Any) -> dict[str, Any]:
     return {
         field.name: {"_type": "ClassLabel", "names": list(field.classes)}
         for field in (layout.fields if layout else ())

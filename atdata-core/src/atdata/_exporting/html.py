@@ -9,13 +9,13 @@ from typing import Any
 
 from atdata._exporting.embedding import Embedder
 from atdata._exporting.export_columns import declared_layout, kinds_of
-from atdata._exporting.looks import Look, TooFew, looks
+from atdata._exporting.head import HeadRow, TooFew, head_rows
 from atdata._exporting.preview import cells_of, counted, field_types, printable, summary, words_for
 from atdata._reading import views
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.markers import KEY
 
 _ROWS, _COLUMNS, _SPLITS, _CHARACTERS = 5, 40, 8, 160
@@ -60,7 +60,7 @@ def of_samples(value: Any) -> str:
     samples = list(islice(value, _ROWS)) if batch else [value]
     cls = type(samples[0] if samples else value)
     keys = [sample.get(KEY) if isinstance(sample, dict) else None for sample in samples]
-    rows = [Look(sample, key, isinstance(key, str)) for sample, key in zip(samples, keys, strict=True)]
+    rows = [HeadRow(sample, key, isinstance(key, str)) for sample, key in zip(samples, keys, strict=True)]
     title = f"<b>{_text(f'SampleBatch[{cls.__name__}]' if batch and samples else cls.__name__)}</b>"
     extent = f" {_faint(counted(len(value), 'sample'))}" if batch else ""
     layout = layout_of(cls) if is_sample_type(cls) else None
@@ -88,13 +88,13 @@ def _extent(plan: Plan) -> str:
 
 
 def _first_rows(plan: Plan, embedder: Embedder) -> str:
-    rows: list[Look] = []
+    rows: list[HeadRow] = []
     note = ""
     try:
         # A slice keeps reading ahead from fetching later shards. Without a manifest, it would count them.
         sliced = plan.listed and not plan.filtered
         first = views.picked(plan, "slice", start=None, stop=_ROWS, step=None) if sliced else plan
-        rows.extend(looks(first, _ROWS, searched=_SEARCHED))
+        rows.extend(head_rows(first, _ROWS, searched=_SEARCHED))
     except TooFew as few:
         note = str(few)
     except Exception as error:  # The schema is still worth showing, and the error comes again on use.
@@ -102,7 +102,7 @@ def _first_rows(plan: Plan, embedder: Embedder) -> str:
     return _table(rows, declared_layout(plan), note, embedder)
 
 
-def _table(rows: list[Look], layout: Layout | None, note: str, embedder: Embedder) -> str:
+def _table(rows: list[HeadRow], layout: SampleLayout | None, note: str, embedder: Embedder) -> str:
     types, kinds = field_types(layout, [row.sample for row in rows]), kinds_of(layout)
     names, keyed = list(islice(types, _COLUMNS)), any(row.named for row in rows) and KEY not in types
     if len(types) > _COLUMNS:

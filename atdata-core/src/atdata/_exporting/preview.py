@@ -13,7 +13,7 @@ import numpy as np
 
 from atdata._exporting.export_columns import is_pillow_image
 from atdata._samples.derived import fields_of
-from atdata._samples.layout import Layout, is_sample_type
+from atdata._samples.layout import SampleLayout, is_sample_type
 from atdata._samples.showing import describe_file
 from atdata._samples.showing import size_text as size_text
 
@@ -30,7 +30,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def field_types(layout: Layout | None, samples: list[Any]) -> dict[str, str]:
+def field_types(layout: SampleLayout | None, samples: list[Any]) -> dict[str, str]:
     """Return the name of each field's type: as declared, or else as these samples have it."""
     if layout is not None:
         return {field.name: field.kind.name for field in layout.fields}

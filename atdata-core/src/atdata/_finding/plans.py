@@ -15,7 +15,7 @@ from atdata._finding.suffixes import Suffixes
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import without_classes
+from atdata._samples.stored_schema import without_classes
 from atdata._shards.manifest import Split
 from atdata._shards.table import Table
 from atdata._storage import urls

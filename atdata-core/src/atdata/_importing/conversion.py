@@ -28,7 +28,7 @@ from atdata._publishing.progress import is_shown
 from atdata._samples import extensions
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.members import MEMBERS
-from atdata._samples.schema import Schema, schema_of
+from atdata._samples.stored_schema import StoredSchema, schema_of
 from atdata._shards.manifest import Split
 from atdata._storage import urls
 from atdata._workers.runner import free_cores
@@ -68,7 +68,7 @@ class Conversion:
             dest, parts, form, overwrite=overwrite, storage_options=storage_options, append=append, job=job
         )
         self._workers = _workers(every) if num_workers is None else num_workers
-        self.schema: Schema | None
+        self.schema: StoredSchema | None
         if isinstance(every[0], Copy):
             self.parts = {name: list(map(Counted, listed)) for name, listed in parts.items()}
             self.target, self.schema = for_shards(cast(list[Copy], every), sample_type, codec)

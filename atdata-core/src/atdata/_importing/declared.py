@@ -10,14 +10,14 @@ import msgspec
 
 from atdata._importing.cells import MARKS, SPELLINGS, Spelling
 from atdata._samples import fitting, kinds
-from atdata._samples.anything import ANYTHING
 from atdata._samples.kinds import Kind, required
 from atdata._samples.mismatch import Mismatch
+from atdata._samples.untyped import UNTYPED
 
 
 def takes_marks(kind: Kind | None) -> bool:
     """Whether a cell such as NA is None in a field of this kind."""
-    return isinstance(kind, kinds.Nullable) and kind.inner.wire is not str and kind.inner is not ANYTHING
+    return isinstance(kind, kinds.Nullable) and kind.inner.wire is not str and kind.inner is not UNTYPED
 
 
 def as_stored(kind: Kind, value: Any) -> Any:
@@ -26,12 +26,12 @@ def as_stored(kind: Kind, value: Any) -> Any:
 
 def cell_reader(kind: Kind | None, spelling: Spelling | None) -> Callable[[str], Any]:
     """Return the way from a text cell to a value: by its column's spelling, unless `kind` says otherwise."""
-    inner = required(kind) if kind else ANYTHING
+    inner = required(kind) if kind else UNTYPED
     if inner.wire is str:
         return str if inner is kind else lambda cell: cell or None
-    if inner is ANYTHING and spelling is None:
+    if inner is UNTYPED and spelling is None:
         return lambda cell: cell or None
-    if inner is ANYTHING and spelling is not None:
+    if inner is UNTYPED and spelling is not None:
         convert = spelling.convert
         return lambda cell: convert(text) if (text := cell.strip()) else None
     readers: list[Callable[[str], Any]] = [spelling.convert] if spelling else []

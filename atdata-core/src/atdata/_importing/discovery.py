@@ -26,8 +26,8 @@ from atdata._importing.formats.media import SIDECARS, Item
 from atdata._importing.importer import Importer
 from atdata._importing.inputs import Input
 from atdata._importing.joining import items_of
+from atdata._importing.metadata_tables import MetadataTables
 from atdata._importing.names import Names, is_zip
-from atdata._importing.pointing import Pointing
 from atdata._importing.stated import Chosen
 from atdata._importing.zipped import ZipSource
 from atdata._shards import manifest as manifests
@@ -166,10 +166,10 @@ class Discovery:
         kind = main_kind(self._names, families)
         media = [path for path, family in families.items() if family == "media"]
         tables = [p for p, family in families.items() if family in ("tables", "json") and kind != "shards"]
-        pointing = Pointing(folder, tables, media)
-        if pointing.tables or kind == "media":
-            rest = [path for path in families if path not in pointing.tables]
-            items, left = items_of(folder, rest, pointing, split)
+        metadata = MetadataTables(folder, tables, media)
+        if metadata.tables or kind == "media":
+            rest = [path for path in families if path not in metadata.tables]
+            items, left = items_of(folder, rest, metadata, split)
             folder.leave_out(left, f"which belong to no picture, sound or video. {CHOOSE}")
             return [*items]
         if zips := kind in (None, "json", "dataset") and list(filter(is_zip, families)):
@@ -197,12 +197,12 @@ class Discovery:
         tables = [path for path in paths if family(path) in ("tables", "json")]
         media = [path for path in paths if family(path) == "media"]
         beside = media if files is None else [path for path in self._data(files) if family(path) == "media"]
-        pointing = Pointing(folder, tables, beside, whole=files is not None, said=said)
+        metadata = MetadataTables(folder, tables, beside, whole=files is not None, said=said)
         found: list[Located] = []
-        if media or pointing.tables:
+        if media or metadata.tables:
             sidecars = [p for p in self._data(files or []) if self._names.extension(p) in SIDECARS]
-            found += items_of(folder, media + sidecars, pointing, split, said)[0]
-        rest = [p for p in paths if family(p) != "media" and p not in pointing.tables and not is_zip(p)]
+            found += items_of(folder, media + sidecars, metadata, split, said)[0]
+        rest = [p for p in paths if family(p) != "media" and p not in metadata.tables and not is_zip(p)]
         found += self._located(folder, rest, split, said, searched=False)
         for path in filter(is_zip, paths):
             source, name = ZipSource(folder.file(path)), self._names.stem(urls.name(path))

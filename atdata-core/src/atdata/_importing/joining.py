@@ -12,7 +12,7 @@ from atdata._finding import splits
 from atdata._importing.classes import ANNOTATIONS, arranged, is_holder, may_be_class, plain_words
 from atdata._importing.folder import Folder
 from atdata._importing.formats.media import KINDS, SIDECARS, Item
-from atdata._importing.pointing import FILE_NAME, Pointing, texts_in
+from atdata._importing.metadata_tables import FILE_NAME, MetadataTables, texts_in
 from atdata._importing.sink import Row
 from atdata._storage import urls
 from atdata.errors import _warn
@@ -21,18 +21,18 @@ from atdata.errors import _warn
 def items_of(
     folder: Folder,
     paths: list[str],
-    pointing: Pointing,
+    metadata: MetadataTables,
     split: str | None,
     said: Mapping[str, str | None] | None = None,
 ) -> tuple[list[Item], list[str]]:
     """Return the samples that these files and the tables make, and the files that belong to none."""
-    rows = list(pointing.rows())
+    rows = list(metadata.rows())
     named = {path: None for _, _, files in rows for value in files.values() for path in texts_in(value)}
     firsts = [next((p for value in files.values() for p in texts_in(value)), None) for _, _, files in rows]
     mains = dict.fromkeys(filter(None, firsts))
     loose = [path for path in paths if path not in named]
     joined, alone, left = _joined(folder, list(mains), loose)
-    places, tables = arranged([*mains, *alone], folder.url, folder), splits.some(list(pointing.tables))
+    places, tables = arranged([*mains, *alone], folder.url, folder), splits.some(list(metadata.tables))
     if any(own for own, _, _ in rows):  # The tables give the splits, so these may be of any.
         unplaced = [path for path in alone if not places[path][0]]
         folder.leave_out(unplaced, f"which no row of {tables} names.")

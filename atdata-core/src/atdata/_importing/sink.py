@@ -23,7 +23,7 @@ from atdata._samples.layout import TOO_DEEP, Field, layout_of
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch
 from atdata._shards import tar
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, FormatError, SchemaError
 
@@ -150,7 +150,7 @@ class Sink:
         if max(map(len, payloads)) > LARGEST:
             return False
         data, lengths = numbered_block(self._encoder.count, f".{codec}".encode(), payloads)
-        self._encoder.shards.add_block(data, lengths, Solo(codec, tar.BLOCK))
+        self._encoder.shards.add_block(data, lengths, SingleMember(codec, tar.BLOCK))
         self._encoder.count += len(rows)
         return True
 

@@ -12,14 +12,14 @@ from typing import Any
 from atdata._importing.cells import Cells
 from atdata._importing.picture import Picture
 from atdata._importing.shape import Shape
-from atdata._samples.schema import VERSION, Schema
+from atdata._samples.stored_schema import VERSION, StoredSchema
 from atdata.errors import FormatError
 
 MOST_COLUMNS = 9_999
 
 
 @dataclass
-class Column:
+class ColumnSurvey:
     count: int = 0
     """Of the rows that have it."""
     shape: Shape = field(default_factory=Shape)
@@ -56,13 +56,13 @@ class Column:
 @dataclass
 class Survey:
     count: int = 0
-    columns: dict[str, Column] = field(default_factory=dict)
+    columns: dict[str, ColumnSurvey] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """Warnings, which a worker has nobody to show to."""
-    stated: list[Schema | None] = field(default_factory=list)
+    stated: list[StoredSchema | None] = field(default_factory=list)
     """The types that its files say they have, each once. None stands for the files that don't say."""
 
-    def column(self, name: Any, where: object) -> Column:
+    def column(self, name: Any, where: object) -> ColumnSurvey:
         if name not in self.columns:
             if type(name) is not str:
                 raise FormatError(f"{where} has a column named {name!r}. A column's name must be a str.")
@@ -70,7 +70,7 @@ class Survey:
                 raise FormatError(
                     f"{where} has over {MOST_COLUMNS:,} columns, the limit. Put them into one list or object."
                 )
-            self.columns[name] = Column()
+            self.columns[name] = ColumnSurvey()
         return self.columns[name]
 
     def add(self, rows: Sequence[Mapping[str, Any]], where: object) -> None:
@@ -106,7 +106,7 @@ class Survey:
         found = {name: column.cells.verdict()[1] for name, column in self.columns.items() if column.cells}
         return [f"Column {name!r} is read as text: {doubt}." for name, doubt in found.items() if doubt]
 
-    def schema(self) -> Schema:
+    def schema(self) -> StoredSchema:
         """Return the one type of all rows."""
         fields = []
         for name, column in self.columns.items():

@@ -8,17 +8,17 @@ from copy import deepcopy
 from atdata._finding.splits import some
 from atdata._importing.formats.shards import Copy
 from atdata._importing.sink import Target
-from atdata._importing.survey import Column, Survey
+from atdata._importing.survey import ColumnSurvey, Survey
 from atdata._samples.kinds import Moment, required
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import Schema, schema_of, without_classes
+from atdata._samples.stored_schema import StoredSchema, schema_of, without_classes
 from atdata.errors import ArgumentError, _warn
 
 
 def for_rows(
-    survey: Survey, sample_type: type | None, codec: str, neighbours: Sequence[Schema]
-) -> tuple[Target, Schema]:
+    survey: Survey, sample_type: type | None, codec: str, neighbours: Sequence[StoredSchema]
+) -> tuple[Target, StoredSchema]:
     """`neighbours` are the schemas of the splits that the destination holds already, and keeps."""
     if sample_type is not None:
         target, schema = Target(survey, sample_type, True, codec), schema_of(layout_of(sample_type))
@@ -39,16 +39,16 @@ def for_rows(
     return target, _with_classes(schema, survey, neighbours)
 
 
-def classes_in(schemas: Sequence[Schema], name: str) -> list[str]:
+def classes_in(schemas: Sequence[StoredSchema], name: str) -> list[str]:
     """Return the names of a field's classes. A later split may know more of them."""
     fields = (field for schema in schemas for field in schema["types"][0]["fields"])
     return max((field.get("classes", []) for field in fields if field["name"] == name), key=len, default=[])
 
 
-def _with_classes(schema: Schema, survey: Survey, neighbours: Sequence[Schema]) -> Schema:
+def _with_classes(schema: StoredSchema, survey: Survey, neighbours: Sequence[StoredSchema]) -> StoredSchema:
     schema = deepcopy(schema)
     for field in schema["types"][0]["fields"]:
-        column = survey.columns.get(name := field["name"]) or Column()
+        column = survey.columns.get(name := field["name"]) or ColumnSurvey()
         known = classes_in(neighbours, name)
         theirs = any(name == other["name"] for found in neighbours for other in found["types"][0]["fields"])
         if column.classes and theirs and not known:
@@ -91,7 +91,7 @@ def _surprises(target: Target) -> list[str]:
 
 def for_shards(
     parts: Sequence[Copy], sample_type: type | None, codec: str | None
-) -> tuple[Target, Schema | None]:
+) -> tuple[Target, StoredSchema | None]:
     """Copied records keep their source's codec and, unless a type is given, its schema."""
     stored = [part.stored for part in parts]
     codecs = {split.codec if split else None for split in stored}

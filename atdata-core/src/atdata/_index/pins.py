@@ -13,7 +13,7 @@ import xxhash
 from msgspec.structs import replace
 
 from atdata._index.record import SavedShard
-from atdata._publishing.kept import kept_path
+from atdata._publishing.replaced_shards import kept_path
 from atdata._shards.counts import over
 from atdata._shards.shard import Shard
 from atdata._storage import urls

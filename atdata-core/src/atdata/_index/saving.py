@@ -20,7 +20,7 @@ from atdata._index.store import FOLDER, Store
 from atdata._reading import views
 from atdata._reading.composite import Composite
 from atdata._reading.plan import Plan
-from atdata._samples.schema import schema_of
+from atdata._samples.stored_schema import schema_of
 from atdata._shards.format_shard import FormatShard
 from atdata._shards.shard import Shard
 from atdata._storage import urls

@@ -19,7 +19,7 @@ from typing import Any
 from atdata._finding.finder import Finder
 from atdata._finding.sources import open_source
 from atdata._index.record import Record
-from atdata._publishing import kept
+from atdata._publishing import replaced_shards
 from atdata._publishing.folder import Folder
 from atdata._shards.manifest import NAME, STAGING
 from atdata._storage import urls
@@ -111,21 +111,21 @@ class Store:
                 self._delete(self.at(folder))
             self.unmark(folder)
 
-    def free_kept(self, removed: Collection[str], index: kept.Catalogue) -> None:
+    def free_kept(self, removed: Collection[str], index: replaced_shards.Catalogue) -> None:
         """Delete the shards that overwrites kept aside for these records alone, wherever they were."""
-        places = {urls.parent(url) for text in removed for url, _ in kept.shards_of(text)}
+        places = {urls.parent(url) for text in removed for url, _ in replaced_shards.shards_of(text)}
         for url in sorted(place for place in places if not (urls.is_http(place) or FOLDER.search(place))):
             options = self.options if urls.host(url) == urls.host(self.url) else None
             try:
                 folder = Folder(open_source(url, options, cache=False), url)
-                if not folder.below(kept.KEPT):
+                if not folder.below(replaced_shards.KEPT):
                     continue
             except AtdataError:  # It may need options that no index stores. Its next overwrite frees them.
                 continue
             try:
-                kept.free(folder, removed, index)
+                replaced_shards.free(folder, removed, index)
             except AtdataError as error:
-                _warn(f"The old shards in {folder.at(kept.KEPT)} were not freed: {error}")
+                _warn(f"The old shards in {folder.at(replaced_shards.KEPT)} were not freed: {error}")
 
     def _mark_of(self, folder: str) -> str:
         return self.at(f"pending/{folder}")

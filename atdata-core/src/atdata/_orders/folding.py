@@ -9,7 +9,7 @@ import xxhash
 
 from atdata._orders import program
 from atdata._orders.choices import Choice, Shuffled, chosen
-from atdata._orders.kept import Kept
+from atdata._orders.filtered import Filtered
 from atdata._orders.program import Program, Step
 from atdata._orders.rows import Chain, Counts, Pick, Recipe, Rows, Whole, from_recipe
 
@@ -66,7 +66,7 @@ class _Folder:
     def _new(self, rows: Rows, first: int) -> int:
         if isinstance(rows, Chain):
             return self._step(None, tuple(self._each(rows, first)))
-        if not isinstance(rows, Pick | Kept):
+        if not isinstance(rows, Pick | Filtered):
             self.parts[len(self.steps)] = rows, first
             self.steps.append((None, ()))
             return len(self.steps) - 1

@@ -13,11 +13,11 @@ from atdata._publishing.folder import Folder
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import Schema
+from atdata._samples.stored_schema import StoredSchema
 from atdata._shards import tar
+from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.manifest import ShardEntry, Split
 from atdata._shards.shard import Shard
-from atdata._shards.tape import Tape
 from atdata._shards.writer import ShardsWriter
 from atdata._storage.file import File
 from atdata.errors import ArgumentError, SchemaError, ShardError
@@ -35,7 +35,7 @@ def check_ours(split: Split, where: str) -> None:
         )
 
 
-def check_type(split: Split, schema: Schema | None, where: str) -> None:
+def check_type(split: Split, schema: StoredSchema | None, where: str) -> None:
     if schema == split.schema or not (split.shards or split.schema):
         return
     old, new = (layout_of(rebuild(given)) if given else None for given in (split.schema, schema))
@@ -53,7 +53,7 @@ def check_type(split: Split, schema: Schema | None, where: str) -> None:
     )
 
 
-def _fields(schema: Schema) -> set[tuple[bool, str]]:
+def _fields(schema: StoredSchema) -> set[tuple[bool, str]]:
     types = enumerate(schema["types"])
     return {(number == 0, field["name"]) for number, kind in types for field in kind.get("fields", ())}
 
@@ -71,7 +71,7 @@ def joined(old: Split, new: Split, where: str) -> Split:
     return Split([*old.shards, *new.shards], old.codec, _with_classes(old.schema, new.schema, where))
 
 
-def _with_classes(old: Schema | None, new: Schema | None, where: str) -> Schema | None:
+def _with_classes(old: StoredSchema | None, new: StoredSchema | None, where: str) -> StoredSchema | None:
     """Keep the names of the classes that an append adds."""
     if not (old and new):
         return old
@@ -96,12 +96,12 @@ def renumbered(
     try:
         for entry in entries:
             shard = Shard(File(folder.source, folder.at(entry.path)), Suffixes().compression_of(entry.path))
-            solo = shard.offsets().solo
+            single = shard.offsets().single
             for record in _records(shard):
                 renamed = _with_key(record, b"%06d." % (old_first + done), b"%06d." % (new_first + done))
                 if renamed is None:
                     return None
-                out.add(renamed, solo if len(renamed) == len(record) else None)
+                out.add(renamed, single if len(renamed) == len(record) else None)
                 done += 1
             out.end_shard()
         return out.close()
@@ -110,10 +110,10 @@ def renumbered(
 
 
 def _records(shard: Shard) -> Iterator[bytes]:
-    offsets, tape = shard.offsets(), Tape(shard.file, shard.compression)
+    offsets, reader = shard.offsets(), ForwardReader(shard.file, shard.compression)
     starts, lengths, checksums = offsets.take(np.arange(len(offsets)))
     for row, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
-        record = bytes(tape.fetch(start, length)[:length])
+        record = bytes(reader.fetch(start, length)[:length])
         if checksums is None or xxh3_64_intdigest(record) != int(checksums[row]):
             raise ShardError(f"{shard} was damaged before it was published. Run the write again.")
         yield record

@@ -14,13 +14,13 @@ from atdata._finding import splits
 from atdata._finding.patterns import folder_name, location_of
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
-from atdata._publishing import appending, kept, notes, stages
+from atdata._publishing import appending, notes, replaced_shards, stages
 from atdata._publishing.folder import Folder, Survey, checked_name, final_names
 from atdata._publishing.notes import Receipt
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.schema import Schema
+from atdata._samples.stored_schema import StoredSchema
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import Sharding, ShardsWriter
 from atdata._storage import urls
@@ -101,7 +101,7 @@ class Destination:
     def notes(self, split: str) -> dict[str, tuple[list[ShardEntry], Any]]:
         return notes.read_notes(self._folder, self._stages[split]) if self._resumable else {}
 
-    def check_schema(self, schema: Schema | None, manifest: Manifest | None = None) -> None:
+    def check_schema(self, schema: StoredSchema | None, manifest: Manifest | None = None) -> None:
         """Refuse a type other than that of the splits that stay."""
         for name, split in (manifest or self.manifest).splits.items():
             if name in self._stages:
@@ -207,7 +207,7 @@ class Destination:
         new = self._with(whole, found)
         self._check_free(new, found)
         finals = final_names(new)
-        kept.set_aside(self._folder, found, new, finals, next(iter(self._stages.values())), hold)
+        replaced_shards.set_aside(self._folder, found, new, finals, next(iter(self._stages.values())), hold)
         for name, receipt in receipts.items():
             if self._resumable and receipt.digests:
                 notes.write_receipt(self._folder, self._stages[name], receipt)

@@ -14,15 +14,15 @@ from atdata._builtin.codecs import Msgpack
 from atdata._publishing.originals import Original
 from atdata._publishing.payloads import Packer, Payload
 from atdata._samples import extensions
-from atdata._samples.anything import plain_maps
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.markers import KEY
 from atdata._samples.members import MEMBERS
 from atdata._samples.sample import DictSample, kind_of
-from atdata._samples.schema import Schema, schema_of
+from atdata._samples.stored_schema import StoredSchema, schema_of
+from atdata._samples.untyped import plain_maps
 from atdata._shards import tar
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.manifest import Split
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, AtdataWarning, SchemaError
@@ -38,7 +38,7 @@ class SplitEncoder:
         shards: ShardsWriter,
         codec: str,
         where: str,
-        accept: Callable[[Schema | None], None] = lambda schema: None,
+        accept: Callable[[StoredSchema | None], None] = lambda schema: None,
         first: int = 0,
     ) -> None:
         self.shards, self._where, self._accept, self.count = shards, where, accept, first
@@ -47,20 +47,20 @@ class SplitEncoder:
         found = extensions.current().sample_codec("json" if codec == MEMBERS else codec)
         self._quick = type(found) is Msgpack
         self._codec = codec
-        self._extension, self._solo = f".{codec}".encode(), Solo(codec, tar.BLOCK)
+        self._extension, self._single = f".{codec}".encode(), SingleMember(codec, tar.BLOCK)
         self._packer: Packer | None = None
         self.sample_type: type | None = None
         self._key_field: Field | None = None
-        self._schema: Schema | None = None
+        self._schema: StoredSchema | None = None
         self._keys: set[bytes] | None = None  # Of the open shard, once any key was not a number of ours.
         self._shard_start, self._copying = first, False
         self._repeats: Counter[bytes] = Counter()
 
     def declare(self, sample_type: type) -> Kind:
         kind = kind_of(sample_type)
-        schema = schema_of(kind) if isinstance(kind, Layout) else None
+        schema = schema_of(kind) if isinstance(kind, SampleLayout) else None
         self._accept(schema)
-        if isinstance(kind, Layout):
+        if isinstance(kind, SampleLayout):
             self._key_field = next((field for field in kind.fields if field.is_key), None)
         self._schema, self.sample_type = schema, sample_type if schema else None
         self._packer = Packer(kind, self._codec)
@@ -130,7 +130,7 @@ class SplitEncoder:
                 f"{self._where}, sample number {self.count:,} has {size:,} bytes, and a sample must "
                 f"be under {tar.MAX_SAMPLE:,}. Cut it into several."
             )
-        record, solo = self._record(name, payload)
+        record, single = self._record(name, payload)
         if not self.shards.fits(len(record)):
             self._keys, self._shard_start = None, self.count
             self._repeats.clear()
@@ -139,10 +139,10 @@ class SplitEncoder:
         if self._keys is not None:
             if name in self._keys:
                 name = self._another(name, key)
-                record, solo = self._record(name, payload)
+                record, single = self._record(name, payload)
             self._keys.add(name)
             self._copying |= type(key) is _KeptKey
-        self.shards.add(record, solo)
+        self.shards.add(record, single)
         self.count += 1
 
     def _another(self, name: bytes, key: bytes | None) -> bytes:
@@ -157,16 +157,16 @@ class SplitEncoder:
             if (other := b"%b-%d" % (name, self._repeats[name] + 1)) not in self._keys:
                 return other
 
-    def _record(self, name: bytes, payload: Payload) -> tuple[bytes, Solo | None]:
+    def _record(self, name: bytes, payload: Payload) -> tuple[bytes, SingleMember | None]:
         if isinstance(payload, bytes):
             header = tar.header_for(name + self._extension, len(payload))
-            return header + payload, self._solo if len(header) == tar.BLOCK else None
+            return header + payload, self._single if len(header) == tar.BLOCK else None
         pieces: list[bytes] = []
         for extension, data in payload.items():
             header = tar.header_for(b"%b.%b" % (name, extension.encode(errors="surrogateescape")), len(data))
             pieces += header, data, bytes(-len(data) % tar.BLOCK)
         alone = len(payload) == 1 and len(header) == tar.BLOCK
-        return b"".join(pieces[:-1]), Solo(extension, tar.BLOCK) if alone else None
+        return b"".join(pieces[:-1]), SingleMember(extension, tar.BLOCK) if alone else None
 
     def close(self) -> Split:
         return Split(self.shards.close(), self._codec, self._schema)

@@ -14,7 +14,7 @@ import numpy as np
 from atdata._samples import files, kinds, npy, pictures
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.members import FALLBACKS, JSON_DOCUMENTS, MEMBERS, MemberReader
 from atdata._samples.mismatch import Unreadable
 from atdata._samples.sample import same
@@ -22,19 +22,19 @@ from atdata.errors import _warn
 
 Files = dict[str, bytes]
 """By extension."""
-Kept = Mapping[str, tuple[str, bytes]]
+Copied = Mapping[str, tuple[str, bytes]]
 """The extension and the bytes of members that are written as they are, by the name of their field."""
 
 _EXTENSION = re.compile(r"(?!msgpack$|fields\.json$)[\w-]{1,100}(\.[\w-]{1,100}){0,9}")
 
 
 class MemberWriter:
-    def __init__(self, layout: Layout | None, known: Extensions) -> None:
+    def __init__(self, layout: SampleLayout | None, known: Extensions) -> None:
         self._layout, self._known, self._json = layout, known, known.sample_codec("json")
         self._reader = MemberReader(layout, known, MEMBERS)
         self._warned: set[str] = set()
 
-    def typed(self, plain: Mapping[str, Any], kept: Kept, sample: Any = None) -> Files:
+    def typed(self, plain: Mapping[str, Any], kept: Copied, sample: Any = None) -> Files:
         """`plain` has the stored value of each field that is not kept."""
         assert self._layout is not None
         fields = [field for field in self._layout.fields if not field.is_key]

@@ -41,7 +41,7 @@ def with_originals(plan: Plan, step: Step, outcome: Outcome, *, renumber: bool =
     items, readers = list(outcome.items), list(map(_reader_of, plan.branches))
     if not any(readers):
         return items
-    records, solo = step.records, step.records.solo
+    records, single = step.records, step.records.single
     places = range(len(items)) if outcome.places is None else outcome.places
     shards, branches = records.shards.tolist(), plan.branch_numbers(records.shards).tolist()
     renumber = renumber or not _one_split(tuple(shard.file.url for shard in plan.shards))
@@ -57,7 +57,9 @@ def with_originals(plan: Plan, step: Step, outcome: Outcome, *, renumber: bool =
             continue
         record = records.view(place)
         key, members = (
-            (key_of(record, solo), {solo.extension: record[solo.skip :]}) if solo else open_record(record)
+            (key_of(record, single), {single.extension: record[single.skip :]})
+            if single
+            else open_record(record)
         )
         counted = renumber and shard.entry is not None and shard.ours and _NUMBER.fullmatch(key)
         items[number] = Original(items[number], None if counted else key, members, reader)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from atdata._publishing.members import Files, Kept, MemberWriter
+from atdata._publishing.members import Copied, Files, MemberWriter
 from atdata._publishing.originals import Original
 from atdata._samples import extensions, files, kinds
-from atdata._samples.anything import ANYTHING
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.media import Media, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import same, to_plain
+from atdata._samples.untyped import UNTYPED
 
 Payload = bytes | Files
 
@@ -25,7 +25,7 @@ class Packer:
     def __init__(self, kind: Kind, codec: str) -> None:
         known = extensions.current()
         self._kind, self._name = kind, codec
-        self._layout = kind if isinstance(kind, Layout) else None
+        self._layout = kind if isinstance(kind, SampleLayout) else None
         self._members = MemberWriter(self._layout, known) if codec == MEMBERS else None
         self._encode = known.sample_codec("json" if self._members else codec).encode
         fields = self._layout.fields if self._layout else []
@@ -42,7 +42,7 @@ class Packer:
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
         return self.pack(plain, kept, sample)
 
-    def pack(self, plain: Any, kept: Kept | None = None, sample: Any = None) -> Payload:
+    def pack(self, plain: Any, kept: Copied | None = None, sample: Any = None) -> Payload:
         """Return the payload of a typed sample's stored values."""
         if self._members:
             return self._members.typed(plain, kept or {}, sample)
@@ -65,7 +65,7 @@ class Packer:
         """Readers look for no other document beside ordinary members."""
         return self._name in ("msgpack", MEMBERS)
 
-    def _kept(self, layout: Layout, original: Original) -> tuple[Kept, dict[str, Any]]:
+    def _kept(self, layout: SampleLayout, original: Original) -> tuple[Copied, dict[str, Any]]:
         """Return the members that are copied, and the stored values of the other fields that hold files."""
         reader, kept, stored = original.reader, dict[str, tuple[str, bytes]](), dict[str, Any]()
         if original.files is not None:
@@ -103,7 +103,7 @@ class Packer:
             sample = {name: value for name, value in sample.items() if name not in kept}
         if self._members:
             sample = {name: _as_file(name, value) for name, value in sample.items()}
-        plain = to_plain(ANYTHING, sample)
+        plain = to_plain(UNTYPED, sample)
         if self._members and plain.keys() == sample.keys() and "__atdata__" not in plain:
             return self._members.untyped(plain, sample, kept)
         if self._members:
@@ -125,7 +125,7 @@ def _as_file(name: Any, value: Any) -> Any:
 class _Rest(Kind):
     """A sample type without the fields whose members are copied, and with some stored values at hand."""
 
-    def __init__(self, layout: Layout, kept: Kept, stored: Mapping[str, Any]) -> None:
+    def __init__(self, layout: SampleLayout, kept: Copied, stored: Mapping[str, Any]) -> None:
         self._layout, self._kept, self._stored = layout, kept, stored
         self.name, self.recursive = layout.name, layout.recursive
 

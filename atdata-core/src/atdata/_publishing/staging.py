@@ -29,7 +29,7 @@ from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan, Retype
 from atdata._reading.steps import Step
 from atdata._samples.layout import is_sample_type, layout_of
-from atdata._samples.schema import schema_of
+from atdata._samples.stored_schema import schema_of
 from atdata._shards import tar
 from atdata._shards.manifest import ShardEntry, Split
 from atdata._shards.table import Table
@@ -189,7 +189,9 @@ class Staging:
         size = sum(map(len, payloads)) + 2 * tar.BLOCK * len(payloads)
         if size > _LARGEST_BLOCK or not encoder.shards.has_room(len(payloads), size):
             return False
-        encoder.shards.add_block(*numbered_block(encoder.count, encoder._extension, payloads), encoder._solo)
+        encoder.shards.add_block(
+            *numbered_block(encoder.count, encoder._extension, payloads), encoder._single
+        )
         encoder.count += len(payloads)
         return True
 

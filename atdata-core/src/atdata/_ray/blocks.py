@@ -12,17 +12,17 @@ import pyarrow as pa
 from ray.data.block import BlockAccessor
 from ray.data.extensions import ArrowPythonObjectArray, ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from atdata._exporting.export_arrow import Column, is_arrow_number, with_nulls
+from atdata._exporting.export_arrow import ArrowColumn, is_arrow_number, with_nulls
 from atdata._exporting.export_columns import Columns
 from atdata._samples import kinds
-from atdata._samples.anything import Anything
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout
+from atdata._samples.layout import SampleLayout
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.pylists import in_standard_zones
+from atdata._samples.untyped import Untyped
 
 _ROWS_AT_ONCE = 1024
-_UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Anything))
+_UNCHANGED = frozenset((kinds.Scalar, kinds.ScalarUnion, kinds.Choice, Untyped))
 
 
 def block_of(columns: Columns, declared: dict[str, Kind]) -> Any:
@@ -44,7 +44,7 @@ def _array(values: list[Any], kind: Kind | None) -> Any:
             return with_nulls(ArrowVariableShapedTensorArray.from_numpy(present), values)
     if _is_arrow(kind):
         with suppress(Mismatch):
-            return Column(kind, exact=True).take(values)
+            return ArrowColumn(kind, exact=True).take(values)
     # Ray can join a block of nulls to one of tensors, but not a block of objects.
     return ArrowPythonObjectArray.from_objects(values) if present else pa.nulls(len(values))
 
@@ -55,7 +55,7 @@ def _is_arrow(kind: Kind | None) -> bool:
     if isinstance(kind, kinds.Items):
         return _is_arrow(kind.item)
     return kind is None or isinstance(
-        kind, kinds.Scalar | kinds.Choice | kinds.Enumeration | kinds.Moment | Layout
+        kind, kinds.Scalar | kinds.Choice | kinds.Enumeration | kinds.Moment | SampleLayout
     )
 
 
@@ -80,7 +80,7 @@ def as_declared(kind: Kind, value: Any) -> Any:
         return value
     if isinstance(kind, kinds.Nullable):
         return as_declared(kind.inner, value)
-    if isinstance(kind, Layout):
+    if isinstance(kind, SampleLayout):
         return sample_of(kind, value) if isinstance(value, dict) else value
     if isinstance(kind, kinds.Items | kinds.FixedTuple) and isinstance(value, list | tuple | np.ndarray):
         if isinstance(kind, kinds.Items):
@@ -113,7 +113,7 @@ def _as_array(kind: kinds.Plugged, value: list[Any]) -> Any:
     return array
 
 
-def sample_of(layout: Layout, row: dict[str, Any]) -> Any:
+def sample_of(layout: SampleLayout, row: dict[str, Any]) -> Any:
     values = []
     for field in layout.fields:
         name = field.name if field.name in row else field.attribute

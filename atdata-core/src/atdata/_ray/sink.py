@@ -17,7 +17,7 @@ from atdata._publishing.encoder import SplitEncoder
 from atdata._publishing.payloads import Payload
 from atdata._ray.blocks import rows_of, sample_of
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout
+from atdata._samples.layout import SampleLayout
 from atdata._samples.markers import KEY
 from atdata._samples.mismatch import Mismatch
 from atdata._shards.manifest import ShardEntry, Split
@@ -47,7 +47,7 @@ def stage(blocks: Any, destination: Destination, split: str, sample_type: type, 
         raise explained(error) from None
     finally:
         options.preserve_order = before
-    if isinstance(kind, Layout):
+    if isinstance(kind, SampleLayout):
         taken = {name for f in kind.fields for name in (f.name, f.attribute, *f.members)} | {KEY}
         if others := sorted(set().union(*(staged.columns for staged in sink.staged)) - taken):
             _warn(f"{where}: left out the columns {some(others, 20)}, which {kind.name} has no fields for.")
@@ -131,6 +131,6 @@ class _Shards:
 
 def _sample(kind: Kind, row: dict[str, Any], where: str, number: int) -> Any:
     try:
-        return sample_of(kind, row) if isinstance(kind, Layout) else row
+        return sample_of(kind, row) if isinstance(kind, SampleLayout) else row
     except Mismatch as mismatch:
         raise SchemaError(f"{where}, sample number {number:,}: {mismatch.explain(kind.name)}") from None

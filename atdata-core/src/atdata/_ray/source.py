@@ -14,7 +14,7 @@ from ray.data.datasource import Datasource, ReadTask
 from atdata._dataset.dataset import Dataset
 from atdata._exporting.export_columns import declared_layout, gathered, kinds_of
 from atdata._ray.blocks import block_of
-from atdata._reading.parts import Part, cut
+from atdata._reading.slices import Slice, cut
 from atdata._workers.ray import Shipped, retried
 
 # Samples are Python objects only this much at a time. Ray joins the pieces into blocks.
@@ -34,7 +34,7 @@ class AtdataDatasource(Datasource):
         super().__init__()
         plans, parts = cut(dataset._plan, block_size)
         # An empty dataset still has columns.
-        self.parts = parts or [Part(0, 0, None, False, 0, 0)]
+        self.parts = parts or [Slice(0, 0, None, False, 0, 0)]
         self._piece = min(block_size, _PIECE)
         layout = declared_layout(dataset._plan)
         self._plans: list[Any] = [Shipped((plan, layout)) for plan in plans or [dataset._plan]]
@@ -57,7 +57,7 @@ class AtdataDatasource(Datasource):
         ]
 
 
-def _read_part(shipped: Any, part: Part, piece: int) -> Iterator[Any]:
+def _read_part(shipped: Any, part: Slice, piece: int) -> Iterator[Any]:
     with (ray.get(shipped) if isinstance(shipped, ray.ObjectRef) else shipped).opened() as (plan, layout):
         pieces: Iterator[Any] | None = None
         given = 0

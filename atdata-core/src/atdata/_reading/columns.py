@@ -15,7 +15,7 @@ from atdata._reading.options import Options
 from atdata._reading.plan import Map, Plan
 from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.steps import Step
-from atdata._samples.derived import Column, derived, fields_of
+from atdata._samples.derived import Borrowed, derived, fields_of
 from atdata._samples.kinds import as_python
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
@@ -77,24 +77,24 @@ def narrowed(plan: Plan, wanted: Sequence[str], *, tokens: bool = False) -> Plan
                 raise no_field(name, names)
     if mapped(plan):
         returns = (
-            derived(cls.__name__, tuple(Column(name, cls) for name in wanted))
+            derived(cls.__name__, tuple(Borrowed(name, cls) for name in wanted))
             if is_sample_type(cls)
             else None
         )
         pick = Map(partial(_picked, tuple(wanted), returns), returns or DictSample)
         return plan.with_branches(lambda branch: branch.then(pick))
     if is_sample_type(cls):
-        return plan.retyped(derived(cls.__name__, tuple(Column(name, cls) for name in wanted)))
+        return plan.retyped(derived(cls.__name__, tuple(Borrowed(name, cls) for name in wanted)))
     columns = []
     for name in wanted:  # It may be a member's other name, which only reading tells.
         try:
-            value = first_fields(plan.retyped(derived("Sample", (Column(name, "any"),)))).get(name)
+            value = first_fields(plan.retyped(derived("Sample", (Borrowed(name, "any"),)))).get(name)
         except SchemaError:
             if name in names:
                 raise
             raise no_field(name, names) from None
         ints = tokens and type(value) is list and set(map(type, value)) == {int}
-        columns.append(Column(name, "ints") if ints else Column.like(name, value))
+        columns.append(Borrowed(name, "ints") if ints else Borrowed.like(name, value))
     return plan.retyped(derived("Sample", tuple(columns)))
 
 

@@ -39,7 +39,7 @@ def key_at(plan: Plan, records: Records, number: int) -> str | None:
     try:
         if isinstance(shard, Table):
             return shard.key(records.buffers[records.table[number, BUFFER]], int(records.starts[number]))
-        return key_of(records.view(number), records.solo)
+        return key_of(records.view(number), records.single)
     except (EOFError, TypeError, tar.BadHeader):
         return None
 
@@ -102,26 +102,26 @@ def _table(plan: Plan, records: Records) -> Table:
 
 def _fast(decoder: Decoder, records: Records) -> tuple[Records, list[str], int] | None:
     """Return the decoder's arguments, if each record is one msgpack member."""
-    solo = records.solo
-    if solo is None or solo.extension != "msgpack" or decoder.layout is None:
+    single = records.single
+    if single is None or single.extension != "msgpack" or decoder.layout is None:
         return None
-    keys = [key_of(record, solo) for record in records.views()] if decoder.needs_keys else []
-    return records, keys, solo.skip
+    keys = [key_of(record, single) for record in records.views()] if decoder.needs_keys else []
+    return records, keys, single.skip
 
 
 def _decode_one(
     plan: Plan, decoder: Decoder, records: Records, number: int, strict: bool, draws: Draws
 ) -> Any:
-    record, solo = records.record(number), records.solo
+    record, single = records.record(number), records.single
     if isinstance(record, Lost):
         return Failed(ShardError(record.problem))
     error: AtdataError
     draw = 0 if draws is None else int(draws[number])
     try:
-        if solo is None:
+        if single is None:
             return decoder.members.sample(*open_record(record), draw)
-        key = key_of(record, solo) if decoder.needs_keys or solo.extension != decoder.codec else ""
-        return decoder.members.sample(key, {solo.extension: record[solo.skip :]}, draw)
+        key = key_of(record, single) if decoder.needs_keys or single.extension != decoder.codec else ""
+        return decoder.members.sample(key, {single.extension: record[single.skip :]}, draw)
     except Mismatch as mismatch:
         error = SchemaError(
             f"{place(plan, records, number)}: {mismatch.explain(decoder.sample_type.__name__)}"

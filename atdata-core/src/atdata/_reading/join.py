@@ -14,8 +14,8 @@ from atdata._reading.operations import Operations, Raised
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
-from atdata._samples.derived import Column, derived, fields_of
-from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.derived import Borrowed, derived, fields_of
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.media import Draws
 from atdata._samples.mismatch import Mismatch
@@ -46,16 +46,16 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
     cls = None
     if typed := [part.sample_type for part in parts if is_sample_type(part.sample_type)]:
         fields = [column for part, own in zip(parts, names, strict=True) for column in _columns(part, own)]
-        fields += [Column(name, type(value).__name__) for name, value in constants.items()]
+        fields += [Borrowed(name, type(value).__name__) for name, value in constants.items()]
         cls = derived(typed[0].__name__, tuple(fields))
     return Plan.of([Joined(parts, names=names, constants=constants, own_type=cls)], Decoder.of(cls))
 
 
-def _columns(part: Plan, names: list[str]) -> list[Column]:
+def _columns(part: Plan, names: list[str]) -> list[Borrowed]:
     if is_sample_type(part.sample_type):
-        return [Column(name, part.sample_type) for name in names]
+        return [Borrowed(name, part.sample_type) for name in names]
     first = columns.first_fields(part)
-    return [Column.like(name, first.get(name)) for name in names]
+    return [Borrowed.like(name, first.get(name)) for name in names]
 
 
 @dataclass
@@ -101,17 +101,17 @@ class Joined(Composite):
         number, records = next(iter(block.records.items()))
         return key_at(self.parts[number], records, place)
 
-    def _reading(self, layout: Layout | None) -> dict[int, Plan]:
+    def _reading(self, layout: SampleLayout | None) -> dict[int, Plan]:
         """Return the parts that hold fields of a type, each set to give just those."""
         if layout is None or layout.cls is self._own_type:
             return dict(enumerate(self.parts))
         if layout.cls not in self._readers:
-            shares: dict[int, list[Column]] = {}
+            shares: dict[int, list[Borrowed]] = {}
             for field in layout.fields:
                 holders = [n for n, own in enumerate(self._names) if field.name in own]
                 holders += [n for n, reach in enumerate(self._reach) if reach & {field.name, *field.members}]
                 if holders and not field.is_key:
-                    shares.setdefault(holders[0], []).append(Column(field.name, layout.cls))
+                    shares.setdefault(holders[0], []).append(Borrowed(field.name, layout.cls))
             self._readers[layout.cls] = {
                 number: self.parts[number].retyped(derived(layout.name, tuple(share)))
                 for number, share in shares.items()

@@ -20,11 +20,11 @@ from atdata._reading.plan import Branch, Map, Plan
 from atdata._reading.steps import draws_at
 from atdata._samples import npy
 from atdata._samples.annotations import hints_of
-from atdata._samples.anything import ANYTHING
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import derived
 from atdata._samples.kinds import as_python
 from atdata._samples.mismatch import Mismatch, describe
+from atdata._samples.untyped import UNTYPED
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._storage import urls
@@ -67,7 +67,7 @@ def group_of(path: list[str]) -> Measure:
         value = getattr(value, "value", value)  # An enum's.
         value = int(value) if type(value) is float and value.is_integer() else value
         try:
-            return hash_of(ascii(ANYTHING.encode(value)))
+            return hash_of(ascii(UNTYPED.encode(value)))
         except Mismatch:
             raise Mismatch(f"is {describe(value)}, which can't name a group").within(".".join(path)) from None
 

@@ -235,13 +235,19 @@ class Packed(Composite):
 
     def _in_place(self, records: Records, sizes: Ints) -> list[Spans] | None:
         """Return where each field's numbers lie in the records, if all are stored just as was planned."""
-        [branch, *others], solo = self._part.branches, records.solo
+        [branch, *others], single = self._part.branches, records.single
         transposer = branch.decoder.transposer
-        if others or solo is None or solo.extension != "msgpack" or not transposer or branch.decoder.media:
+        if (
+            others
+            or single is None
+            or single.extension != "msgpack"
+            or not transposer
+            or branch.decoder.media
+        ):
             return None
         with suppress(*DECLINED):
             fields = []
-            for name, stored in zip(self._pads, transposer.columns(records, solo.skip), strict=True):
+            for name, stored in zip(self._pads, transposer.columns(records, single.skip), strict=True):
                 if not isinstance(stored, Spans):
                     return None
                 fields.append(_without_headers(stored, self.dtypes[name], sizes))

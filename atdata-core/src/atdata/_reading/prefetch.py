@@ -23,7 +23,7 @@ _CACHED_CHUNK = 1 << 20
 """Bytes that stay in the processor's cache until they are decoded."""
 _SHARED_CHUNK = 4 << 20
 """Bytes that are worth starting a thread for."""
-_DIRECT_CHUNK = 8 << 20
+_FUSED_CHUNK = 8 << 20
 """Bytes that go straight into batches."""
 _SCATTERED_CHUNK = 32 << 20
 _ONE_PASS = 256 << 20
@@ -70,7 +70,7 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
 
 def _size_on_disk(steps: WholeSteps | None) -> int:
     if steps:
-        return _DIRECT_CHUNK
+        return _FUSED_CHUNK
     return _SHARED_CHUNK if _kernel.has_spare_core() else _CACHED_CHUNK
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from atdata._orders.order import Order
 from atdata._orders.permutation import key_of, permute
+from atdata._shards.forward_reader import STEP
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
-from atdata._shards.tape import STEP
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
 
 Cursor = tuple[int, int, int]
@@ -85,7 +85,7 @@ def _after(piece: Piece, count: int) -> int:
 
 def _pieces(streams: Iterator[tuple[int, ShardStream]], budget: int) -> Iterator[tuple[int, Piece]]:
     for place, stream in streams:
-        stream.tape.speed_up(budget)
+        stream.forward.speed_up(budget)
         for piece in stream:
             yield place, piece
 

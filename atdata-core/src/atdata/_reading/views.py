@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from atdata._ints import Ints
+from atdata._orders.filtered import Filtered
 from atdata._orders.folding import DEEPEST, folded
-from atdata._orders.kept import Kept
 from atdata._orders.rows import Pick, Rows
 from atdata._reading.epoch import Epoch
 from atdata._reading.iterator import Skipped
@@ -46,7 +46,7 @@ def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
     if not plan.filtered:
         return plan
     plan = as_base(plan)
-    kept = Kept(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options))
+    kept = Filtered(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from atdata._samples import arrow, features, kinds
-from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Codec, Extensions
 from atdata._samples.fitting import StoredPicture, array_type_of, as_stored, narrowed
 from atdata._samples.kinds import Kind, required
 from atdata._samples.media import Draws, drawing
 from atdata._samples.mismatch import Unreadable
+from atdata._samples.untyped import UNTYPED
 from atdata.errors import AtdataError
 
 # A list's numbers have no width in Python, and so get none from their column.
@@ -73,7 +73,7 @@ def scalars(kind: Kind, array: Any) -> list[Any] | None:
 
 def _is_plain(kind: Kind, array: Any) -> bool:
     """Whether a column's values are of this kind as they come, so that none has to be looked at."""
-    if array.null_count and not (kind is ANYTHING or isinstance(kind, kinds.Nullable)):
+    if array.null_count and not (kind is UNTYPED or isinstance(kind, kinds.Nullable)):
         return False
     kind, stored = required(kind), array.type
     if arrow.extension_of(stored):
@@ -82,10 +82,10 @@ def _is_plain(kind: Kind, array: Any) -> bool:
         return arrow.scalar_of(stored) in getattr(kind, "options", (kind.wire,))
     if arrow.is_list(stored):
         item = kind.item if isinstance(kind, kinds.Items) and kind.container is list else None
-        return kind is ANYTHING or (item is not None and _is_plain(item, array.flatten()))
+        return kind is UNTYPED or (item is not None and _is_plain(item, array.flatten()))
     if arrow.library().types.is_struct(stored) and isinstance(kind, kinds.Dictionary):
         return kind.key.wire is str and all(_is_plain(kind.value, part) for part in array.flatten())
-    return kind is ANYTHING
+    return kind is UNTYPED
 
 
 def _arrays(declared: ArrayType, array: Any, named: str | None) -> Any:

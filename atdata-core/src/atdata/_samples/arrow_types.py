@@ -11,7 +11,7 @@ import numpy as np
 from atdata._samples import arrow, features
 from atdata._samples.fitting import kind_of_listed_pictures
 from atdata._samples.kinds import SCALARS
-from atdata._samples.schema import Schema
+from atdata._samples.stored_schema import StoredSchema
 from atdata.errors import SchemaError
 
 _Part = tuple[Any, arrow.Feature]
@@ -19,7 +19,7 @@ _Part = tuple[Any, arrow.Feature]
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def schema_of_tables(tables: Sequence[tuple[Any, Mapping[str, str | None]]]) -> Schema:
+def schema_of_tables(tables: Sequence[tuple[Any, Mapping[str, str | None]]]) -> StoredSchema:
     """Each table is its Arrow schema, and the columns that its folders give it."""
     stated = [None if constants else features.stated_schema(schema) for schema, constants in tables]
     if stated[0] and stated.count(stated[0]) == len(stated):

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from atdata._samples import showing
-from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.sample import AS_IN_A_DICT, DictSample
 from atdata._samples.stacking import Allocate, Shape, stack
 from atdata.errors import ArgumentError, _suggest
@@ -28,7 +28,7 @@ class SampleBatch(Generic[T]):
 
     _columns: dict[str, Any]
     _length: int
-    _layout: Layout | None
+    _layout: SampleLayout | None
     _samples: list[Any] | None
     """The samples themselves, where the columns would not give them back."""
     _shapes: dict[str, list[Shape] | None]
@@ -37,7 +37,7 @@ class SampleBatch(Generic[T]):
     def __init__(self, samples: Sequence[T]) -> None:
         self._fill(samples, None, np.empty)
 
-    def _fill(self, samples: Sequence[Any], layout: Layout | None, allocate: Allocate) -> None:
+    def _fill(self, samples: Sequence[Any], layout: SampleLayout | None, allocate: Allocate) -> None:
         self._length, self._shapes, self._columns = len(samples), {}, {}
         classes = set(map(type, samples))
         cls = classes.pop() if len(classes) == 1 else object
@@ -140,7 +140,7 @@ class SampleBatch(Generic[T]):
 
 
 def from_samples(
-    samples: Sequence[Any], layout: Layout | None, allocate: Allocate = np.empty
+    samples: Sequence[Any], layout: SampleLayout | None, allocate: Allocate = np.empty
 ) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
     batch._fill(samples, layout, allocate)
@@ -148,7 +148,7 @@ def from_samples(
 
 
 def from_columns(
-    layout: Layout | None, columns: dict[str, Any], length: int, shapes: dict[str, list[Shape] | None]
+    layout: SampleLayout | None, columns: dict[str, Any], length: int, shapes: dict[str, list[Shape] | None]
 ) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
     batch._layout, batch._columns, batch._length = layout, columns, length

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from atdata._samples import kinds
-from atdata._samples.anything import ANYTHING
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Layout
+from atdata._samples.layout import SampleLayout
 from atdata._samples.media import Media
+from atdata._samples.untyped import UNTYPED
 
 
-def differences(reader: Layout, stored: Layout, _open: frozenset[int] = frozenset()) -> list[str]:
+def differences(reader: SampleLayout, stored: SampleLayout, _open: frozenset[int] = frozenset()) -> list[str]:
     """Return a phrase for each field of `reader` that can't take what `stored` holds."""
     if id(reader) in _open:  # A type that contains itself.
         return []
@@ -20,7 +20,7 @@ def differences(reader: Layout, stored: Layout, _open: frozenset[int] = frozense
         if kind is None:
             if field.default is None and field.init and not field.members:
                 found.append(f"'{field.name}' is not stored, and has no default")
-        elif isinstance(field.kind, Layout) and isinstance(kind, Layout):
+        elif isinstance(field.kind, SampleLayout) and isinstance(kind, SampleLayout):
             inner = differences(field.kind, kind, _open | {id(reader)})
             found += [f"'{field.name}.{phrase[1:]}" for phrase in inner]
         elif not _may_read(field.kind, kind, _open | {id(reader)}):
@@ -31,15 +31,15 @@ def differences(reader: Layout, stored: Layout, _open: frozenset[int] = frozense
 def _may_read(reader: Kind, stored: Kind, _open: frozenset[int]) -> bool:
     """False only where no value could fit. The values themselves are checked when read."""
     match reader, stored:
-        case _ if ANYTHING in (reader, stored):
+        case _ if UNTYPED in (reader, stored):
             return True
         case kinds.Nullable(), _:
             return _may_read(reader.inner, stored, _open)
         case _, kinds.Nullable():
             return _may_read(reader, stored.inner, _open)
-        case Layout(), Layout():
+        case SampleLayout(), SampleLayout():
             return not differences(reader, stored, _open)
-        case (kinds.Dictionary(), Layout()) | (Layout(), kinds.Dictionary()):
+        case (kinds.Dictionary(), SampleLayout()) | (SampleLayout(), kinds.Dictionary()):
             return True
         case kinds.Items(), kinds.Items():
             return _may_read(reader.item, stored.item, _open)

@@ -13,18 +13,18 @@ from atdata._samples import extensions
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.columns import DECLINED, Transposer, array_type, values
 from atdata._samples.extensions import Extensions
-from atdata._samples.layout import Layout, is_sample_type, layout_of
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.media import Draws, Media, media_in
-from atdata._samples.member_columns import Column, Opened, columns_of
+from atdata._samples.member_columns import Opened, StoredColumn, columns_of
 from atdata._samples.members import MEMBERS, MemberReader
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import DictSample
-from atdata._samples.schema import schema_of
 from atdata._samples.spans import Spans
 from atdata._samples.stacking import Allocate, stack
+from atdata._samples.stored_schema import schema_of
 from atdata.errors import ArgumentError
 
-_Find = Callable[[Layout], list[Column]]
+_Find = Callable[[SampleLayout], list[StoredColumn]]
 
 
 class Decoder:
@@ -33,7 +33,7 @@ class Decoder:
     samples one by one. `member_batch` and `member_samples` do the same for records of ordinary members.
     """
 
-    def __init__(self, layout: Layout | None, known: Extensions, codec: str | None) -> None:
+    def __init__(self, layout: SampleLayout | None, known: Extensions, codec: str | None) -> None:
         self.layout, self.known, self.codec = layout, known, codec
         self.members = MemberReader(layout, known, codec)
         self.sample_type: type = layout.cls if layout else DictSample
@@ -139,7 +139,9 @@ class Decoder:
         except Mismatch:
             return None
 
-    def _transposed(self, records: Spans, keys: Sequence[str], skip: int, layout: Layout) -> list[Column]:
+    def _transposed(
+        self, records: Spans, keys: Sequence[str], skip: int, layout: SampleLayout
+    ) -> list[StoredColumn]:
         if self.transposer is None or not len(records):
             raise Mismatch("is left to the reference")
         transposed = iter(self.transposer.columns(records, skip))
@@ -150,7 +152,7 @@ class Decoder:
                 if isinstance(field.kind, Media):
                     raise Mismatch("is not in every record")
                 stored = values(field, stored)
-            columns.append(Column(field, stored, False))
+            columns.append(StoredColumn(field, stored, False))
         return columns
 
 
@@ -158,7 +160,7 @@ def _each(draws: Draws) -> Iterable[int]:
     return repeat(0) if draws is None else draws.tolist()
 
 
-def _values(column: Column, draws: Draws) -> list[Any]:
+def _values(column: StoredColumn, draws: Draws) -> list[Any]:
     kind, stored = column.field.kind, column.stored
     if not isinstance(stored, Spans):
         return stored

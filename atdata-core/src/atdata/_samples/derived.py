@@ -20,7 +20,7 @@ from atdata.errors import SchemaError
 _UNDECLARED: dict[str, Any] = {"any": Any, "array": NDArray, "ints": list[int], "str": str, "int": int}
 
 
-class Column(NamedTuple):
+class Borrowed(NamedTuple):
     name: str
     """As stored."""
     source: type | str
@@ -29,13 +29,13 @@ class Column(NamedTuple):
     """Whether a sample without an undeclared field has None there."""
 
     @staticmethod
-    def like(name: str, value: Any) -> Column:
+    def like(name: str, value: Any) -> Borrowed:
         """Return one for a field of no declared type, of which this is the first value."""
-        return Column(name, "array") if isinstance(value, np.ndarray) else Column(name, "any", True)
+        return Borrowed(name, "array") if isinstance(value, np.ndarray) else Borrowed(name, "any", True)
 
 
 @cache
-def derived(name: str, columns: tuple[Column, ...]) -> type:
+def derived(name: str, columns: tuple[Borrowed, ...]) -> type:
     """The fields keep their types, markers and defaults. The class has none of their classes' methods."""
     attributes = attribute_names([column.name for column in columns])
     specs, after_default = [], False
@@ -56,7 +56,7 @@ def derived(name: str, columns: tuple[Column, ...]) -> type:
     return cls
 
 
-def _declaration(column: Column) -> tuple[Any, Any]:
+def _declaration(column: Borrowed) -> tuple[Any, Any]:
     if isinstance(column.source, str):
         return _UNDECLARED[column.source], type(None) if column.optional else None
     field = next(field for field in layout_of(column.source).fields if field.name == column.name)

@@ -12,7 +12,7 @@ import numpy as np
 
 from atdata._samples import npy
 from atdata._samples.pylists import pylist
-from atdata._samples.schema import Schema
+from atdata._samples.stored_schema import StoredSchema
 from atdata.errors import FormatError
 
 KEY, VERSION = b"atdata", 1
@@ -34,7 +34,7 @@ def features_of(schema: Any) -> dict[str, Any]:
     return found | (ours if type(ours) is dict else {})
 
 
-def stated_schema(schema: Any) -> Schema | None:
+def stated_schema(schema: Any) -> StoredSchema | None:
     """Return the sample type that `to_parquet` noted, if the file still has exactly its columns."""
     try:
         stated = _noted(schema)["schema"]

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata._samples import extensions, kinds, pictures
-from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.kinds import Kind, convert_each, required
-from atdata._samples.layout import Layout
+from atdata._samples.layout import SampleLayout
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import same
+from atdata._samples.untyped import UNTYPED
 
 KeyReader = Callable[[Kind], Callable[[str], Any]]
 """Gives the way from text to a key of some kind, for a format whose keys are always text."""
@@ -55,7 +55,7 @@ def as_stored(kind: Kind, value: Any, keys: KeyReader | None = None) -> Any:
             return value["bytes"]
         if isinstance(value, StoredPicture):
             return value.data
-    if kind is ANYTHING:
+    if kind is UNTYPED:
         return kind.encode(_with_pixels(value))
     if isinstance(value, StoredPicture):
         return value.pixels()
@@ -75,7 +75,7 @@ def as_stored(kind: Kind, value: Any, keys: KeyReader | None = None) -> Any:
         read = keys(kind.key) if keys and kind.key.wire in (int, float, bool) else str
         stored = {read(k) if type(k) is str else k: as_stored(kind.value, v, keys) for k, v in value.items()}
         return stored if len(stored) == len(value) else value
-    if isinstance(kind, Layout) and type(value) is dict:
+    if isinstance(kind, SampleLayout) and type(value) is dict:
         value = dict(value)
         for part in kind.fields:
             for name in value.keys() & {part.name, *part.members}:

@@ -24,7 +24,7 @@ Refer = Callable[["Kind"], int]
 
 
 def untagged(stored: Any) -> Any:
-    """Return the data of a tuple or a date that was written with no declared type (see `anything`)."""
+    """Return the data of a tuple or a date that was written with no declared type (see `untyped`)."""
     match stored:
         case {"__atdata__": ["tuple" | "date" | "datetime", data]}:
             return data

@@ -14,12 +14,12 @@ from typing import Annotated, Any, Final, Literal, TypeGuard, Union, get_args, g
 
 from atdata._samples import extensions, kinds
 from atdata._samples.annotations import behind_alias, hints_of, marks_of
-from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Refer
 from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.media import marked
 from atdata._samples.mismatch import Mismatch
+from atdata._samples.untyped import MAX_DEPTH, UNTYPED
 from atdata.errors import SchemaError, _suggest
 
 ABSENT: Any = dataclasses.MISSING
@@ -37,7 +37,7 @@ class Field:
     default: Callable[[], Any] | None
     init: bool
     when_absent: Callable[[], Any]
-    """The default, or `ABSENT` where the constructor has a say: see `Layout.build`."""
+    """The default, or `ABSENT` where the constructor has a say: see `SampleLayout.build`."""
     classes: tuple[str, ...]
 
     @property
@@ -53,7 +53,7 @@ class Field:
         return KEY in self.members
 
 
-class Layout(Kind):
+class SampleLayout(Kind):
     """The kind of a packable class: a map of its fields."""
 
     def __init__(self, cls: type) -> None:
@@ -165,12 +165,12 @@ def is_sample_type(cls: Any) -> TypeGuard[type]:
     return isinstance(cls, type) and dataclasses.is_dataclass(cls)
 
 
-def layout_of(cls: type, known: Extensions | None = None) -> Layout:
+def layout_of(cls: type, known: Extensions | None = None) -> SampleLayout:
     return _layout_of(cls, known or extensions.current())
 
 
 @lru_cache(maxsize=512)
-def _layout_of(cls: type, known: Extensions) -> Layout:
+def _layout_of(cls: type, known: Extensions) -> SampleLayout:
     if "__dataclass_fields__" not in vars(cls) and getattr(cls, "__annotations__", None):
         raise SchemaError(f"{cls.__name__} is no sample type. Decorate it with @atdata.packable.")
     compiler = _Compiler(known)
@@ -192,18 +192,18 @@ class _Compiler:
         self._open: list[type] = []
         self.recursive = False
 
-    def layout(self, cls: type) -> Layout:
+    def layout(self, cls: type) -> SampleLayout:
         self.recursive |= cls in self._open
         if cls not in self._named:
             # Entered before its fields are, since one of them may refer to it.
-            layout = self._named[cls] = Layout(cls)
+            layout = self._named[cls] = SampleLayout(cls)
             hints = hints_of(cls)
             self._open.append(cls)
             layout.fields = [self._field(layout, f, hints[f.name]) for f in dataclasses.fields(cls)]
             self._open.pop()
         return self._named[cls]
 
-    def _field(self, owner: Layout, field: dataclasses.Field[Any], annotation: Any) -> Field:
+    def _field(self, owner: SampleLayout, field: dataclasses.Field[Any], annotation: Any) -> Field:
         marks = [Ragged() if mark is Ragged else mark for mark in marks_of(annotation)]
         # Not `is`: a class that was pickled by value brings its own copy of the sentinel.
         factory: Any = None if type(field.default_factory) is type(ABSENT) else field.default_factory
@@ -234,7 +234,7 @@ class _Compiler:
             if found := field_type.for_annotation(annotation):
                 return kinds.Plugged(found)
         if annotation is Any or annotation is object:
-            return ANYTHING
+            return UNTYPED
         if annotation is NoneType or annotation is None:
             return kinds.Choice([None])
         if annotation in kinds.SCALARS.values():
@@ -244,7 +244,7 @@ class _Compiler:
         if is_sample_type(annotation):
             return self.layout(annotation)
         if isinstance(annotation, type) and issubclass(annotation, Enum):
-            return self._named.setdefault(annotation, kinds.Enumeration(annotation, ANYTHING))
+            return self._named.setdefault(annotation, kinds.Enumeration(annotation, UNTYPED))
         if (meant := behind_alias(annotation)) is not annotation:
             return self.kind(meant)
         name = annotation.__name__ if isinstance(annotation, type) else str(annotation)

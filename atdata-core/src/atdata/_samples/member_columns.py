@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from atdata._samples.columns import array_type
 from atdata._samples.kinds import Scalar
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.media import Media
 from atdata._samples.members import MemberReader
 from atdata._samples.mismatch import Mismatch
@@ -33,7 +33,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Column:
+class StoredColumn:
     field: Field
     stored: Any
     """`Spans` of files or arrays that are still to be decoded, or else the finished values."""
@@ -41,7 +41,7 @@ class Column:
     """Whether it came from ordinary members."""
 
 
-def columns_of(opened: Opened, layout: Layout, reader: MemberReader) -> list[Column]:
+def columns_of(opened: Opened, layout: SampleLayout, reader: MemberReader) -> list[StoredColumn]:
     """Raise one of `DECLINED` unless each field is, in all records alike, a member or in the document."""
     names = np.array(list(opened.members), object)
     if opened.present.all():
@@ -60,15 +60,17 @@ def columns_of(opened: Opened, layout: Layout, reader: MemberReader) -> list[Col
     for number, field in enumerate(layout.fields):
         taken = [extensions[number] for _, extensions in plans]
         if field.is_key:
-            columns.append(Column(field, _checked(field, list(opened.keys)), False))
+            columns.append(StoredColumn(field, _checked(field, list(opened.keys)), False))
         elif field.name in held and not (document and any(taken) and reader.beside(document, list(names))):
-            columns.append(Column(field, _from_documents(field, documents), False))
+            columns.append(StoredColumn(field, _from_documents(field, documents), False))
         elif None not in taken:
-            columns.append(Column(field, _from_members(field, opened, taken, which.ravel(), reader), True))
+            columns.append(
+                StoredColumn(field, _from_members(field, opened, taken, which.ravel(), reader), True)
+            )
         elif any(taken) or field.default is None or held.intersection(field.members):
             raise Mismatch("is left to the reference")
         else:
-            columns.append(Column(field, [field.when_absent() for _ in range(len(opened))], False))
+            columns.append(StoredColumn(field, [field.when_absent() for _ in range(len(opened))], False))
     return columns
 
 

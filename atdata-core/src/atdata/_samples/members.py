@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from atdata._samples import kinds
-from atdata._samples.anything import ANYTHING
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
 from atdata._samples.files import marker_for
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.markers import KEY
 from atdata._samples.media import drawing
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.sample import DictSample
+from atdata._samples.untyped import UNTYPED
 from atdata.errors import AtdataError
 
 Members = Mapping[str, bytes | memoryview]
@@ -35,7 +35,7 @@ _Plan = tuple[str | None, list[str | None]]
 
 
 class MemberReader:
-    def __init__(self, layout: Layout | None, known: Extensions, codec: str | None) -> None:
+    def __init__(self, layout: SampleLayout | None, known: Extensions, codec: str | None) -> None:
         self.layout, self._known, self.codec = layout, known, codec
         self._plans: dict[tuple[str, ...], _Plan] = {}
 
@@ -139,7 +139,12 @@ class MemberReader:
         return None
 
     def _from_document(
-        self, layout: Layout, field: Field, stored: dict[Any, Any], key: str, extensions: tuple[str, ...]
+        self,
+        layout: SampleLayout,
+        field: Field,
+        stored: dict[Any, Any],
+        key: str,
+        extensions: tuple[str, ...],
     ) -> Any:
         if not stored and field.default is None and field.init:
             names = field.members or (field.name,)
@@ -155,7 +160,7 @@ class MemberReader:
             ).within(field.name)
         return layout.read_field(field, stored)
 
-    def value(self, layout: Layout, field: Field, extension: str, payload: bytes | memoryview) -> Any:
+    def value(self, layout: SampleLayout, field: Field, extension: str, payload: bytes | memoryview) -> Any:
         """Return what a field gets from an ordinary member."""
         [stored] = self.stored_values(field, extension, [payload])
         try:
@@ -212,7 +217,7 @@ class MemberReader:
         aliases: dict[str, Any] = {KEY: key}
         for extension, payload in members.items():
             try:
-                value = ANYTHING.decode(self._decode(extension, payload))
+                value = UNTYPED.decode(self._decode(extension, payload))
             except Mismatch as mismatch:
                 raise mismatch if extension == document else mismatch.within(extension) from None
             if (

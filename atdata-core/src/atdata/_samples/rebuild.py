@@ -19,13 +19,13 @@ import cloudpickle
 import msgspec
 
 from atdata._samples import extensions
-from atdata._samples.anything import ANYTHING
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import SCALARS
 from atdata._samples.layout import ABSENT, layout_of
 from atdata._samples.markers import ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.sample import PackableSample
-from atdata._samples.schema import VERSION, Schema, read_value, schema_of
+from atdata._samples.stored_schema import VERSION, StoredSchema, read_value, schema_of
+from atdata._samples.untyped import UNTYPED
 from atdata.errors import AtdataError, FormatError, NotInstalledError, _install_hint
 
 _SIMPLE: dict[str, Any] = {**SCALARS, "Any": Any, "datetime": dt.datetime, "date": dt.date}
@@ -47,7 +47,7 @@ class _Sample(PackableSample, metaclass=_SampleClass):
     __atdata_attributes__: dict[str, str]
 
 
-def rebuild(schema: Schema, where: str = "The schema") -> type:
+def rebuild(schema: StoredSchema, where: str = "The schema") -> type:
     """Return a sample type with the schema's fields and defaults. One schema always gives one class."""
     version = schema.get("version")
     if type(version) is int and version > VERSION:
@@ -119,7 +119,7 @@ def _enum_class(entry: dict[str, Any]) -> type:
         for name, value in entry["members"].items():
             if name.startswith("__") or (name.startswith("_") and name.endswith("_")):
                 raise ValueError(f"{name!r} can't name an enum member")
-            namespace[name] = ANYTHING.decode(read_value(value))
+            namespace[name] = UNTYPED.decode(read_value(value))
 
     return types.new_class(_identifier(entry["name"]), bases, {"metaclass": _EnumClass}, fill)
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from atdata._samples import extensions, showing
 from atdata._samples.annotations import keep_names
-from atdata._samples.anything import ANYTHING, MAX_DEPTH
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import TOO_DEEP, is_generated, is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.mismatch import Mismatch, describe
+from atdata._samples.untyped import MAX_DEPTH, UNTYPED
 from atdata.errors import SchemaError, _suggest
 
 C = TypeVar("C", bound=type)
@@ -186,7 +186,7 @@ class DictSample(dict[str, Any]):
 
 def kind_of(sample_type: type) -> Kind:
     if issubclass(sample_type, Mapping):
-        return ANYTHING
+        return UNTYPED
     if not is_sample_type(sample_type):
         raise SchemaError(
             f"{sample_type.__name__} is no sample type. Use a class under @atdata.packable, or a dict."

@@ -11,7 +11,6 @@ import numpy as np
 
 from atdata._ints import Ints, grouped
 from atdata._samples import arrow, arrow_fields
-from atdata._samples.anything import ANYTHING
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
 from atdata._samples.layout import TOO_DEEP, Field
@@ -21,6 +20,7 @@ from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._samples.sample import DictSample
 from atdata._samples.spans import BUFFER
 from atdata._samples.stacking import Allocate, stack
+from atdata._samples.untyped import UNTYPED
 from atdata._shards.records import Block, Lost, Records
 from atdata.errors import SchemaError, ShardError
 
@@ -163,7 +163,7 @@ class ArrowBlock(Block):
         if layout is None:
             samples = [DictSample() for _ in places]
             for name in table.column_names:
-                values = self._decoded(table, name, ANYTHING, decoder, None)
+                values = self._decoded(table, name, UNTYPED, decoder, None)
                 for sample, value in zip(samples, values, strict=True):
                     sample[name] = value
             for place, sample in zip(places.tolist(), samples, strict=True):

@@ -13,9 +13,9 @@ import xxhash
 
 from atdata._shards import offsets as offsets_file
 from atdata._shards.compression import Compression
+from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.offsets import Offsets
 from atdata._shards.scan import Scan
-from atdata._shards.tape import Tape
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.home import cache_home
@@ -32,26 +32,28 @@ def scan(file: File, compression: Compression | None, *, checksums: bool) -> Off
         [np.empty(0, np.uint32)],
         [np.empty(0, np.uint64)],
     )
-    solos, count = set(), 0
+    singles, count = set(), 0
     lost: dict[int, str] = {}
     spoiled = guess = None
-    for found in Scan(Tape(file, compression), headers_only=not checksums):
+    for found in Scan(ForwardReader(file, compression), headers_only=not checksums):
         columns[0].append(found.starts)
         columns[1].append((found.stops - found.starts).astype(np.uint32))
         if checksums:
             columns[2].append(found.records(0, count).checksums())
         lost |= {count + number: problem for number, problem in found.lost.items()}
         spoiled = spoiled or (found.lost[0] if found.spoils_all else None)
-        solos.add(found.solo)
+        singles.add(found.single)
         count += len(found.starts)
         guess = guess or ((count - 1, lost[count - 1]) if found.open_ended else None)
     if spoiled:
         return all_lost(count, spoiled, guess=(0, spoiled))
     starts, lengths, sums = map(np.concatenate, columns)
-    solo = solos.pop() if len(solos) == 1 else None
+    single = singles.pop() if len(singles) == 1 else None
     problem = lost[min(lost)] if lost else None
     size = file.info.size or 0
-    return Offsets(size, starts, lengths, sums if checksums else None, solo, None, problem, lost, guess=guess)
+    return Offsets(
+        size, starts, lengths, sums if checksums else None, single, None, problem, lost, guess=guess
+    )
 
 
 def all_lost(count: int, problem: str, guess: tuple[int, str] | None = None) -> Offsets:

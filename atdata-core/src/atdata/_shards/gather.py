@@ -14,8 +14,8 @@ import numpy as np
 from atdata import _kernel
 from atdata._ints import Ints
 from atdata._samples.batch import SampleBatch
-from atdata._samples.direct import Direct
-from atdata._shards.grouping import Solo
+from atdata._samples.fused import FusedDecoder
+from atdata._shards.grouping import SingleMember
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 
@@ -23,17 +23,19 @@ _START, _LENGTH, _PLACE, _CHECKSUM, _ROW = range(5)
 
 
 class Gather:
-    """A call of the kernel. It gives records or, if it was planned with a `Direct`, whole batches."""
+    """A call of the kernel. It gives records or, if it was planned with a `FusedDecoder`, whole batches."""
 
-    def __init__(self, files: list[Any], table: Ints, solo: Solo | None, direct: Direct | None) -> None:
-        self._table, self._solo = table, solo
-        self.direct = direct if direct and solo == Solo("msgpack", direct.skip) else None
-        recipe, self._stacks = self.direct.begin(len(table)) if self.direct else (None, {})
+    def __init__(
+        self, files: list[Any], table: Ints, single: SingleMember | None, fused: FusedDecoder | None
+    ) -> None:
+        self._table, self._single = table, single
+        self.fused = fused if fused and single == SingleMember("msgpack", fused.skip) else None
+        recipe, self._stacks = self.fused.begin(len(table)) if self.fused else (None, {})
         self._call = _kernel.native.Gather(tuple(files), table, recipe)
 
     @staticmethod
     def of(
-        groups: Sequence[tuple[Shard, slice]], rows: Ints, order: Ints | None, direct: Direct | None
+        groups: Sequence[tuple[Shard, slice]], rows: Ints, order: Ints | None, fused: FusedDecoder | None
     ) -> Gather | None:
         """Plan the reading of `rows`, of which each shard has a slice. Return None if this route can't.
 
@@ -41,7 +43,7 @@ class Gather:
         """
         if _kernel.native is None:
             return None
-        files, solos, table = [], set(), np.empty((len(rows), 5), np.int64)
+        files, singles, table = [], set(), np.empty((len(rows), 5), np.int64)
         for shard, part in groups:
             offsets = shard.offsets()
             # The kernel can tell a damaged copy in the cache only by the samples' checksums.
@@ -55,9 +57,9 @@ class Gather:
             table[part, _CHECKSUM] = 0 if checksums is None else checksums.view(np.int64)
             path, size, modified = copy
             files.append((os.fsencode(path), size, modified, checksums is not None, part.stop - part.start))
-            solos.add(offsets.solo)
+            singles.add(offsets.single)
         table[:, _ROW] = np.arange(len(rows)) if order is None else order
-        return Gather(files, table, solos.pop() if len(solos) == 1 else None, direct)
+        return Gather(files, table, singles.pop() if len(singles) == 1 else None, fused)
 
     def start(self) -> None:
         """Begin on another core, if there is one."""
@@ -70,9 +72,9 @@ class Gather:
     def records(self, shards: Ints, rows: Ints) -> Records | None:
         data, places = self._call.result(), self._table[:, _PLACE]
         return data and Records.at(
-            shards, rows, [data], 0, places, places + self._table[:, _LENGTH], self._solo
+            shards, rows, [data], 0, places, places + self._table[:, _LENGTH], self._single
         )
 
     def batch(self, number: int) -> SampleBatch[Any] | None:
         columns = self._call.result(number)
-        return self.direct.finish(self._stacks, number, columns) if columns and self.direct else None
+        return self.fused.finish(self._stacks, number, columns) if columns and self.fused else None

@@ -13,7 +13,7 @@ from atdata._shards.headers import Walk
 from atdata._shards.tar import Bytes
 
 
-class Solo(NamedTuple):
+class SingleMember(NamedTuple):
     """Says that each sample is one member of this extension, whose data starts `skip` bytes in.
 
     Such samples are read without parsing their headers again.
@@ -29,7 +29,7 @@ class Groups:
     extensions: list[tuple[bytes, ...]]
     starts: Ints
     stops: Ints
-    solo: Solo | None
+    single: SingleMember | None
     faults: dict[int, str] = field(default_factory=dict)
     nameless: list[bytes] = field(default_factory=list)
     """Files that have no extension, and so belong to no sample."""
@@ -59,7 +59,7 @@ def group(walk: Walk) -> Groups:
 
 def _alone(keys: list[bytes], extension: bytes, spans: Ints) -> Groups:
     extension = extension.lower()
-    return Groups(keys, [(extension,)] * len(keys), spans[:, 0], spans[:, 2], _solo(extension, spans))
+    return Groups(keys, [(extension,)] * len(keys), spans[:, 0], spans[:, 2], _single(extension, spans))
 
 
 def _one_member_each(walk: Walk) -> Groups | None:
@@ -112,13 +112,13 @@ def _any_members(walk: Walk) -> Groups:
                 "Make the tar with --dereference --hard-dereference."
             )
     alone = firsts == lasts and len(set(extensions)) == 1
-    solo = _solo(extensions[0][0], walk.spans[firsts]) if alone else None
-    return Groups(keys, extensions, walk.spans[firsts, 0], walk.spans[lasts, 2], solo, faults, nameless)
+    single = _single(extensions[0][0], walk.spans[firsts]) if alone else None
+    return Groups(keys, extensions, walk.spans[firsts, 0], walk.spans[lasts, 2], single, faults, nameless)
 
 
-def _solo(extension: bytes, spans: Ints) -> Solo | None:
+def _single(extension: bytes, spans: Ints) -> SingleMember | None:
     skips = spans[:, 1] - spans[:, 0]
-    return Solo(text(extension), int(skips[0])) if (skips == skips[0]).all() else None
+    return SingleMember(text(extension), int(skips[0])) if (skips == skips[0]).all() else None
 
 
 def open_record(record: Bytes) -> tuple[str, dict[str, Bytes]]:
@@ -135,11 +135,11 @@ def open_record(record: Bytes) -> tuple[str, dict[str, Bytes]]:
     return text(key), dict(members)
 
 
-def key_of(record: Bytes, solo: Solo | None) -> str:
-    if solo is not None:
-        head = bytes(record[: solo.skip])
+def key_of(record: Bytes, single: SingleMember | None) -> str:
+    if single is not None:
+        head = bytes(record[: single.skip])
         header = head[-tar.BLOCK :]
-        plain = solo.skip == tar.BLOCK or (head[156:157] == b"x" and b"path=" not in head)
+        plain = single.skip == tar.BLOCK or (head[156:157] == b"x" and b"path=" not in head)
         if plain and header[345:346] == b"\0" and (parts := split_name(header[:100].partition(b"\0")[0])):
             return text(parts[0])
     return open_record(record)[0]

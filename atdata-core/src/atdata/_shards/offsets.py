@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from atdata._ints import Ints
 from atdata._shards import tar
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.tar import Bytes
 from atdata.errors import FormatError, ShardError
 
@@ -35,11 +35,12 @@ class _Header(msgspec.Struct):
     samples: _Count
     size: _Count
     solo: tuple[str, Annotated[int, msgspec.Meta(ge=tar.BLOCK, le=tar.MAX_SAMPLE)]] | None
+    """The `SingleMember`, under its name in the file."""
     checksums: bool
     segments: _Count
 
 
-class Column(Protocol):
+class OffsetColumn(Protocol):
     """An array, or one that is read from disk as it is indexed."""
 
     def __len__(self) -> int: ...
@@ -47,11 +48,11 @@ class Column(Protocol):
     def __getitem__(self, rows: Any, /) -> Any: ...
 
 
-Columns = Callable[[int, str, int], Column]
+Columns = Callable[[int, str, int], OffsetColumn]
 """Gives the column of an offsets file that starts at a byte, and has a type and a length."""
 
 
-def _pieces(column: Column, size: int = _AT_ONCE, stop: int | None = None) -> Iterator[NDArray[Any]]:
+def _pieces(column: OffsetColumn, size: int = _AT_ONCE, stop: int | None = None) -> Iterator[NDArray[Any]]:
     stop = len(column) if stop is None else stop
     return (column[at : min(at + size, stop)] for at in range(0, stop, size))
 
@@ -60,12 +61,12 @@ def _pieces(column: Column, size: int = _AT_ONCE, stop: int | None = None) -> It
 class Offsets:
     size: int
     """Of the shard as stored."""
-    starts: Column
-    lengths: Column
+    starts: OffsetColumn
+    lengths: OffsetColumn
     """From a sample's first header to the end of its last member's data."""
-    checksums: Column | None
-    solo: Solo | None
-    segment_words: Column | None = None
+    checksums: OffsetColumn | None
+    single: SingleMember | None
+    segment_words: OffsetColumn | None = None
     """The numbers of `segments`."""
     problem: str | None = None
     """What is wrong with the shard. Only `on_error="warn"` reads on."""
@@ -114,7 +115,7 @@ class Offsets:
     def dump(self) -> bytes:
         segments = self.segments
         count = 0 if segments is None else len(segments)
-        header = _Header(len(self), self.size, self.solo, self.checksums is not None, count)
+        header = _Header(len(self), self.size, self.single, self.checksums is not None, count)
         text = msgspec.json.encode(header)
         text += b" " * (-len(text) % 8)
         columns = [(self.starts, "<i8"), (self.checksums, "<u8"), (segments, "<i8"), (self.lengths, "<u4")]
@@ -166,7 +167,7 @@ def laid_out(columns: Columns, size: int) -> Offsets:
     if at + count * (12 + 8 * header.checksums) + 24 * header.segments + 8 != size:
         raise ValueError("its length is wrong")
 
-    def take(dtype: str, length: int) -> Column:
+    def take(dtype: str, length: int) -> OffsetColumn:
         nonlocal at
         start, at = at, at + length * np.dtype(dtype).itemsize
         return columns(start, dtype, length)
@@ -174,8 +175,8 @@ def laid_out(columns: Columns, size: int) -> Offsets:
     starts = take("<i8", count)
     checksums = take("<u8", count) if header.checksums else None
     segments = take("<i8", 3 * header.segments) if header.segments else None
-    solo = Solo(*header.solo) if header.solo else None
-    return Offsets(header.size, starts, take("<u4", count), checksums, solo, segments)
+    single = SingleMember(*header.solo) if header.solo else None
+    return Offsets(header.size, starts, take("<u4", count), checksums, single, segments)
 
 
 def _checked(offsets: Offsets) -> Offsets:
@@ -186,7 +187,7 @@ def _checked(offsets: Offsets) -> Offsets:
         inside = segments.min() >= 0 and segments[0, 1] == 0 and segments[-1, 0] <= offsets.size
         if not inside or not ((steps > 0) & (steps <= max(offsets.longest, SEGMENT) * 2)).all():
             raise ValueError("its segments are out of order")
-    shortest, reached = offsets.solo.skip if offsets.solo else tar.BLOCK, 0
+    shortest, reached = offsets.single.skip if offsets.single else tar.BLOCK, 0
     for starts, lengths in zip(_pieces(offsets.starts), _pieces(offsets.lengths), strict=True):
         sized = shortest <= lengths.min() and offsets.longest <= tar.MAX_SAMPLE
         after, reached = starts.min() >= reached, int(starts.max()) + int(lengths[-1])

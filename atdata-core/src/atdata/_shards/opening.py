@@ -15,14 +15,14 @@ from atdata._shards.records import Block, Lost, Records
 
 def open_records(records: Records, decoder: Decoder) -> Opened | None:
     """Return what the decoder needs to make columns of ordinary members, or None if it can't."""
-    solo, count = records.solo, len(records)
-    if not decoder.takes_members or not count or (solo and solo.extension == "msgpack"):
+    single, count = records.single, len(records)
+    if not decoder.takes_members or not count or (single and single.extension == "msgpack"):
         return None
-    if solo:
+    if single:
         table = records.table[:, : STOP + 1].copy()
-        table[:, START] += solo.skip
-        keys = [key_of(record, solo) for record in records.views()] if decoder.needs_keys else []
-        return Opened(keys, {solo.extension: Spans(records.buffers, table)}, np.ones((count, 1), bool))
+        table[:, START] += single.skip
+        keys = [key_of(record, single) for record in records.views()] if decoder.needs_keys else []
+        return Opened(keys, {single.extension: Spans(records.buffers, table)}, np.ones((count, 1), bool))
     if any(isinstance(buffer, Lost | Block) for buffer in records.buffers):
         return None
     found = _kernel.native and _kernel.native.members(records.buffers, records.table)

@@ -64,7 +64,7 @@ def read(file: File) -> Offsets | None:
         return None
     found = offsets_file.parse(data, str(file))
     if stored is None:
-        return kept(found)
+        return stored_copy(found)
     if IN_MEMORY.grants(found, len(data)):
         return found
     paged = offsets_file.laid_out(lambda *place: Paged(stored, *place), len(data))
@@ -86,7 +86,7 @@ def _downloaded(file: File, size: int) -> Scratch | None:
     return scratch
 
 
-def kept(offsets: Offsets) -> Offsets:
+def stored_copy(offsets: Offsets) -> Offsets:
     """Return offsets to hold on to: these, or if memory is short and the disk isn't, a copy there."""
     names = ("starts", "lengths", "checksums", "segment_words")
     columns = {name: column for name in names if (column := getattr(offsets, name)) is not None}

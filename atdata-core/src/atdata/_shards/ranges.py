@@ -47,7 +47,7 @@ def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
     if segments is None:
         begins, sizes, places = _merged(shard, starts, stops, gap)
         return Request(
-            shard, begins, sizes, lambda read: Records.at(number, rows, list(read), *places, offsets.solo)
+            shard, begins, sizes, lambda read: Records.at(number, rows, list(read), *places, offsets.single)
         )
     used, firsts = np.unique(np.searchsorted(segments[:, 1], starts, "right") - 1, return_index=True)
     begins, sizes, places = _merged(shard, segments[used, 0], segments[used + 1, 0], gap)
@@ -64,7 +64,7 @@ def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
             else:
                 base = segments[segment, 1]
                 inside = starts[a:b] - base, stops[a:b] - base
-                records = Records.cut(number, rows[a:b], data, *inside, offsets.solo)
+                records = Records.cut(number, rows[a:b], data, *inside, offsets.single)
                 most = int(lengths[a:b].sum()) + (b - a) * tar.BLOCK
                 parts.append(records.packed() if 8 * most < 7 * len(data) else records)
         return Records.join(parts)

@@ -19,16 +19,16 @@ from atdata import _kernel
 from atdata._ints import Ints, distinct, grouped
 from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
-from atdata._samples.direct import Direct
+from atdata._samples.fused import FusedDecoder
 from atdata._samples.stacking import Allocate
 from atdata._shards import damage, forward, ranges
+from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.gather import Gather
 from atdata._shards.ranges import GAP, Request
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import ShardStream
 from atdata._shards.table import Fields, Table
-from atdata._shards.tape import Tape
 from atdata._storage.readahead import BUDGET, ReadAhead, each
 
 Chunk = tuple[Ints, Ints]
@@ -64,10 +64,10 @@ class WholeSteps:
     def hold(self, start: int, stop: int) -> bool:
         return start % self.size == stop % self.size == 0 and stop <= self.rows
 
-    def direct_like(self, records: Records) -> Direct | None:
-        if _kernel.native is None or records.solo is None or records.solo.extension != "msgpack":
+    def fused_like(self, records: Records) -> FusedDecoder | None:
+        if _kernel.native is None or records.single is None or records.single.extension != "msgpack":
             return None
-        return Direct.like(records[:1], records.solo.skip, self.decoder, self.size, self.allocate)
+        return FusedDecoder.like(records[:1], records.single.skip, self.decoder, self.size, self.allocate)
 
 
 @dataclass
@@ -108,15 +108,15 @@ class ShardReader:
     ) -> None:
         """`fields` tells which fields of a shard will be decoded. A `Table` reads no others."""
         self._shards, self._strict, self._gap, self._budget = shards, strict, gap, budget
-        self._fields, self._tapes = fields, forward.Tapes()
+        self._fields, self._forward = fields, forward.ForwardReaders()
 
     def read(self, chunk: Chunk) -> Records:
         """Read a chunk on this thread."""
         return self._records(self._planned(chunk, None))
 
-    def read_batches(self, chunk: Chunk, direct: Direct) -> Iterator[Read]:
+    def read_batches(self, chunk: Chunk, fused: FusedDecoder) -> Iterator[Read]:
         """Read a chunk of whole batches on this thread: as batches as far as that goes, then as records."""
-        planned = self._planned(chunk, direct)
+        planned = self._planned(chunk, fused)
         if planned.gather:
             planned.gather.wait()
         return self._batches(planned)
@@ -129,15 +129,15 @@ class ShardReader:
         chunks = iter(chunks)
         if (first := next(chunks, None)) is None:
             return
-        direct, done = self._direct_like(first, steps) if steps else None, 0
+        fused, done = self._fused_like(first, steps) if steps else None, 0
 
         def plan(chunk: Chunk) -> _Sorted:
             nonlocal done
             start, done = done, done + len(chunk[1])
-            return self._planned(chunk, direct if steps and steps.hold(start, done) else None)
+            return self._planned(chunk, fused if steps and steps.hold(start, done) else None)
 
         if (yield from self._batches(plan(first).waited())):
-            direct = None
+            fused = None
         planned = map(plan, chunks)
         current = next(planned, None)
         while current:
@@ -150,20 +150,20 @@ class ShardReader:
             if following and following.gather:
                 following.gather.start()
             if (yield from self._batches(current)):
-                direct = None
+                fused = None
             current = following
 
-    def _direct_like(self, chunk: Chunk, steps: WholeSteps) -> Direct | None:
+    def _fused_like(self, chunk: Chunk, steps: WholeSteps) -> FusedDecoder | None:
         example = self._planned((chunk[0][:1], chunk[1][:1]), None)
-        return steps.direct_like(self._records(example)) if example.gather else None
+        return steps.fused_like(self._records(example)) if example.gather else None
 
     def _batches(self, chunk: _Sorted) -> Generator[Read, None, bool]:
         """Yield batches as far as that goes, and the rest as records. Return whether it broke off."""
         gather = chunk.gather
-        if gather is None or gather.direct is None:
+        if gather is None or gather.fused is None:
             yield self._records(chunk)
             return False
-        for number, start in enumerate(range(0, len(chunk.rows), gather.direct.size)):
+        for number, start in enumerate(range(0, len(chunk.rows), gather.fused.size)):
             if (batch := gather.batch(number)) is None:
                 yield self.read((chunk.given[0][start:], chunk.given[1][start:]))
                 return True
@@ -208,10 +208,10 @@ class ShardReader:
         """Read a shard in order from `row`, which lies at byte `start`, without having to count it first."""
         shard = self._shards[number]
 
-        def counted(rows: Ints, tape: Tape) -> Records:
+        def counted(rows: Ints, reader: ForwardReader) -> Records:
             if shard.offsets().all_lost or (shard.file.on_disk and shard.seekable):
                 return self.read((np.full(len(rows), number), rows))
-            return damage.verified(shard, forward.read(shard, number, rows, tape), self._strict)
+            return damage.verified(shard, forward.read(shard, number, rows, reader), self._strict)
 
         return ShardStream(shard, number, counted, self._strict, row, start, budget, step)
 
@@ -259,17 +259,17 @@ class ShardReader:
             [(self._shards[numbers[a]], slice(a, b)) for a, b in pairwise(bounds)],
         )
 
-    def _planned(self, chunk: Chunk, direct: Direct | None) -> _Sorted:
+    def _planned(self, chunk: Chunk, fused: FusedDecoder | None) -> _Sorted:
         planned = self._sorted(chunk)
         planned.gather = (
             None
             if any(isinstance(shard, Table) for shard, _ in planned.groups)
-            else Gather.of(planned.groups, planned.rows, planned.order, direct)
+            else Gather.of(planned.groups, planned.rows, planned.order, fused)
         )
         return planned
 
     def _records(self, chunk: _Sorted) -> Records:
-        if chunk.gather and not chunk.gather.direct:
+        if chunk.gather and not chunk.gather.fused:
             chunk.gather.wait()
             if records := chunk.gather.records(chunk.numbers, chunk.rows):
                 return chunk.restored(records)
@@ -295,7 +295,7 @@ class ShardReader:
         if shard.offsets().all_lost:
             return Request(shard, [], [], lambda _: Records.at(number, rows, [b""]))
         if not shard.seekable:
-            return Request(shard, [], [], lambda _: self._tapes.read(shard, number, rows))
+            return Request(shard, [], [], lambda _: self._forward.read(shard, number, rows))
         return ranges.request(shard, number, rows, gap)
 
     def _judged(self, chunk: _Sorted, requests: list[Request], pieces: list[Iterator[bytes]]) -> Records:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._ints import Ints, distinct, grouped
 from atdata._samples.spans import BUFFER, START, STOP, Spans
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.tar import Bytes
 
 _SHARD, _ROW = 3, 4
@@ -38,14 +38,14 @@ class Block(ABC):
 class Records(Spans):
     """Spans, each with its shard and row. Taking and joining them copies no data.
 
-    A damaged one has a `Lost` for its buffer. `solo` is None unless all are sound, and alike. A row of a
+    A damaged one has a `Lost` for its buffer. `single` is None unless all are sound, and alike. A row of a
     `Table` has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
     """
 
-    __slots__ = ("solo",)
+    __slots__ = ("single",)
 
-    def __init__(self, buffers: list[Any], table: Ints, solo: Solo | None) -> None:
-        self.buffers, self.table, self.solo = buffers, table, solo
+    def __init__(self, buffers: list[Any], table: Ints, single: SingleMember | None) -> None:
+        self.buffers, self.table, self.single = buffers, table, single
 
     @staticmethod
     def at(
@@ -55,19 +55,21 @@ class Records(Spans):
         buffer: Ints | int = 0,
         starts: Ints | int = 0,
         stops: Ints | int = 0,
-        solo: Solo | None = None,
+        single: SingleMember | None = None,
     ) -> Records:
         """With no `buffers`, they only name the rows, for another process to read."""
         table = np.empty((len(rows), 5), np.int64)
         for column, values in enumerate((buffer, starts, stops, shards, rows)):
             table[:, column] = values
-        return Records(buffers, table, solo)
+        return Records(buffers, table, single)
 
     @staticmethod
-    def cut(shard: int, rows: Ints, data: Bytes, starts: Ints, stops: Ints, solo: Solo | None) -> Records:
+    def cut(
+        shard: int, rows: Ints, data: Bytes, starts: Ints, stops: Ints, single: SingleMember | None
+    ) -> Records:
         """Return records of one piece of a tar, which may end too early."""
         size, starts, stops = len(data), np.maximum(starts, 0), np.maximum(stops, 0)
-        return Records.at(shard, rows, [data], 0, np.minimum(starts, size), np.minimum(stops, size), solo)
+        return Records.at(shard, rows, [data], 0, np.minimum(starts, size), np.minimum(stops, size), single)
 
     @staticmethod
     def of_block(shard: Ints | int, rows: Ints, block: Block, length: Ints | int) -> Records:
@@ -76,7 +78,7 @@ class Records(Spans):
 
     def by_block(self) -> list[tuple[Block | None, Ints, Records]]:
         """Return each block, or None for the tar records, with the places that it has and those records."""
-        if self.solo or not any(isinstance(buffer, Block) for buffer in self.buffers):
+        if self.single or not any(isinstance(buffer, Block) for buffer in self.buffers):
             return []
         if len(self.buffers) == 1:
             return [(self.buffers[0], np.arange(len(self)), self)]
@@ -103,10 +105,10 @@ class Records(Spans):
         return self.table[:, _ROW]
 
     def __getitem__(self, part: slice) -> Records:
-        return Records(self.buffers, self.table[part], self.solo)
+        return Records(self.buffers, self.table[part], self.single)
 
     def take(self, places: Ints) -> Records:
-        return Records(self.buffers, self.table.take(places, axis=0), self.solo)
+        return Records(self.buffers, self.table.take(places, axis=0), self.single)
 
     def record(self, place: int) -> memoryview | Lost:
         number, start, stop, _, _ = self.table[place].tolist()
@@ -114,7 +116,7 @@ class Records(Spans):
         return buffer if type(buffer) is Lost else memoryview(buffer)[start:stop]
 
     def each(self) -> list[memoryview | Lost]:
-        return list(self.views() if self.solo else map(self.record, range(len(self))))
+        return list(self.views() if self.single else map(self.record, range(len(self))))
 
     def problems(self) -> dict[int, str]:
         """Return what is wrong at each place that is lost."""
@@ -152,14 +154,14 @@ class Records(Spans):
         data = np.empty(int(self.lengths.sum()), np.uint8)  # Unlike bytes, it can travel outside a pickle.
         self._spans().join_into(data)
         data.flags.writeable, stops = False, np.cumsum(self.lengths)
-        sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.solo)
-        return sound.losing(self.problems()) if self.solo is None else sound
+        sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.single)
+        return sound.losing(self.problems()) if self.single is None else sound
 
     def trimmed(self) -> Records:
         """Return them without the buffers that none of them uses."""
         used, table = distinct(self.table[:, BUFFER]), self.table.copy()
         table[:, BUFFER] = np.searchsorted(used, table[:, BUFFER])
-        return Records([self.buffers[number] for number in used], table, self.solo)
+        return Records([self.buffers[number] for number in used], table, self.single)
 
     def lean(self) -> Records:
         """Pack records that use under half of their buffers, or that point into blocks of unknown size."""
@@ -170,7 +172,7 @@ class Records(Spans):
 
     def __reduce__(self) -> tuple[Any, ...]:
         records = self.packed() if self.buffers else self
-        return Records, (records.buffers, records.table, records.solo)
+        return Records, (records.buffers, records.table, records.single)
 
     @staticmethod
     def join(parts: Sequence[Records]) -> Records:
@@ -185,5 +187,5 @@ class Records(Spans):
                 buffers += part.buffers
             table[at : at + len(part), BUFFER] += firsts[id(part.buffers)]
             at += len(part)
-        solos = {part.solo for part in parts}
-        return Records(buffers, table, solos.pop() if len(solos) == 1 else None)
+        singles = {part.single for part in parts}
+        return Records(buffers, table, singles.pop() if len(singles) == 1 else None)

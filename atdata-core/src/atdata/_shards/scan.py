@@ -10,10 +10,10 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._shards import tar
-from atdata._shards.grouping import Groups, SeenKeys, Solo, group, text
+from atdata._shards.forward_reader import STEP, ForwardReader
+from atdata._shards.grouping import Groups, SeenKeys, SingleMember, group, text
 from atdata._shards.headers import Walk, candidates, walk, walk_on
 from atdata._shards.records import Records
-from atdata._shards.tape import STEP, Tape
 from atdata._shards.tar import BLOCK, BadHeader, Bytes
 from atdata.errors import _warn
 
@@ -28,7 +28,7 @@ class Found:
 
     starts: Ints
     stops: Ints
-    solo: Solo | None = None
+    single: SingleMember | None = None
     data: Bytes = b""
     at: int = 0
     """Where `data` starts in the tar."""
@@ -41,16 +41,18 @@ class Found:
 
     def records(self, shard: int, first_row: int) -> Records:
         rows = np.arange(first_row, first_row + len(self.starts))
-        return Records.cut(shard, rows, self.data, self.starts - self.at, self.stops - self.at, self.solo)
+        return Records.cut(shard, rows, self.data, self.starts - self.at, self.stops - self.at, self.single)
 
 
 class Scan:
-    def __init__(self, tape: Tape, start: int = 0, *, headers_only: bool = False, step: int = 0) -> None:
-        self._step = step or tape.step
-        self._tape, self._at, self._name = tape, start, str(tape.file)
+    def __init__(
+        self, reader: ForwardReader, start: int = 0, *, headers_only: bool = False, step: int = 0
+    ) -> None:
+        self._step = step or reader.step
+        self._reader, self._at, self._name = reader, start, str(reader.file)
         # Past this size of member, asking for each header beats reading through.
-        far = 64 << 10 if tape.file.on_disk else 16 << 20
-        self._far = far if headers_only and tape.can_jump else float("inf")
+        far = 64 << 10 if reader.file.on_disk else 16 << 20
+        self._far = far if headers_only and reader.can_jump else float("inf")
         self._seen, self._archive = SeenKeys(), 0 if start == 0 else None
         self._joined = self._warned = self._after_damage = False
         self._whole: set[bytes] | None = None  # The extensions of the last sample known to be whole.
@@ -65,8 +67,8 @@ class Scan:
                 data: Bytes = b""
                 members, ended = self._walk_by_jumps(), True
             else:
-                data = self._tape.fetch(at, want)
-                members, ended = walk(data, self._tape.notes), len(data) < want
+                data = self._reader.fetch(at, want)
+                members, ended = walk(data, self._reader.notes), len(data) < want
             groups = group(members)
             if members.why == "enough" or (members.why == "short" and not ended):
                 # The last sample may have more members, so the next round starts with it.
@@ -93,16 +95,16 @@ class Scan:
         def read(at: int, length: int) -> Bytes:
             nonlocal held, held_at
             if not held_at <= at <= held_at + len(held) - length:
-                held, held_at = self._tape.jump(self._at + at, max(length, 4 * BLOCK)), at
+                held, held_at = self._reader.jump(self._at + at, max(length, 4 * BLOCK)), at
             return held[at - held_at : at - held_at + length]
 
         return walk_on(read, Walk(), most=2048)
 
     def _stop(self, members: Walk, groups: Groups, data: Bytes) -> Generator[Found, None, bool]:
         """Deal with an end marker, the end of the file, or a bad header. Return whether to go on."""
-        at, size = self._at, len(data) or (self._tape.file.info.size or 0) - self._at
+        at, size = self._at, len(data) or (self._reader.file.info.size or 0) - self._at
         problem, place, resume = self._judge(members, groups, data, size)
-        failure = self._tape.failure
+        failure = self._reader.failure
         if failure is not None and not isinstance(failure, EOFError):
             # Its checksum covers all of the stream, so none of what is at hand can be trusted.
             problem = f"{self._name} can't be inflated: {failure}. The file is damaged; {_AGAIN}"
@@ -156,7 +158,7 @@ class Scan:
         # A zeroed header looks like an end marker, so one counts only before nothing, or a new archive.
         sound = following - at >= len(tar.END)
         if more:
-            sound = sound and tar.is_header(bytes(self._tape.fetch(following, BLOCK)[:BLOCK]).ljust(BLOCK))
+            sound = sound and tar.is_header(bytes(self._reader.fetch(following, BLOCK)[:BLOCK]).ljust(BLOCK))
         if sound and (more or self._joined) and self._archive is not None:
             sound = following - at == len(tar.END) or (following - self._archive) % _RECORD == 0
         if not sound:
@@ -166,11 +168,11 @@ class Scan:
         return None, at, following if more else None
 
     def _misnamed(self) -> str | None:
-        start = bytes(Tape(self._tape.file, None, budget=1).fetch(0, BLOCK)[:BLOCK])
+        start = bytes(ForwardReader(self._reader.file, None, budget=1).fetch(0, BLOCK)[:BLOCK])
         if start[257:262] == b"ustar":
             return f"{self._name} is a plain tar under the name of a compressed one. Name it .tar."
         looks = tar.looks_like(start)
-        own = f"like {self._tape.compression.name} data" if self._tape.compression else ""
+        own = f"like {self._reader.compression.name} data" if self._reader.compression else ""
         return f"{self._name} {looks}" if looks and own not in looks else None
 
     def _cut(self, end: int, where: str) -> str:
@@ -186,7 +188,7 @@ class Scan:
     def _skip_zeros(self, start: int) -> tuple[int, bool]:
         """Return where the zeros end, and whether anything follows."""
         at = start
-        while at - start <= _LONGEST_PADDING and (data := self._tape.fetch(at, 1 << 16)[: 1 << 16]):
+        while at - start <= _LONGEST_PADDING and (data := self._reader.fetch(at, 1 << 16)[: 1 << 16]):
             rest = bytes(data).lstrip(b"\0")
             at += len(data) - len(rest)
             if rest:
@@ -195,9 +197,9 @@ class Scan:
 
     def _next_header(self, damaged: int) -> int | None:
         at = damaged + BLOCK
-        if re.match(rb"\d+ [\w.]+=", bytes(self._tape.fetch(at, 64)[:64])):
+        if re.match(rb"\d+ [\w.]+=", bytes(self._reader.fetch(at, 64)[:64])):
             at += 2 * BLOCK  # It was a pax header, and the next one belongs to the same member.
-        while len(data := self._tape.fetch(at, STEP)) >= BLOCK and at - damaged < tar.MAX_SAMPLE:
+        while len(data := self._reader.fetch(at, STEP)) >= BLOCK and at - damaged < tar.MAX_SAMPLE:
             for block in candidates(data).tolist():
                 if tar.is_header(bytes(data[block * BLOCK : (block + 1) * BLOCK])):
                     return at + block * BLOCK
@@ -241,7 +243,7 @@ class Scan:
             lost = dict.fromkeys(range(len(keys)), self._unsorted)
         if keys:
             starts, stops = groups.starts[first:count] + at, groups.stops[first:count] + at
-            yield Found(starts, stops, groups.solo, data, at, lost, keys, self._unsorted is not None)
+            yield Found(starts, stops, groups.single, data, at, lost, keys, self._unsorted is not None)
 
 
 def _damage(at: int, problem: str) -> Found:

@@ -126,14 +126,16 @@ class Shard:
 
     def _counted(self) -> Offsets:
         if self.entry:
-            return paging.kept(self._compared(counting.scan(self.file, self.compression, checksums=True)))
+            return paging.stored_copy(
+                self._compared(counting.scan(self.file, self.compression, checksums=True))
+            )
 
         def scan() -> Offsets:
             self._replay = Replay.of(self.file) if self.seekable else None
             return counting.scan(self._replay or self.file, self.compression, checksums=False)
 
         shareable = self.file.info.version is not None and self.seekable
-        return paging.kept(counting.once(self.file, self._probe(), scan) if shareable else scan())
+        return paging.stored_copy(counting.once(self.file, self._probe(), scan) if shareable else scan())
 
     @property
     def guess(self) -> tuple[int, str] | None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from atdata._ints import Ints
+from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.records import Records
 from atdata._shards.scan import Scan
 from atdata._shards.shard import Shard
-from atdata._shards.tape import Tape
 from atdata.errors import ShardError
 
 
@@ -29,7 +29,7 @@ class ShardStream:
         self,
         shard: Shard,
         number: int,
-        counted: Callable[[Ints, Tape], Records],
+        counted: Callable[[Ints, ForwardReader], Records],
         strict: bool,
         row: int,
         start: int,
@@ -45,18 +45,18 @@ class ShardStream:
             shard.offsets()
         # What is skipped depends on the keys and the damage that came before, so that is scanned again.
         self._start, self._first = (start, row) if strict or self._known else (0, 0)
-        self.tape = Tape(shard.for_a_pass(), shard.compression, self._start, budget)
-        self._step = step or self.tape.step
+        self.forward = ForwardReader(shard.for_a_pass(), shard.compression, self._start, budget)
+        self._step = step or self.forward.step
 
     def __iter__(self) -> Iterator[Piece]:
         return self._by_offsets() if self._known else self._by_scan()
 
     def _by_scan(self) -> Iterator[Piece]:
         first = self._first
-        for found in Scan(self.tape, self._start, step=self._step):
+        for found in Scan(self.forward, self._start, step=self._step):
             # An ordinary member may have a partner anywhere in a badly sorted tar. On disk it is cheap
             # to make sure, before half a sample gets out.
-            whole = found.solo is not None and found.solo.extension == "msgpack"
+            whole = found.single is not None and found.single.extension == "msgpack"
             if not whole and self._shard.file.local and self._shard.seekable:
                 yield from self._by_offsets()
                 return
@@ -76,4 +76,4 @@ class ShardStream:
             rows = np.arange(self._row, min(max(end, self._row + 1), len(offsets)))
             starts, lengths, _ = offsets.take(rows)
             self._row += len(rows)
-            yield Piece(self._counted(rows, self.tape), starts, starts + lengths)
+            yield Piece(self._counted(rows, self.forward), starts, starts + lengths)

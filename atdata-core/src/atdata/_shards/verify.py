@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
+from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.offsets import Offsets
 from atdata._shards.records import Records
 from atdata._shards.scan import Found, Scan
 from atdata._shards.shard import Shard
-from atdata._shards.tape import Tape
 from atdata._shards.tar import BLOCK
 from atdata._storage.file import File
 from atdata._storage.readahead import BUDGET
@@ -70,7 +70,7 @@ def _check(shard: Shard, stored: Offsets | None, decode: Decode | None, report: 
     file = _Watched(shard.file, stored)
     digest, broken, data_size = xxhash.xxh3_128(), False, 0
     report.checksums = stored is not None or shard.entry is not None
-    for found in Scan(Tape(file, shard.compression)):
+    for found in Scan(ForwardReader(file, shard.compression)):
         records = found.records(0, report.samples)
         sums = records.checksums()
         digest.update(sums.astype("<u8").tobytes())

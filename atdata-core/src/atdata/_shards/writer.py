@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.compression import Compression
-from atdata._shards.grouping import Solo
+from atdata._shards.grouping import SingleMember
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.offsets import SEGMENT, Offsets, segment_checksum
 from atdata._shards.records import Records
@@ -55,22 +55,22 @@ class ShardsWriter:
         shard = self._open
         return shard is not None and self._form.compression is None and shard.fits(size, count)
 
-    def add(self, record: Bytes, solo: Solo | None) -> None:
+    def add(self, record: Bytes, single: SingleMember | None) -> None:
         """Add one sample: its headers and data, without the padding after its last member."""
         shard = self._open
         if shard is None or not shard.fits(len(record)):
             self.end_shard()
             shard = self._begin()
-        shard.add(record, solo)
+        shard.add(record, single)
 
-    def add_block(self, data: Bytes, lengths: Ints, solo: Solo | None) -> None:
+    def add_block(self, data: Bytes, lengths: Ints, single: SingleMember | None) -> None:
         """Add consecutive records as `add` would. `data` has their padding, and `lengths` don't."""
         view = memoryview(data).cast("B")
         ends = np.cumsum(lengths + -lengths % tar.BLOCK)
         starts, done = np.concatenate([[0], ends[:-1]]), 0
         while done < len(lengths):
             start = int(starts[done])
-            self.add(view[start : start + int(lengths[done])], solo)
+            self.add(view[start : start + int(lengths[done])], single)
             done += 1
             if self._open is not None and self._form.compression is None:
                 done += self._open.add_fitting(view, starts[done:], ends[done:], lengths[done:])
@@ -101,7 +101,7 @@ class _OpenShard:
         self._compression, self._max_size = form.compression, form.max_size
         self._max_samples = form.max_samples or sys.maxsize
         self._starts, self._lengths, self._checksums = array("q"), array("I"), array("Q")
-        self._solos: set[Solo | None] = set()
+        self._singles: set[SingleMember | None] = set()
         self._pending: list[Bytes] = []
         self._segments: list[tuple[int, int, int]] = []
         self._tar_size = self._flushed = self._size = self._crc = 0
@@ -124,7 +124,7 @@ class _OpenShard:
         self._flush()
         return self.fits(length)
 
-    def add(self, record: Bytes, solo: Solo | None) -> None:
+    def add(self, record: Bytes, single: SingleMember | None) -> None:
         length = len(record)
         padding = _PADDING[-length % tar.BLOCK]
         if self._tar_size - self._flushed + length + len(padding) > self._flush_at and self._pending:
@@ -132,7 +132,7 @@ class _OpenShard:
         self._starts.append(self._tar_size)
         self._lengths.append(length)
         self._checksums.append(xxh3_64_intdigest(record))
-        self._solos.add(solo)
+        self._singles.add(single)
         self._pending += (record, padding)
         self._tar_size += length + len(padding)
 
@@ -174,9 +174,9 @@ class _OpenShard:
             self._out.write(trailer)
             self._size += len(trailer)
         self._file.close()
-        solo = self._solos.pop() if len(self._solos) == 1 else None
+        single = self._singles.pop() if len(self._singles) == 1 else None
         starts, lengths, checksums = map(np.asarray, (self._starts, self._lengths, self._checksums))
-        offsets = Offsets(self._size, starts, lengths, checksums, solo, segments)
+        offsets = Offsets(self._size, starts, lengths, checksums, single, segments)
         with self._source.create(urls.offsets_of(self._url)) as out:
             out.write(offsets.dump())
         return ShardEntry(self._path, len(offsets), self._size, offsets.data_size, offsets.digest)

@@ -89,12 +89,12 @@ class Job:
         """Yield the steps with their data, or as outcomes where the kernel decodes them as it reads."""
         reader, size = self.plan.reader(strict=self.options.on_error == "raise"), len(steps[0].records)
         wanted = Records.join([step.records for step in steps])
-        chunk, direct = (wanted.shards, wanted.rows), None
+        chunk, fused = (wanted.shards, wanted.rows), None
         if self.in_kernel and all(len(step.records) == size for step in steps):
             example = reader.read((wanted.shards[:1], wanted.rows[:1]))
-            direct = WholeSteps(self.plan.branches[0].decoder, size, 0, allocate).direct_like(example)
+            fused = WholeSteps(self.plan.branches[0].decoder, size, 0, allocate).fused_like(example)
         waiting = deque(steps)
-        for read in reader.read_batches(chunk, direct) if direct else [reader.read(chunk)]:
+        for read in reader.read_batches(chunk, fused) if fused else [reader.read(chunk)]:
             if isinstance(read, SampleBatch):
                 step = waiting.popleft()
                 yield self.ready(read, step.start, step.stop)

@@ -94,7 +94,7 @@ def copy(
         decoder = sample_type and Decoder.of(sample_type, part.stored.codec if part.stored else None)
         done = 0
         for piece in ShardReader([part.shard], strict=True).stream(0):
-            solo = piece.records.solo
+            single = piece.records.single
             for record in piece.records.each():
                 if isinstance(record, Lost):
                     raise ShardError(record.problem)
@@ -104,14 +104,14 @@ def copy(
                 if decoder:
                     _check(decoder, record, part)
                 usual = _USUAL_KEY.match(record)
-                key = usual[1].decode() if usual else key_of(record, solo)
+                key = usual[1].decode() if usual else key_of(record, single)
                 # Two shards may each have a key, but one shard can't have it twice.
                 if key in keys or not shards.fits(len(record)):
                     shards.end_shard()
                     keys.clear()
                     after_each_shard()
                 keys.add(key)
-                shards.add(record, solo)
+                shards.add(record, single)
             if part.shard.compression is None and len(piece.stops):
                 advance(int(piece.stops[-1]) - done)
                 done = int(piece.stops[-1])

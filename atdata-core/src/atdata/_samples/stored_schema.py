@@ -11,16 +11,16 @@ from typing import Any
 
 from atdata._samples import extensions
 from atdata._samples.kinds import Enumeration, Kind, as_python
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.markers import Pad, Ragged
 from atdata._samples.mismatch import Mismatch
 from atdata.errors import SchemaError
 
 VERSION = 1
-Schema = dict[str, Any]
+StoredSchema = dict[str, Any]
 
 
-def schema_of(layout: Layout) -> Schema:
+def schema_of(layout: SampleLayout) -> StoredSchema:
     """Describe a sample type, or raise a `SchemaError` if one of its fields can't be stored."""
     named: list[Kind] = [layout]
 
@@ -41,7 +41,7 @@ def schema_of(layout: Layout) -> Schema:
             bases = {"flag": Flag, "int": int, "str": str}
             mixins = [name for name, base in bases.items() if issubclass(kind.cls, base)]
             types.append({"name": kind.name, "members": members, "mixins": mixins})
-        elif isinstance(kind, Layout):
+        elif isinstance(kind, SampleLayout):
             fields = []
             for field in kind.fields:
                 try:
@@ -55,7 +55,7 @@ def schema_of(layout: Layout) -> Schema:
     return {"version": VERSION, "types": types}
 
 
-def without_classes(schema: Schema) -> Schema:
+def without_classes(schema: StoredSchema) -> StoredSchema:
     schema = deepcopy(schema)
     with suppress(AttributeError, LookupError, TypeError):  # `rebuild` refuses what is malformed.
         for field in schema["types"][0]["fields"]:

@@ -23,7 +23,7 @@ class Search(Protocol):
         """Return one over `rows` that skips damage, unless this one does."""
 
 
-class Kept(Rows):
+class Filtered(Rows):
     """They are found when first needed and no further than needed."""
 
     def __init__(self, parent: Rows, search: Search, *, reports: bool = False) -> None:
@@ -57,7 +57,7 @@ class Kept(Rows):
         if self._tolerant is None and (search := self._found[1]):
             parent = self.parent.tolerant()
             if lenient := search.tolerant(parent):
-                self._tolerant = Kept(parent, lenient, reports=True)
+                self._tolerant = Filtered(parent, lenient, reports=True)
         return self._tolerant or self
 
     def left_out(self) -> int:

@@ -14,7 +14,7 @@ from atdata.errors import AtdataError
 STEP = 2 << 20
 
 
-class Tape:
+class ForwardReader:
     """Creating one starts the download of a remote file."""
 
     def __init__(

@@ -39,7 +39,7 @@ class _Collector:
         self.rows += ((row, place, number) for number, row in enumerate(rows))
 
 
-class Pointing:
+class MetadataTables:
     """The tables, among some, that have a column of the names of media files."""
 
     def __init__(

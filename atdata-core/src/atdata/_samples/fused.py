@@ -12,7 +12,7 @@ from atdata._samples import npy
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.columns import ARRAY, DECLINED, SCALAR_CODES, Transposer, values
 from atdata._samples.decoder import Decoder
-from atdata._samples.layout import Field, Layout
+from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.spans import Spans
 from atdata._samples.stacking import Allocate
 
@@ -21,10 +21,10 @@ _LONGEST_REST = 2048
 
 
 @dataclass(frozen=True)
-class Direct:
+class FusedDecoder:
     """How to make batches of records whose arrays are like those of an example."""
 
-    layout: Layout
+    layout: SampleLayout
     transposer: Transposer
     size: int
     skip: int
@@ -32,7 +32,9 @@ class Direct:
     allocate: Allocate
 
     @staticmethod
-    def like(example: Spans, skip: int, decoder: Decoder, size: int, allocate: Allocate) -> Direct | None:
+    def like(
+        example: Spans, skip: int, decoder: Decoder, size: int, allocate: Allocate
+    ) -> FusedDecoder | None:
         """Return None unless batches of such a record are plain columns."""
         layout, transposer = decoder.layout, decoder.transposer
         if not layout or not transposer or decoder.needs_keys or decoder.media:
@@ -49,7 +51,9 @@ class Direct:
                 rest -= len(column.view(0))
             elif layout.fields[number].stacks:  # A plugin's arrays, which only it can decode.
                 return None
-        return Direct(layout, transposer, size, skip, arrays, allocate) if rest <= _LONGEST_REST else None
+        return (
+            FusedDecoder(layout, transposer, size, skip, arrays, allocate) if rest <= _LONGEST_REST else None
+        )
 
     def begin(self, rows: int) -> tuple[Any, dict[int, list[Any]]]:
         """Return the kernel's recipe for this many rows, and the arrays that it will fill."""

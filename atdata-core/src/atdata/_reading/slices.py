@@ -21,7 +21,7 @@ _RESOLVED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Part:
+class Slice:
     plan: int
     """The number of the plan that it is a part of."""
     start: int
@@ -45,7 +45,7 @@ class Part:
         return replace(plan, rows=Pick(plan.rows, "slice", start=start, stop=stop, step=None))
 
 
-def cut(plan: Plan, size: int) -> tuple[list[Plan], list[Part]]:
+def cut(plan: Plan, size: int) -> tuple[list[Plan], list[Slice]]:
     """Return parts in the dataset's order, and the plans that they refer to."""
     if not plan.whole or plan.has_tables:
         return [plan], list(_by_rows(plan, size))
@@ -61,7 +61,7 @@ def cut(plan: Plan, size: int) -> tuple[list[Plan], list[Part]]:
         samples = shard.count() if shard.entry and count == 1 and not plan.filtered else None
         for piece in range(count):
             stop = total * (piece + 1) // count if piece + 1 < count else None
-            parts.append(Part(number, total * piece // count, stop, True, total // count, samples))
+            parts.append(Slice(number, total * piece // count, stop, True, total // count, samples))
     return plans, parts
 
 
@@ -79,7 +79,7 @@ def _measure(shard: Shard) -> tuple[int, bool]:
     return shard.file.info.size or 0, shard.file.local and shard.seekable
 
 
-def _by_rows(plan: Plan, size: int) -> Iterator[Part]:
+def _by_rows(plan: Plan, size: int) -> Iterator[Slice]:
     count, divisible = plan.rows.count(), plan.forward_only is None
     start = held = total = 0
     for first in range(0, count, _RESOLVED_AT_ONCE):
@@ -96,8 +96,8 @@ def _by_rows(plan: Plan, size: int) -> Iterator[Part]:
         yield _rows_part(plan, start, count, held)
 
 
-def _rows_part(plan: Plan, start: int, stop: int, size: int) -> Part:
-    return Part(0, start, stop, False, size, None if plan.filtered else stop - start)
+def _rows_part(plan: Plan, start: int, stop: int, size: int) -> Slice:
+    return Slice(0, start, stop, False, size, None if plan.filtered else stop - start)
 
 
 def _sizes(plan: Plan, numbers: Ints, rows: Ints) -> Ints:

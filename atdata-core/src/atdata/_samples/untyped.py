@@ -22,7 +22,7 @@ _TAG = "__atdata__"
 MAX_DEPTH = 100
 
 
-class Anything(Kind):
+class Untyped(Kind):
     """One instance a level, so that nesting is bounded without any state."""
 
     name = "Any"
@@ -40,7 +40,7 @@ class Anything(Kind):
         }
 
     def __reduce__(self) -> str:
-        return "ANYTHING"
+        return "UNTYPED"
 
     def encode(self, value: Any) -> Any:
         value = as_python(value)
@@ -107,6 +107,6 @@ class _TooDeep(Kind):
         raise RecursionError
 
 
-ANYTHING: Kind = _TooDeep()
+UNTYPED: Kind = _TooDeep()
 for _ in range(MAX_DEPTH):
-    ANYTHING = Anything(ANYTHING)
+    UNTYPED = Untyped(UNTYPED)

@@ -20,7 +20,7 @@ _AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Look:
+class HeadRow:
     sample: Any
     key: str | None = None
     named: bool = False
@@ -33,9 +33,9 @@ class TooFew(Exception):
     """A lazy filter has dropped so many samples that the search was given up."""
 
 
-def looks(
+def head_rows(
     plan: Plan, count: int, *, searched: int | None = None, skip: Callable[[str], None] | None = None
-) -> Iterator[Look]:
+) -> Iterator[HeadRow]:
     """Yield up to `count` samples. With `skip`, a damaged one is reported there, and counts as one."""
     options, left = Options(on_error="warn" if skip else "raise"), count
     for step in steps_in_order(plan) if count else ():
@@ -49,9 +49,9 @@ def looks(
                 key, shard = key_at(plan, part.records, place), plan.shards[part.records.shards[place]]
                 named = key is not None and not (shard.ours and len(key) >= 6 and key.isdigit())
                 if isinstance(item, Original):
-                    yield Look(item.sample, key, named, _files(item))
+                    yield HeadRow(item.sample, key, named, _files(item))
                 else:
-                    yield Look(item, key, named)
+                    yield HeadRow(item, key, named)
             for problem in outcome.skipped if skip else ():
                 skip(problem)  # type: ignore[misc]
             if (left := left - len(items) - len(outcome.skipped)) <= 0:
