@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 import atdata
-from atdata._importing.formats import large_pages
 from atdata.media import Frames, Picture, Sound
+from atdata_convert._formats import large_pages
 from fuzz.targets import Target, _read_every_way, _tar, _with_odd_values
 from support import media_files
 

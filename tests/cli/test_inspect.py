@@ -46,7 +46,7 @@ def test_it_says_why_each_file_got_its_split(run, foreign):
 def test_large_shards_are_not_read_through_to_be_counted(run, foreign, monkeypatch):
     shard = foreign("a.tar.gz")
     assert run("inspect", shard, "--json").json[0]["splits"]["train"]["samples"] == 4
-    monkeypatch.setattr("atdata._cli.inspect._READ_TO_COUNT", 10)
+    monkeypatch.setattr("atdata_cli._commands.inspect._READ_TO_COUNT", 10)
     assert run("inspect", shard, "--json").json[0]["splits"]["train"]["samples"] is None
     assert "atdata verify" in run("inspect", shard).out
 

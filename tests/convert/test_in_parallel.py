@@ -20,8 +20,8 @@ def keyed(folder):
 
 
 def test_the_shards_do_not_depend_on_the_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr("atdata._importing.jobs.PART", 1000)
-    monkeypatch.setattr("atdata._importing.jobs._LEAST_JOB", 1)
+    monkeypatch.setattr("atdata_convert._jobs.PART", 1000)
+    monkeypatch.setattr("atdata_convert._jobs._LEAST_JOB", 1)
     files = {
         "a.jsonl": jsonl({"n": n} for n in range(900)),
         "b.csv": "n\n" + "".join(f"{n}\n" for n in (900, 901)),
@@ -91,8 +91,8 @@ def test_resuming_writes_only_what_is_left_of_the_same_input(tmp_path, changed):
 
 @pytest.mark.parametrize("kind", ["a.csv", "a.jsonl", "shards"])
 def test_resuming_goes_on_inside_a_file_and_gives_the_same_shards(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("atdata._importing.formats.delimited.BATCH", 300)
-    monkeypatch.setattr("atdata._importing.formats.jsonl._STEP", 70)
+    monkeypatch.setattr("atdata_convert._formats.delimited.BATCH", 300)
+    monkeypatch.setattr("atdata_convert._formats.jsonl._STEP", 70)
     rows = [{"n": n} for n in range(100)]
     put_files(tmp_path, {"a.csv": "n\n" + "".join(f"{n}\n" for n in range(100)), "a.jsonl": jsonl(rows)})
     unbroken = atdata.convert(rows, tmp_path / "shards", max_shard_samples=10)["train"]

@@ -81,7 +81,7 @@ def test_values_come_back_as_they_were(tmp_path, column, described):
 @given(st.lists(st.dictionaries(st.sampled_from("xy"), VALUE, min_size=1), min_size=1, max_size=5))
 def test_lines_that_look_like_earlier_ones_still_count_for_the_type(tmp_path, rows):
     atdata.convert(rows, tmp_path / "listed", overwrite=True)
-    with mock.patch("atdata._importing.formats.jsonl._STEP", 4096):
+    with mock.patch("atdata_convert._formats.jsonl._STEP", 4096):
         convert_file(tmp_path, "a.jsonl", "".join(json.dumps(row).ljust(4095) + "\n" for row in rows))
     assert types(tmp_path / "out") == types(tmp_path / "listed")
 
@@ -159,7 +159,7 @@ def test_a_json_file_that_is_one_table_gives_its_rows(tmp_path, form, indent):
 
 @pytest.mark.parametrize("step", [1, 2, 7, 50])
 def test_an_array_is_read_in_pieces_that_end_anywhere(tmp_path, monkeypatch, step):
-    monkeypatch.setattr("atdata._importing.formats.documents._STEP", step + 3)
+    monkeypatch.setattr("atdata_convert._formats.documents._STEP", step + 3)
     rows = [{"a": 'é"]' * n, "b": [-1.5e-7, -math.inf][n % 2], "c": n == 3} for n in range(9)]
     ds = convert_file(tmp_path, "a.json", json.dumps(rows, indent=1))
     assert values(ds) == [tuple(row.values()) for row in rows]
@@ -204,7 +204,7 @@ def test_an_empty_file_is_an_error(tmp_path):
 
 
 def test_a_line_past_the_limit_for_a_sample_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("atdata._importing.formats.jsonl.LARGEST", 1 << 20)
+    monkeypatch.setattr("atdata_convert._formats.jsonl.LARGEST", 1 << 20)
     with pytest.raises(FormatError, match=r"line 2 is over .* the limit for one sample"):
         convert_file(tmp_path, "a.jsonl", jsonl([{"a": ""}, {"a": "x" * (3 << 20)}]))
 

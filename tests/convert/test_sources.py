@@ -196,7 +196,7 @@ def test_jobs_that_are_cut_anywhere_and_run_twice_give_each_sample_once(tmp_path
         for task in tasks:
             yield [pickle.loads(cloudpickle.dumps(partial(work, task)))() for _ in range(2)][1]
 
-    monkeypatch.setattr("atdata._importing.jobs.run", run)
+    monkeypatch.setattr("atdata_convert._jobs.run", run)
     monkeypatch.setattr("atdata._publishing.jobs.run", run)
     expected = [1, "x" * 30, 22, 333, None, 4]
     content = "\ufeff" + jsonl({"n": n} for n in expected).replace("}\n", "}\r\n\n", 2)
@@ -219,7 +219,7 @@ def test_json_lines_and_csv_need_no_heavy_library(tmp_path):
     put(tmp_path, {"a.jsonl": [1]})
     (tmp_path / "b.csv").write_text("n\n2\n")
     code = (
-        "import atdata, sys; assert 'atdata._importing.formats' not in sys.modules;"
+        "import atdata, sys; assert 'atdata_convert._formats' not in sys.modules;"
         "atdata.convert('.', 'out');"
         "print({'pyarrow', 'pandas', 'PIL', 'datasets', 'torch', 'ray'} & set(sys.modules))"
     )

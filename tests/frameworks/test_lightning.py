@@ -164,7 +164,7 @@ def test_a_program_without_atdata_gets_no_callback_and_a_late_import_a_warning(d
         patch.delitem(sys.modules, "atdata")
         bare = trainer(max_epochs=1, limit_val_batches=0)
     assert bare.callbacks == []
-    monkeypatch.setattr("atdata_frameworks.lightning.made", False)
+    monkeypatch.setattr("atdata_torch.lightning.made", False)
     with pytest.warns(AtdataWarning, match="before making the Trainer"):
         bare.fit(Module(), DataLoader(ds, 30))
 

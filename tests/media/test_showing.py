@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import atdata
-from atdata._cli import main
 from atdata.media import Frames, Picture, Sound
+from atdata_cli._commands import main
 from support.media_files import clip, jpeg, saved, shard, sound
 
 

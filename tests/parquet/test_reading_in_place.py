@@ -9,12 +9,12 @@ import sys
 from itertools import islice
 from pathlib import Path
 
+import atdata_arrow
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import atdata
-import atdata_parquet
 from atdata.errors import AtdataWarning, CheckpointError, NotInstalledError, UnsupportedError
 from atdata.testing import ShardFormatTests
 from support.http_server import FileServer
@@ -29,7 +29,7 @@ class Id:
 class TestParquet(ShardFormatTests):
     @pytest.fixture
     def shard_format(self):
-        return atdata_parquet.atdata_shard_formats()[0]
+        return atdata_arrow.atdata_shard_formats()[0]
 
     @pytest.fixture
     def write(self):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from atdata import errors
+from atdata import _forwarded, errors
 from atdata._samples import extensions as _extensions
 from atdata._version import VERSION as _VERSION
 from atdata.errors import AtdataError, SchemaError, ShardError
 
 if TYPE_CHECKING:
+    from atdata import kit as kit
     from atdata import local as local
     from atdata import media as media
     from atdata import plugins
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
     from atdata._dataset.dataset_dict import DatasetDict
     from atdata._dataset.mix import mix
     from atdata._dataset.write import DatasetWriter, write_dataset
-    from atdata._importing.convert import convert
-    from atdata._importing.importer import Importer
+    from atdata._importer import Importer
     from atdata._index.index import Index
     from atdata._index.prefixes import open_index
     from atdata._load import load_dataset
@@ -33,12 +33,14 @@ if TYPE_CHECKING:
     from atdata._samples.extensions import Codec, FieldType
     from atdata._samples.markers import Member, Pad, Ragged
     from atdata._samples.sample import DictSample, PackableSample, packable
+    from atdata._samples.schema import Schema
     from atdata._shards.compression import Compression
     from atdata._shards.format import Outline, RangedFile, ShardFormat
     from atdata._storage.fsspec import FsspecSource
     from atdata._storage.http import HttpSource
     from atdata._storage.source import FileInfo, Source
     from atdata.hookspecs import hookimpl
+    from atdata_convert.api import convert
     from atdata_s3 import S3Source as S3Source
 
 __version__ = _VERSION
@@ -46,7 +48,7 @@ __version__ = _VERSION
 __all__ = [
     "AtdataError", "Budget", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
     "FieldType", "FileInfo", "FsspecSource", "HttpSource", "Importer", "Index", "Member", "Outline",
-    "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "SchemaError", "ShardError",
+    "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "Schema", "SchemaError", "ShardError",
     "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "errors", "hookimpl", "interleave",
     "join", "load_dataset", "mix", "open_index", "packable", "plugins", "write_dataset",
 ]  # fmt: skip
@@ -54,8 +56,7 @@ __all__ = [
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
 _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
-    "_importing.convert": ("convert",),
-    "_importing.importer": ("Importer",),
+    "_importer": ("Importer",),
     "_dataset.combine": ("concatenate", "interleave", "join"),
     "_dataset.mix": ("mix",),
     "_dataset.dataset": ("Dataset",),
@@ -66,6 +67,7 @@ _EXPORTS = {
     "_dataset.write": ("DatasetWriter", "write_dataset"),
     "_reading.options": ("Budget",),
     "_samples.batch": ("SampleBatch",),
+    "_samples.schema": ("Schema",),
     "_samples.extensions": ("Codec", "FieldType"),
     "_samples.markers": ("Member", "Pad", "Ragged"),
     "_samples.sample": ("DictSample", "PackableSample", "packable"),
@@ -80,10 +82,10 @@ _EXPORTS = {
 if not TYPE_CHECKING:  # Type checkers would take any name for valid.
 
     def __getattr__(name: str) -> Any:
-        if name in ("local", "media", "plugins", "ray", "testing", "torch", "transformers"):
+        if name in ("kit", "local", "media", "plugins", "ray", "testing", "torch", "transformers"):
             return importlib.import_module(f"atdata.{name}")
-        if name == "S3Source":
-            return errors.require("atdata_s3", extra="s3", purpose="S3Source").S3Source
+        if plugin := {"S3Source": "s3", "convert": "convert"}.get(name):
+            return getattr(_forwarded.module(plugin, name), name)
         for module, names in _EXPORTS.items():
             if name in names:
                 return globals().setdefault(name, getattr(importlib.import_module(f"atdata.{module}"), name))

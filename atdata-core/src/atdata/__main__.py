@@ -1,6 +1,6 @@
 """`python -m atdata`."""
 
-from atdata._cli import main
+from atdata import _forwarded
 
 if __name__ == "__main__":
-    main()
+    _forwarded.module("cli", "The command line").main()

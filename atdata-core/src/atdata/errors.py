@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import inspect
-import os
+import re
 import warnings
 from collections.abc import Iterable
 from types import FrameType, ModuleType
@@ -127,9 +127,8 @@ def _suggest(word: str, known: Iterable[str]) -> str:
 
 def _warn(message: str) -> None:
     """Warn at the first line outside atdata, which is the one that the user can change."""
-    package = os.path.dirname(__file__)
     frame: FrameType | None = inspect.currentframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and re.match(r"atdata(_\w+)?(\.|$)", frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, AtdataWarning, stacklevel=level)

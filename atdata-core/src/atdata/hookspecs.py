@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import pluggy
@@ -48,11 +48,8 @@ def atdata_pin(url: str, source: Any) -> str | None:
 
 
 @_hookspec(firstresult=True)
-def atdata_configuration(url: str, name: str | None, source: Any) -> Mapping[Any, list[str]] | None:
-    """Return each split's files, relative to the folder `url`, or None. `name` is that of `load_dataset`.
-
-    Files under the key None get their splits from their names.
-    """
+def atdata_layout(listing: Any) -> Any:
+    """Return the `kit.Layout` of the folder that a `kit.Listing` describes, or None if it is not yours."""
 
 
 @_hookspec(firstresult=True)
@@ -63,6 +60,28 @@ def atdata_detect_split(path: str, root: str) -> str | None:
 @_hookspec(firstresult=True)
 def atdata_index(name: str) -> Any:
     """Return the `Index` behind `@name/...`, or None."""
+
+
+@_hookspec(firstresult=True)
+def atdata_runner(engine: str) -> Any:
+    """Return the `kit.Runner` that `engine=` names, or None."""
+
+
+@_hookspec
+def atdata_operations() -> Iterable[Any]:
+    """Return subclasses of `kit.Part` that have an `operation`, so that an index can save and restore them."""
+    return ()
+
+
+@_hookspec
+def atdata_commands() -> Iterable[Any]:
+    """Return functions, each a command of `atdata` under its name. Typer reads their signatures."""
+    return ()
+
+
+@_hookspec(firstresult=True)
+def atdata_html(value: Any) -> str | None:
+    """Return how a dataset, its splits, a batch or a sample looks in a notebook, or None."""
 
 
 @_hookspec

@@ -211,7 +211,9 @@ def _described(item: Any) -> str:
 
 def _flaw(item: Any, hook: str) -> str | None:
     """Find now what would later break datasets that make no use of this item."""
-    name = getattr(item, "name", None)
+    name = getattr(
+        item, {"atdata_operations": "operation", "atdata_commands": "__name__"}.get(hook, "name"), None
+    )
     if not isinstance(name, str) or not name:
         return "has no name"
     if isinstance(item, Codec) and not re.fullmatch("[a-z0-9_-]+", name):
@@ -274,8 +276,11 @@ def _resolve() -> Extensions:
         claims.setdefault(codec.name.lower(), []).append((plugin, codec))
     conflicts = {}
     for name, claimants in claims.items():
-        # A plugin may take over a built-in codec. Between two plugins, a choice would be a guess.
-        rivals = [f"'{plugin.name}'" for plugin in dict(claimants) if plugin.origin != "built in"]
+        # A plugin may take over a codec that is built in or `trylast`. Between two others, a choice is a guess.
+        strong = (
+            p for p in dict(claimants) if p.origin != "built in" and not p.hooks["atdata_codecs"].trylast
+        )
+        rivals = [f"'{plugin.name}'" for plugin in strong]
         if len(rivals) > 1:
             conflicts[name] = (
                 f"The plugins {' and '.join(rivals)} both provide the codec '{name}'. Remove one."
@@ -285,4 +290,9 @@ def _resolve() -> Extensions:
     return Extensions(codecs, field_types, conflicts, _failures())
 
 
-extensions.current = _extensions
+def _html(value: Any) -> str | None:
+    found = _first("atdata_html", str, value=value)
+    return found and found[1]
+
+
+extensions.current, extensions.html = _extensions, _html

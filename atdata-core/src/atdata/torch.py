@@ -1,10 +1,13 @@
 """Training with PyTorch: a loader that is exact and resumable, and batches of tensors."""
 
-from atdata.errors import require as _require
+from typing import TYPE_CHECKING
 
-_require("torch", extra="torch", purpose="atdata.torch")
-
-from atdata._torch.loader import DataLoader  # noqa: E402
-from atdata._torch.tensors import TensorBatch, collate  # noqa: E402
+from atdata import _forwarded
 
 __all__ = ["DataLoader", "TensorBatch", "collate"]
+
+if TYPE_CHECKING:
+    from atdata_torch.api import DataLoader, TensorBatch, collate
+else:
+    _forwarded.module("torch", "atdata.torch")
+    __getattr__ = _forwarded.getter("torch", __all__)

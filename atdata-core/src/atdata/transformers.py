@@ -1,10 +1,13 @@
-"""Training with transformers. The `Trainer` comes from the plugin atdata-frameworks."""
+"""Training with transformers."""
 
-from atdata.errors import require as _require
+from typing import TYPE_CHECKING
 
-for _module in ("torch", "accelerate", "transformers", "atdata_frameworks"):
-    _require(_module, extra="transformers", purpose="atdata.transformers")
-
-from atdata_frameworks.transformers import Trainer  # noqa: E402
+from atdata import _forwarded
 
 __all__ = ["Trainer"]
+
+if TYPE_CHECKING:
+    from atdata_torch.transformers import Trainer
+else:
+    _forwarded.module("transformers", "atdata.transformers")
+    __getattr__ = _forwarded.getter("transformers", __all__)

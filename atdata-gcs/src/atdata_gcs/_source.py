@@ -81,6 +81,8 @@ class GcsStore(atdata.FsspecSource):
 
         self.call(url, put, writes=True)
 
+    conditional_writes = True
+
     def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
         def put(fs: Any, path: str) -> atdata.FileInfo:
             with suppress(FileNotFoundError):

@@ -42,6 +42,8 @@ def _token(given: Any) -> str:
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     try:
         path = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token")).expanduser()
-        return path.read_text("utf-8-sig", "replace")
+        return path.read_text("utf-8-sig")
     except OSError:
         return ""
+    except UnicodeDecodeError:
+        raise atdata.errors.ArgumentError(f"{path} is not UTF-8. Copy the token there again.") from None

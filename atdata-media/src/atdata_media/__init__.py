@@ -6,13 +6,21 @@ Every process that uses atdata imports this package, so each library is imported
 from __future__ import annotations
 
 import atdata
+from atdata.kit.samples import PICTURES
 from atdata_media._frames import Frames
 from atdata_media._picture import Picture
+from atdata_media._pixels import PictureCodec, open_picture, pillow, read_picture
+from atdata_media._resizing import resize
 from atdata_media._sound import Sound
 
-__all__ = ["Frames", "Picture", "Sound"]
+__all__ = ["Frames", "Picture", "Sound", "open_picture", "pillow", "read_picture", "resize"]
 
 
 @atdata.hookimpl
 def atdata_field_types() -> list[atdata.FieldType]:
     return [Picture(), Sound(), Frames(1)]
+
+
+@atdata.hookimpl(trylast=True)
+def atdata_codecs() -> list[atdata.Codec]:
+    return list(map(PictureCodec, PICTURES))

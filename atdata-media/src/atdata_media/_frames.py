@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
-from atdata.media import resize
 from atdata_media import _containers
 from atdata_media._lengths import check_whole, container_of
 from atdata_media._marker import LARGEST_RESULT, Marker, check_claim
+from atdata_media._resizing import resize
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +27,8 @@ class Frames(Marker):
 
     count: int
     size: tuple[int, int] | None = None
+
+    media = "video"
 
     def __post_init__(self) -> None:
         self._settle("count", self._whole("count", self.count, 100_000))

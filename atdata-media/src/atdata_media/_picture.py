@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
-from atdata.media import read_picture, resize
 from atdata_media._crops import Box, box_of, flips
 from atdata_media._jpeg import Jpeg, pillow
 from atdata_media._marker import Marker
+from atdata_media._pixels import open_picture, read_picture
+from atdata_media._resizing import resize
 
 _CHANNELS: dict[str | None, tuple[int, ...]] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 _MODES = {channels: mode for mode, channels in _CHANNELS.items()}
@@ -36,6 +37,12 @@ class Picture(Marker):
     crop: Literal["center", "random"] | None = None
     flip: bool = False
     upright: bool = True
+
+    media = "picture"
+
+    def describe(self, file: bytes) -> str | None:
+        with open_picture(file) as image:
+            return f"picture, {image.width} x {image.height}"
 
     def __post_init__(self) -> None:
         if self.mode not in ("RGB", "L", "RGBA", "index", None):

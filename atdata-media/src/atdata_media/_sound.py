@@ -37,6 +37,8 @@ class Sound(Marker):
     rate: int | None = None
     mono: bool = True
 
+    media = "sound"
+
     def __post_init__(self) -> None:
         if self.rate is not None:
             self._settle("rate", self._whole("rate", self.rate, 1_000_000))

@@ -96,6 +96,8 @@ class S3Store(atdata.FsspecSource):
 
         self.call(url, put, writes=True)
 
+    conditional_writes = True
+
     def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
         def put(fs: Any, path: str) -> atdata.FileInfo:
             with suppress(FileNotFoundError):

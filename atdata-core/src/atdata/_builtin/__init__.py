@@ -3,7 +3,7 @@
 PLUGINS = {
     "codecs": "atdata._builtin.codecs",
     "gzip": "atdata._builtin.gzip",
-    "importers": "atdata._importing.builtin",
+    "operations": "atdata._builtin.operations",
     "sources": "atdata._builtin.sources",
     "splits": "atdata._builtin.splits",
 }

@@ -13,12 +13,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from atdata._samples import npy, pictures
+from atdata._samples import npy
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Codec, FieldType
 from atdata.hookspecs import hookimpl
 
-PICTURE_FORMATS, PICTURES = pictures.FORMATS, pictures.EXTENSIONS
 _LARGEST_NPZ = 2_000_000_000
 
 
@@ -49,10 +48,6 @@ def _unpack(payload: bytes) -> Any:
         raise RecursionError from None
 
 
-def _picture(payload: bytes) -> Any:
-    return pictures.read_picture(payload)[0]
-
-
 def _npz(payload: bytes) -> Any:
     import zipfile
 
@@ -76,7 +71,6 @@ _MEMBERS: dict[tuple[str, ...], Callable[[bytes], Any]] = {
     ("npy",): npy.load,
     ("npz",): _npz,
     ("ten", "tb"): _tensors,
-    PICTURES: _picture,
 }
 
 

@@ -13,18 +13,20 @@ from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from atdata import _forwarded
 from atdata._dataset.dataset_dict import DatasetDict
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
-from atdata._reading import views
+from atdata._reading import columns, views
+from atdata._reading.branch import Filter, Map
 from atdata._reading.epoch import Epoch
 from atdata._reading.functions import return_type
 from atdata._reading.iterator import DatasetIterator, Outcomes
 from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of, whole_number
-from atdata._reading.plan import Filter, Map, Plan
-from atdata._samples import rebuild
+from atdata._reading.plan import Plan
+from atdata._samples import rebuild, showing
 from atdata._samples.batch import SampleBatch
-from atdata._shards.table import Table
+from atdata._samples.schema import Schema
 from atdata._storage.source import Source
 from atdata._workers.outcomes import outcomes
 from atdata.errors import ArgumentError, ShardError, UnsupportedError
@@ -86,15 +88,12 @@ class Dataset(Generic[T]):
 
     def __repr__(self) -> str:
         plan = self._plan
-        known = plan.whole and all(s.entry or (isinstance(s, Table) and s.parts) for s in plan.shards)
+        known = plan.whole and all(s.entry or not s.file for s in plan.shards)
         samples = f"{plan.rows.count():,} samples, " if known and not plan.filtered else ""
         shards = f"{len(plan.leaves):,} shard{'s' * (len(plan.leaves) != 1)}"
         return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {self._history})"
 
-    def _repr_html_(self) -> str:
-        from atdata._exporting import html
-
-        return html.of_plan(self._plan, self._history)
+    _repr_html_ = showing.as_html
 
     @property
     def sample_type(self) -> type[T]:
@@ -103,7 +102,7 @@ class Dataset(Generic[T]):
 
     @property
     def shard_list(self) -> list[str]:
-        return [shard.file.url for shard in self._plan.leaves]
+        return [file.url for file in self._plan.files]
 
     def __len__(self) -> int:
         count = self._plan.length("len()")
@@ -264,7 +263,8 @@ class Dataset(Generic[T]):
         With `on_error="warn"` that pass leaves damaged samples out.
         """
         words = f"filter({_name_of(predicate)})"
-        plan = self._plan.with_branches(lambda branch: branch.then(Filter(predicate)))
+        operation = Filter(predicate)
+        plan = self._plan.with_branches(lambda branch: branch.then(operation))
         if Options(on_error=on_error).on_error == "warn" and not eager:
             raise ArgumentError(
                 "A lazy filter reads nothing. Pass on_error to ordered or shuffled, or eager=True."
@@ -278,16 +278,23 @@ class Dataset(Generic[T]):
     def map(self, function: Callable[[T], U], batch_size: None = None) -> Dataset[U]: ...
     @overload
     def map(self, function: Callable[[SampleBatch[T]], Any], batch_size: int) -> Dataset[Any]: ...
-    def map(self, function: Callable[[Any], Any], batch_size: int | None = None) -> Dataset[Any]:
+    @overload
+    def map(
+        self, function: Callable[..., Any], batch_size: int | None = None, *, rng: bool
+    ) -> Dataset[Any]: ...
+    def map(
+        self, function: Callable[..., Any], batch_size: int | None = None, *, rng: bool = False
+    ) -> Dataset[Any]:
         """Apply `function` to each sample as it is read. Its return annotation gives the new type.
 
         With `batch_size` it takes a `SampleBatch` of up to that many, and returns as many rows: as a
-        mapping of columns, or as a list.
+        mapping of columns, or as a list. With `rng` it also takes a NumPy generator, which is made from the
+        seed, the epoch and the position.
 
         >>> ds.map(lambda batch: {"twice": [2 * n for n in batch.number]}, batch_size=4)[3]
         DictSample({'twice': 6})
         """
-        return self._mapped("map", function, batch_size)
+        return self._mapped("map", function, batch_size, bool(rng))
 
     def flat_map(self, function: Callable[[Any], Any], batch_size: int | None = None) -> Dataset[Any]:
         """Like `map`, with a function that returns any number of samples, or of rows for a batch.
@@ -296,10 +303,12 @@ class Dataset(Generic[T]):
         """
         return self._mapped("flat_map", function, batch_size)
 
-    def _mapped(self, name: str, function: Callable[[Any], Any], batch_size: int | None) -> Dataset[Any]:
+    def _mapped(
+        self, name: str, function: Callable[..., Any], batch_size: int | None, rng: bool = False
+    ) -> Dataset[Any]:
         words, flat = f"{name}({_name_of(function)})", name == "flat_map"
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-        operation = Map(function, return_type(function, several=flat or size is not None), size, flat)
+        operation = Map(function, return_type(function, several=flat or size is not None), size, flat, rng)
         return self._view(self._plan.with_branches(lambda branch: branch.then(operation)), words)
 
     def as_type(self, sample_type: type[U]) -> Dataset[U]:
@@ -308,16 +317,17 @@ class Dataset(Generic[T]):
         return self._view(plan, f"as_type({plan.sample_type.__name__})")
 
     @property
+    def schema(self) -> Schema:
+        """The fields, with their types and meanings. Without a class, they are those of the first sample."""
+        return columns.schema_of_plan(self._plan)
+
+    @property
     def column_names(self) -> list[str]:
         """The names of the fields. Without a class, they are those of the first sample."""
-        from atdata._reading import columns
-
         return columns.names_of(self._plan)
 
     def select_columns(self, names: str | Iterable[str]) -> Dataset[Any]:
         """Return the samples with these fields alone. The others are not decoded."""
-        from atdata._reading import columns
-
         wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
         if not wanted or not all(isinstance(name, str) for name in wanted) or len(set(wanted)) < len(wanted):
             raise ArgumentError(f"select_columns takes a list of different names, not {names!r}.")
@@ -331,14 +341,10 @@ class Dataset(Generic[T]):
         >>> ds[:3].column("number"), ds[:2].column("__key__")
         (array([0, 1, 2]), ['000000', '000001'])
         """
-        from atdata._reading import columns
-
         return columns.column(self._plan, name)
 
     def sort(self, name: str, reverse: bool = False) -> Dataset[T]:
         """Return the samples in the order of `column(name)`. Equals keep theirs; None and NaN come last."""
-        from atdata._reading import columns
-
         plan = views.settled(self._plan)
         plan = views.picked(plan, "select", rows=columns.sorting(plan, name, bool(reverse)))
         return self._view(plan, f"sort({name!r}{', reverse=True' * bool(reverse)})")
@@ -376,27 +382,21 @@ class Dataset(Generic[T]):
 
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""
-        from atdata._exporting import to_webdataset
+        from atdata._dataset import to_webdataset
 
         return to_webdataset.pipeline(self._plan)
 
     def to_hf(self) -> Any:
         """Return all samples as a `datasets.Dataset`, with features."""
-        from atdata._exporting import export
-
-        return export.to_hf(self._plan, self._history)
+        return _forwarded.module("exports").to_hf(self._plan, self._history)
 
     def to_pandas(self) -> Any:
         """Return all samples as a `pandas.DataFrame`, with a column for each field."""
-        from atdata._exporting import export
-
-        return export.to_pandas(self._plan)
+        return _forwarded.module("exports").to_pandas(self._plan)
 
     def to_parquet(self, path: Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write all samples to one Parquet file, in constant memory."""
-        from atdata._exporting import export
-
-        export.to_parquet(self._plan, self._history, path, storage_options)
+        _forwarded.module("exports").to_parquet(self._plan, self._history, path, storage_options)
 
 
 def _run_by(num_workers: int) -> Outcomes:

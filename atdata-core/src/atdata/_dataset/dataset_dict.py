@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from atdata._samples import showing
 from atdata._samples.sample import DictSample
 from atdata.errors import DatasetNotFoundError, _suggest
 
@@ -47,10 +48,7 @@ class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
     def __repr__(self) -> str:
         return "DatasetDict({\n" + "".join(f"    {name!r}: {ds!r},\n" for name, ds in self.items()) + "})"
 
-    def _repr_html_(self) -> str:
-        from atdata._exporting import html
-
-        return html.of_splits({name: ds._plan for name, ds in self.items()}, self.sample_type)
+    _repr_html_ = showing.as_html
 
 
 def split_not_found(split: Any, known: Iterable[str]) -> str:

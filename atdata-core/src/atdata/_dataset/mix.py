@@ -12,14 +12,13 @@ from typing import Any, TypeVar
 from atdata._dataset.combine import combined, listed
 from atdata._dataset.dataset import Dataset
 from atdata._orders import mixture
-from atdata._reading import columns, views
+from atdata._reading import views
+from atdata._reading.combining import unified
 from atdata._reading.join import joined
 from atdata._reading.options import seed_of, whole_number
 from atdata._reading.plan import Plan
-from atdata._samples.compare import differences
 from atdata._samples.kinds import as_python
-from atdata._samples.layout import is_sample_type, layout_of
-from atdata.errors import ArgumentError, SchemaError
+from atdata.errors import ArgumentError
 
 T = TypeVar("T")
 
@@ -53,7 +52,7 @@ def mix(
         "num_samples", sum(counts) if num_samples is None else num_samples, 0, mixture.MOST_ROWS
     )
     shares = mixture.shares_of(rates, total)
-    plans = _alike(names, plans, counts)
+    plans = unified(plans, check_untyped=True)
     if tag is not None:
         if not isinstance(tag, str) or not tag:
             raise ArgumentError(f"tag must be the name of a new field, such as 'source', not {tag!r}.")
@@ -90,26 +89,3 @@ def _weights(names: list[Any], weights: Any, named: bool) -> list[Fraction]:
     if not any(given.values()):
         raise ArgumentError("All weights are zero. Give at least one source a positive weight.")
     return [Fraction(str(as_python(given[name]) + 0)) for name in names]
-
-
-def _alike(names: list[Any], plans: list[Plan], counts: list[int]) -> list[Plan]:
-    """Return the plans with one class, so that their samples can share a batch."""
-    fields = {
-        name: columns.names_of(plan)
-        for name, plan, count in zip(names, plans, counts, strict=True)
-        if count and (len(plans) > 1 and plan.sample_type is not object)
-    }
-    for name, own in fields.items():
-        first = next(iter(fields))
-        if set(own) != set(fields[first]):
-            raise SchemaError(
-                f"The source {first!r} has the fields {fields[first]}, and {name!r} has {own}. Give them the "
-                "same, with select_columns, as_type or map."
-            )
-    typed = [plan.sample_type for plan in plans if is_sample_type(plan.sample_type)]
-    for cls in typed:
-        if found := differences(layout_of(typed[0]), layout_of(cls)):
-            raise SchemaError(
-                f"The sources' fields differ: {'; '.join(found)}. Give them one type, with map."
-            )
-    return [plan.retyped(typed[0]) if typed and plan.sample_type is not typed[0] else plan for plan in plans]

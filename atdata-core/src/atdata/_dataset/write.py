@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from types import TracebackType
-from typing import Any, Self, TypeGuard, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
@@ -17,18 +16,23 @@ from atdata._finding.finder import Finder
 from atdata._finding.patterns import Location
 from atdata._finding.suffixes import Suffixes
 from atdata._publishing.destination import Destination
-from atdata._publishing.encoder import SplitEncoder
-from atdata._publishing.jobs import check_engine
-from atdata._publishing.originals import codec_for
-from atdata._publishing.progress import bar, is_shown
-from atdata._publishing.staging import Settings, Staging, job_of
+from atdata._publishing.driver import Job, Output, or_nothing, write_parts
+from atdata._publishing.encoder import Written
+from atdata._publishing.job_name import job_name
+from atdata._publishing.originals import codec_for, numbers_clash
+from atdata._publishing.plan_job import PlanJob, new_encoder
+from atdata._publishing.progress import is_shown
+from atdata._reading.branch import Renumber
 from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
+from atdata._reading.seeding import drawn_seed
 from atdata._samples.layout import is_sample_type
-from atdata._shards.manifest import STAGING, Split
+from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import Schema
 from atdata._shards.writer import Sharding
 from atdata._storage.sizes import parse_size
-from atdata.errors import ArgumentError, MissingFileError, SchemaError, _warn
+from atdata._workers.engines import cluster_for
+from atdata.errors import ArgumentError, SchemaError, _warn
 
 T = TypeVar("T")
 _NUMBERED = re.compile(r"[^/]+-[0-9]{6,}\.[^/]+")
@@ -92,8 +96,8 @@ def write_dataset(
     `samples` is an iterable of one sample type, a `Dataset`, or a mapping of split to either. A new split
     is added beside the old ones. To replace one pass `overwrite=True`, and to add to one `append=True`.
 
-    A `Dataset`'s functions run in `num_workers` processes, or with `engine="ray"` in Ray tasks, and the
-    shards are the same either way. With `resume=True`, finished shards outlast an error or a kill, and the
+    A `Dataset`'s functions run in `num_workers` processes, which changes no byte of the shards. With
+    `engine="ray"`, Ray tasks each read and write a part of it. With `resume=True`, finished shards outlast an error or a kill, and the
     same call goes on from them. `on_error="warn"` leaves out damaged samples. `progress=None` shows a bar
     for a `Dataset` if stderr is a terminal.
     """
@@ -103,77 +107,98 @@ def write_dataset(
             "samples must be an iterable of samples, or a mapping of split to such iterables."
         )
     form = sharding_of(max_shard_size, max_shard_samples, compression)
-    check_engine(engine)
+    cluster = cluster_for(engine)
     options, workers = Options(on_error=on_error), whole_number("num_workers", num_workers, 0)
-    plans = {name: part._plan for name, part in parts.items() if _reads_its_plan(part)}
+    plans = {name: part._plan for name, part in parts.items() if isinstance(part, Dataset)}
     if len(plans) < len(parts) and (workers or resume or engine != "local"):
         _warn(
             "num_workers, engine and resume apply to a Dataset, and other samples are written by this "
             "process from their start. Write or convert the input first, and do the work in its map."
         )
         resume = resume and len(plans) == len(parts)
-    job = repr((codec, [(name, job_of(plan)) for name, plan in plans.items()])) if resume else None
+    job = (
+        repr((codec, bool(cluster), [(name, job_name(plan)) for name, plan in plans.items()]))
+        if resume
+        else None
+    )
     destination = Destination(
         path, parts, form, overwrite=overwrite, storage_options=storage_options, append=append, job=job
     )
-    if destination.published:
-        declared = next(iter(plans.values())).sample_type
-        return written_dataset(destination, declared if is_sample_type(declared) else None)
-    settings = Settings(options, engine, workers, append, resume, is_shown(progress))
-    stagings: dict[str, Staging | _Iterated] = {}
-    for name, part in parts.items():
-        new_encoder = _encoders(destination, name, codec, plans.get(name))
-        stagings[name] = (
-            Staging(plans[name], destination, name, new_encoder, settings)
-            if name in plans
-            else _Iterated(part, name, new_encoder(), bool(progress))
-        )
-    written: dict[str, Split] = {}
-    with or_nothing(destination, [staging.encoder for staging in stagings.values()]):
-        sample_type = None
-        for name, staging in stagings.items():
-            written[name] = staging.run()
-            sample_type = _one_type(sample_type, staging.encoder.sample_type, name)
-        destination.publish(written, keyed=[name for name, staging in stagings.items() if staging.keyed])
-    return written_dataset(destination, sample_type)
+    shown = is_shown(progress) if plans else bool(progress)
+    jobs: dict[str, Sequence[Any]] = {}
+    for name, part in parts.items() if not destination.published else ():
+        if name in plans:
+            whole = plan_job(plans[name], destination, name, codec, options, workers, shown)
+            jobs[name] = whole.for_cluster(destination) if cluster else [whole]
+        else:
+            jobs[name] = [
+                _Iterated(
+                    part,
+                    _codec(destination, name, codec),
+                    len(part) if shown and isinstance(part, Sequence) else None,
+                )
+            ]
+    write_parts(jobs, destination, cluster, shown)
+    types = [*(plan.sample_type for plan in plans.values()), *(own[0].sample_type for own in jobs.values())]
+    return written_dataset(destination, _own_type(destination, types))
 
 
-def _reads_its_plan(part: Any) -> TypeGuard[Dataset[Any]]:
-    """A subclass may iterate in a way of its own."""
-    cls = type(part)
-    return isinstance(part, Dataset) and (cls.__iter__, cls.ordered) == (Dataset.__iter__, Dataset.ordered)
+def plan_job(
+    plan: Plan,
+    destination: Destination,
+    split: str,
+    codec: str,
+    options: Options,
+    workers: int = 0,
+    shown: bool = False,
+) -> PlanJob:
+    """Return the job that writes all of a plan. What the split can't take is refused now."""
+    chosen = _codec(destination, split, codec, plan)
+    if old := destination.existing(split):
+        whole, [_, cast] = Schema.unify(Schema.of_labels(old.class_names), Schema.of_labels(plan.classes))
+        if cast.numbers:
+            plan = plan.with_branches(
+                lambda b: replace(b.then(Renumber(cast.numbers)), classes=whole.classes)
+            )
+    encoder = new_encoder(destination, split, chosen, plan.classes)
+    if is_sample_type(plan.sample_type):
+        encoder.declare(plan.sample_type)
+    seed = destination.seed(split, drawn_seed() if plan.needs_draws else 0)
+    counted = shown and (plan.listed or not plan.streamable or not plan.whole)
+    renumber = destination.appends or numbers_clash(plan)
+    return PlanJob(
+        plan, chosen, options, renumber, seed, workers, size=plan.rows.count() if counted else None
+    )
+
+
+def _own_type(destination: Destination, types: list[Any]) -> type | None:
+    """Return the caller's class, unless the stored type has come to hold more."""
+    cls = next(filter(is_sample_type, types), None)
+    if cls is None or not destination.appends:
+        return cls
+    stored = (split.schema for split in destination.manifest.splits.values() if split.schema)
+    own = {field.name: field.type for field in Schema.of(cls).values()}
+    same = all({f.name: f.type for f in Schema.of(rebuild(schema)).values()} == own for schema in stored)
+    return cls if same else None
 
 
 @dataclass
-class _Iterated:
-    """Stages samples that can only be taken one after the other."""
+class _Iterated(Job):
+    """Samples that can only be taken one after the other."""
 
     samples: Iterable[Any]
-    split: str
-    encoder: SplitEncoder
-    shown: bool
-    keyed: bool = False
+    codec: str
+    size: int | None
+    sample_type: type | None = None
+    portable = False
 
-    def run(self) -> Split:
-        if isinstance(self.samples, Dataset) and is_sample_type(self.samples.sample_type):
-            self.encoder.declare(self.samples.sample_type)
-        total = len(self.samples) if self.shown and isinstance(self.samples, Sequence) else None
-        with bar(f"Writing {self.split}", total, self.shown) as advance:
-            for sample in self.samples:
-                key, payload = self.encoder.encode(sample)
-                self.encoder.add(key, payload)
-                self.keyed = self.keyed or key is not None
-                advance(1)
-        return self.encoder.close()
-
-
-def _one_type(earlier: type | None, found: type | None, split: str) -> type | None:
-    if earlier and found and earlier is not found:
-        raise SchemaError(
-            f"The samples of '{split}' are {found.__name__}, and those before are {earlier.__name__}. "
-            "A dataset has one type: use as_type, or separate folders."
-        )
-    return earlier or found
+    def write(self, out: Output) -> Written:
+        encoder = new_encoder(out.destination, out.split, self.codec, {}, out.shards, out.first)
+        for sample in self.samples:
+            encoder.add(*encoder.encode(sample))
+            out.advance(1)
+        self.sample_type = encoder.sample_type
+        return encoder.written()
 
 
 class DatasetWriter:
@@ -199,8 +224,13 @@ class DatasetWriter:
         self._destination = Destination(
             path, [split], form, overwrite=overwrite, storage_options=storage_options, append=append
         )
-        self._split, self._encoder = split, _encoders(self._destination, split, codec)()
-        self._first, self._keyed, self._state = self._encoder.count, False, "open"
+        self._split, self._first, codec = (
+            split,
+            self._destination.first(split),
+            _codec(self._destination, split, codec),
+        )
+        self._encoder = new_encoder(self._destination, split, codec, {}, None, self._first)
+        self._state = "open"
 
     def __del__(self) -> None:
         if getattr(self, "_state", None) == "open" and self._encoder.count > self._first:
@@ -215,12 +245,12 @@ class DatasetWriter:
         encoded = self._encoder.encode(sample, key)
         try:
             self._encoder.add(*encoded)
-            self._keyed = self._keyed or encoded[0] is not None
+
         except ArgumentError:
             raise
         except BaseException:
             self._state = "failed"  # Samples that were accepted may not have reached the file.
-            with or_nothing(self._destination, [self._encoder]):
+            with self._or_nothing():
                 raise
 
     def close(self) -> None:
@@ -228,10 +258,18 @@ class DatasetWriter:
         if self._state != "closed":
             self._must_be_open()
             self._state = "failed"
-            with or_nothing(self._destination, [self._encoder]):
-                keyed = [self._split] * self._keyed
+            with self._or_nothing():
+                keyed = [self._split] * self._encoder.written().keyed
                 self._destination.publish({self._split: self._encoder.close()}, keyed=keyed)
             self._state = "closed"
+
+    @contextmanager
+    def _or_nothing(self) -> Iterator[None]:
+        with or_nothing(self._destination):
+            try:
+                yield
+            finally:
+                self._encoder.shards.abort()
 
     def _must_be_open(self) -> None:
         if self._state != "open":
@@ -248,12 +286,11 @@ class DatasetWriter:
             self.close()
         elif self._state == "open":
             self._state = "failed"
-            _abandon(self._destination, [self._encoder])
+            self._encoder.shards.abort()
+            self._destination.discard()
 
 
-def _encoders(
-    destination: Destination, split: str, codec: str, plan: Plan | None = None
-) -> Callable[..., SplitEncoder]:
+def _codec(destination: Destination, split: str, codec: str, plan: Plan | None = None) -> str:
     chosen, old = codec_for(plan, codec) if plan else codec, destination.existing(split)
     if old and old.codec and old.codec != chosen:
         if old.codec != codec:
@@ -262,26 +299,4 @@ def _encoders(
                 "Pass that codec to append to it."
             )
         chosen = codec
-    return partial(_encoder, destination, split, chosen, first=destination.first(split))
-
-
-def _encoder(destination: Destination, split: str, codec: str, *, first: int) -> SplitEncoder:
-    where = f"Writing '{split}' to {destination}"
-    return SplitEncoder(destination.writer(split), codec, where, destination.check_schema, first)
-
-
-@contextmanager
-def or_nothing(destination: Destination, encoders: Iterable[SplitEncoder]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        _abandon(destination, encoders)
-        if isinstance(error, MissingFileError) and STAGING in str(error):
-            raise destination.overtaken() from error
-        raise
-
-
-def _abandon(destination: Destination, encoders: Iterable[SplitEncoder]) -> None:
-    for encoder in encoders:
-        encoder.shards.abort()
-    destination.discard()
+    return chosen

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from atdata import plugins
-from atdata._finding import configurations, patterns, splits, tables
+from atdata._finding import partitions, patterns, splits, tables
+from atdata._finding.layout import Layout, Listing, layout_of_folder, no_configurations
 from atdata._finding.splits import Verdict, some
 from atdata._finding.suffixes import Suffixes
 from atdata._shards import manifest as manifests
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
-from atdata._shards.shard import Shard
+from atdata._shards.part import Part
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import LocalSource
@@ -25,12 +26,16 @@ from atdata.errors import AccessError, ArgumentError, MissingFileError, ShardErr
 
 @dataclass(frozen=True)
 class Found:
-    shard: Shard
+    shard: Part
     split: str
     reason: str
     """Why it is in that split."""
     stored: Split | None
     """The manifest's split that lists it, for the schema and the codec."""
+
+    @property
+    def url(self) -> str:
+        return self.shard.file.url if self.shard.file else ""
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,10 @@ class Finder:
             if name is not None:
                 raise ArgumentError("name and data_files both choose the files. Give one of them.")
             return Contents(self._data_files(location, data_files), {})
-        if (contents := self._configured(location, name, detect)) is not None:
+        if (contents := self._folder(location, patterns.folder_name(typed_path), detect, name)) is not None:
             return contents
-        if (contents := self._folder(location, patterns.folder_name(typed_path), detect)) is not None:
-            return contents
+        if name is not None:
+            raise no_configurations(location, name)
         root, pattern = patterns.split_root(location)
         paths = self._expand(root, pattern)
         if not paths:
@@ -71,13 +76,34 @@ class Finder:
         answer = None if self._local else plugins._first("atdata_pin", str, url=location, source=self._source)
         return answer[1] if answer else location
 
-    def _configured(self, folder: str, name: str | None, detect: bool) -> Contents | None:
-        verdicts = configurations.files_of(folder, name, self._source, self._suffixes)
-        if verdicts is None:
-            return None
-        if not detect:
-            verdicts = list(_all_train(path for path, _ in verdicts).items())
-        return Contents(self.named([(urls.join(folder, p), verdict) for p, verdict in verdicts], folder), {})
+    def _laid_out(self, folder: str, layout: Layout, detect: bool) -> Contents:
+        shown, found, unread = urls.redact(folder), list[tuple[str, Verdict]](), list[str]()
+        for split, paths in layout.splits.items():
+            shards = dict.fromkeys(
+                p for p in paths if self._suffixes.is_shard(p) or self._suffixes.is_table(p)
+            )
+            unread += [path for path in paths if path not in shards]
+            if split is None:
+                found += splits.detect(list(shards), folder, "", searched=False, hub=True).items()
+            else:
+                found += [(path, (split, f"{layout.reason} says so")) for path in shards]
+        if unread:
+            problem = (
+                f"{some(unread)} can't be read in place. Make shards of such files with `atdata convert`"
+            )
+            if not found:
+                raise UnsupportedError(f"{shown}: {problem}.{plugins._failures()}")
+            _warn(f"{shown}: left out files, since {problem}.")
+        if not found:
+            raise MissingFileError(
+                f"No data files: none in {shown} is of its configuration. Pass data_files."
+            )
+        if empty := [split for split, paths in layout.splits.items() if split and not paths]:
+            _warn(f"{shown}: left out the splits {some(empty)}, whose files are not there.")
+        found = found if detect else list(_all_train(path for path, _ in found).items())
+        return Contents(
+            self.named([(urls.join(folder, path), verdict) for path, verdict in found], folder), {}
+        )
 
     def _expand(self, root: str, pattern: str) -> list[str]:
         """A wildcard finds tars or, only where there is none, tables."""
@@ -97,7 +123,7 @@ class Finder:
             verdicts = splits.detect(paths, root, typed_name, searched=searched, hub=hub)
         return Contents(self.named([(urls.join(root, p), v) for p, v in verdicts.items()], root), {})
 
-    def _folder(self, folder: str, typed_name: str, detect: bool) -> Contents | None:
+    def _folder(self, folder: str, typed_name: str, detect: bool, name: str | None) -> Contents | None:
         """Return None if the location is no folder."""
         base = urls.split_query(folder)[0]
         certain = os.path.isdir(folder) if self._local else base.endswith("/") and "*" not in base
@@ -109,6 +135,11 @@ class Finder:
         manifest = self.manifest(folder, certain)
         if manifest is not None or not urls.is_http(folder):
             files = patterns.listing(self._source, folder)
+        layout = layout_of_folder(Listing(self._source, folder, files, name)) if files else None
+        if layout and layout.exact:
+            return self._laid_out(folder, layout, detect)
+        if name is not None:
+            return None
         if manifest is not None:
             return self.from_manifest(folder, manifest, files)
         if not certain and not files and (self._is_file(folder) or patterns.has_magic(folder)):
@@ -120,7 +151,10 @@ class Finder:
             )
         # A listing that was refused is asked for again, to raise that refusal.
         files = list(self._source.list(folder)) if files is None else files
-        paths = self.shard_paths(files) or tables.table_paths(files, folder, self._suffixes.is_table)
+        files = [path for paths in layout.splits.values() for path in paths] if layout else files
+        paths = self.shard_paths(files) or sorted(
+            filter(self._is_finished_table, patterns.visible(files)), key=patterns.natural
+        )
         if not paths:
             others = "".join(f", and no {known.name} file" for known in self._suffixes.formats)
             raise self._nothing(folder, f"{urls.redact(folder)} holds no .tar or .tar.gz shard{others}")
@@ -228,12 +262,10 @@ class Finder:
         found = []
         for url, (name, reason) in located:
             entry, stored = known.get(url, (None, None))
-            found.append(
-                Found(self._shard(url, entry, tables.partitions_of(url, root)), name, reason, stored)
-            )
+            found.append(Found(self._shard(url, entry, partitions.depth_of(url, root)), name, reason, stored))
         return found
 
-    def _shard(self, url: str, entry: ShardEntry | None, partitions: int = 0) -> Shard:
+    def _shard(self, url: str, entry: ShardEntry | None, partitions: int = 0) -> Part:
         return self._suffixes.shard(File(self._source, url), entry, partitions)
 
     def _nothing(self, folder: str, problem: str) -> MissingFileError:

@@ -38,7 +38,7 @@ def find(path: str, data_files: Any, name: str | None, finder_for: FinderFor, su
     """Find what `load_dataset` was asked for."""
     if data_files is None and len(parts := parts_of(path, suffixes)) > 1:
         found = (item for part in parts for item in finder_for(part).find(part, name=name).shards)
-        return Contents(list({item.shard.file.url: item for item in found}.values()), {})
+        return Contents(list({item.url: item for item in found}.values()), {})
     is_word = path in ("parquet", "webdataset", *_TO_CONVERT, *(known.name for known in suffixes.formats))
     try:  # A folder of that name goes first.
         return finder_for(path).find(path, data_files, name=name)
@@ -71,6 +71,6 @@ def _listed(data_files: Any, finder_for: FinderFor, suffixes: Suffixes) -> Conte
         for text in (part for joined in texts for part in parts_of(joined, suffixes)):
             for item in finder_for(text).find(text, detect=False).shards:
                 moved = Found(item.shard, split, "data_files says so", item.stored)
-                found.setdefault((split, item.shard.file.url), moved)
+                found.setdefault((split, item.url), moved)
     warn_if_shared(url for _, url in found)
     return Contents(list(found.values()), {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -158,13 +158,14 @@ def _glob(
         key = (prefix, None if "**" in rest else len(rest))
         if key not in listings:
             listings[key] = visible(source.list(urls.join(root, prefix), depth=key[1]))
-        names = [name for name in listings[key] if wanted(name) and _matches(name.split("/"), rest)]
+        names = [name for name in listings[key] if wanted(name) and glob_matches(name.split("/"), rest)]
         if names or "[" not in parts[fixed]:
             return [prefix + name for name in sorted(names, key=natural)]
     return []
 
 
-def _matches(names: list[str], parts: list[str]) -> bool:
+def glob_matches(names: Sequence[str], parts: Sequence[str]) -> bool:
+    """Match a path against a pattern, both cut at each `/`. `*` stays within a folder, and `**` doesn't."""
     reached = {0}
     for part in parts:
         if part == "**":

@@ -12,12 +12,12 @@ from atdata._finding.finder import Contents, Finder, Found
 from atdata._finding.patterns import Location, has_magic, location_of
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
+from atdata._reading.combining import unified
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
-from atdata._samples.stored_schema import without_classes
+from atdata._samples.schema import Classes
 from atdata._shards.manifest import Split
-from atdata._shards.table import Table
 from atdata._storage import urls
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError
@@ -38,7 +38,7 @@ def narrowed(contents: Contents, split: str) -> Contents:
     """Leave out the splits that `split` doesn't name, if opening all their tables would be slow."""
     words = {splits.canonical(term.partition("[")[0].strip()).lower() for term in split.split("+")}
     kept = [found for found in contents.shards if splits.canonical(found.split).lower() in words]
-    left = sum(isinstance(found.shard, Table) for found in contents.shards) - len(kept)
+    left = sum(not found.shard.streamable for found in contents.shards) - len(kept)
     whole = len({found.split for found in kept}) < len(words) or left <= _TYPED_TOGETHER
     return contents if whole else Contents(kept, contents.empty)
 
@@ -64,18 +64,21 @@ def finders(
 
 
 def _plan(found: Sequence[Found], sample_type: type | None, where: str, empty: Split | None = None) -> Plan:
-    runs = [list(run) for _, run in groupby(found, key=lambda item: id(item.stored))]
-    stored = [run[0].stored for run in runs] or [empty]
-    schemas = [split.schema if split else None for split in stored]
-    if any(schema != schemas[0] for schema in schemas):
-        schemas = [schema and without_classes(schema) for schema in schemas]
-    if sample_type is None and schemas[0] is not None and all(schema == schemas[0] for schema in schemas):
-        sample_type = rebuild(schemas[0], f"The manifest of {where}")
-    decoders = {codec: Decoder.of(sample_type, codec) for codec in {s.codec if s else None for s in stored}}
-    return Plan.chain([
-        Plan.of([item.shard for item in run], decoders[split.codec if split else None])
-        for run, split in zip(runs or [[]], stored, strict=True)
-    ])  # fmt: skip
+    runs = [list(run) for _, run in groupby(found, key=lambda item: (id(item.stored), _own_classes(item)))]
+    plans = []
+    for run in runs or [[]]:
+        stored = run[0].stored if run else empty
+        schema = stored and stored.schema
+        cls = sample_type or (rebuild(schema, f"The manifest of {where}") if schema else None)
+        classes = stored.class_names if stored else _own_classes(run[0]) if run else {}
+        plans.append(
+            Plan.of([item.shard for item in run], Decoder.of(cls, stored.codec if stored else None), classes)
+        )
+    return Plan.chain(unified(plans))
+
+
+def _own_classes(found: Found) -> Classes:
+    return schema.classes if (schema := found.shard.schema) else {}
 
 
 def open_shards(

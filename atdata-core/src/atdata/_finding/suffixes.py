@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from atdata import plugins
+from typing import Any
+
+from atdata import _forwarded, plugins
 from atdata._shards.compression import Compression
 from atdata._shards.format import ShardFormat
-from atdata._shards.group_cache import GroupCache
 from atdata._shards.manifest import ShardEntry
+from atdata._shards.part import Part
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.file import File
@@ -24,7 +26,8 @@ class Suffixes:
             *(suffix for c in self._compressions for suffix in c.suffixes),
             *_UNREAD,
         )
-        self.formats, self._groups = plugins._formats(), GroupCache()
+        self.formats = plugins._formats()
+        self._table_files: Any = None
         self._tables = tuple(suffix for known in self.formats for suffix in known.suffixes)
         self._chosen: ShardFormat | None = None
 
@@ -42,13 +45,13 @@ class Suffixes:
             self._known = ()
         return self._chosen is not None
 
-    def shard(self, file: File, entry: ShardEntry | None = None, partitions: int = 0) -> Shard:
+    def shard(self, file: File, entry: ShardEntry | None = None, partitions: int = 0) -> Part:
         name = urls.name(file.url).lower()
         if found := self._chosen or next((f for f in self.formats if name.endswith(tuple(f.suffixes))), None):
             return self._table(file, found, partitions)
         return Shard(file, self.compression_of(file.url), entry)
 
-    def table(self, file: File, format: str, partitions: int) -> Shard:
+    def table(self, file: File, format: str, partitions: int) -> Part:
         """Return a shard of the format that an index recorded for it."""
         for known in self.formats:
             if known.name == format:
@@ -56,10 +59,9 @@ class Suffixes:
         remedy = _install_hint("parquet") if format == "parquet" else "Install the plugin that provides it."
         raise NotInstalledError(f"Nothing installed reads {file}, as {format}. {remedy}{plugins._failures()}")
 
-    def _table(self, file: File, format: ShardFormat, partitions: int) -> Shard:
-        from atdata._shards.format_shard import FormatShard  # A program that reads tars never loads it.
-
-        return FormatShard(file, format, self._groups, partitions)
+    def _table(self, file: File, format: ShardFormat, partitions: int) -> Part:
+        self._table_files = self._table_files or _forwarded.module("tables").TableFiles()
+        return self._table_files.part(file, format, partitions)
 
     def compression_of(self, url: str) -> Compression | None:
         name = urls.name(url).lower()

@@ -8,8 +8,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from atdata._reading.pack import LONGEST_ROW
-
 _Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 _Positive = Annotated[int, Meta(ge=1, lt=1 << 62)]
 _End = Annotated[str, Meta(pattern=r"^-?[0-9]{1,18}((\.[0-9]{1,9})?%)?$")] | None
@@ -22,15 +20,6 @@ _TYPES: dict[str, dict[str, Any]] = {
     "shuffle": {"seed": int},
     "interleave": {"weights": list[Annotated[float, Meta(gt=1e-100, lt=1e100)]], "seed": int | None},
     "mix": {"shares": list[_Count], "blocks": list[_Positive], "seed": int},
-    "join": {"names": list[list[str]], "constants": dict[str, str | int]},
-    "pack": {
-        "fields": list[str],
-        "dtypes": list[Annotated[str, Meta(pattern=r"^(bool|(u?int|float)[0-9]+)$")]],
-        "pads": list[str],
-        "length": Annotated[int, Meta(ge=1, le=LONGEST_ROW)],
-        "split": bool,
-        "truncate": bool,
-    },
 }
 
 

@@ -16,7 +16,7 @@ from atdata._index import names, record, saving
 from atdata._index.record import Entry, Record
 from atdata._index.store import FOLDER, Store
 from atdata._reading.options import whole_number
-from atdata._reading.plan import Map, Plan
+from atdata._reading.plan import Plan
 from atdata._storage import urls
 from atdata._storage.home import data_home
 from atdata._storage.source import Source
@@ -128,7 +128,7 @@ class Index(ABC):
                 plans: dict[str, Plan] = {}
                 for split, dataset in datasets.items():
                     plans[split] = dataset._plan
-                    if copy or dataset._plan.has(Map):
+                    if copy or saving.needs_copy(dataset._plan):
                         folders.append(stack.enter_context(self._store.new_folder()))
                         plans[split] = saving.copied(dataset, split, self._store, folders[-1])
                 self._warn_if_local(name, plans.values())
@@ -145,9 +145,9 @@ class Index(ABC):
                     splits=splits,
                 )
                 with self._store.held() if new.needs else nullcontext():
-                    for shard in (shard for plan in plans.values() for shard in plan.leaves):
-                        if new.needs and FOLDER.search(shard.file.url):  # It may have been removed since.
-                            shard.file.source.stat(shard.file.url)
+                    for file in (file for plan in plans.values() for file in plan.files):
+                        if new.needs and FOLDER.search(file.url):  # It may have been removed since.
+                            file.source.stat(file.url)
                     entry, added = self._add(name, new)
                     for folder in folders if added else ():
                         self._store.unmark(folder)
@@ -200,7 +200,7 @@ class Index(ABC):
 
     def _warn_if_local(self, name: str, plans: Iterable[Plan]) -> None:
         here = ("", "file", "memory")
-        files = (shard.file for plan in plans for shard in plan.leaves)
+        files = (file for plan in plans for file in plan.files)
         if not self.shared or urls.scheme(self.store) in here:
             return
         if file := next((file for file in files if urls.scheme(file.url) in here), None):

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+import msgspec
+
+from atdata import plugins
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.splits import choose
 from atdata._finding.patterns import Location
@@ -21,21 +24,20 @@ from atdata._index.prefixes import open_index
 from atdata._index.record import SavedShard, SavedSplit, SavedView
 from atdata._orders.mixture import Mixture
 from atdata._orders.rows import from_recipe
-from atdata._reading.join import Joined
-from atdata._reading.pack import Packed
-from atdata._reading.plan import Branch, Plan
+from atdata._reading.branch import Branch, Renumber
+from atdata._reading.plan import Plan
 from atdata._samples.compare import differences
 from atdata._samples.decoder import Decoder
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import classes_in
 from atdata._shards.counts import ShardCounts
 from atdata._shards.manifest import ShardEntry
+from atdata._shards.part import Part
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, AtdataError, SchemaError
-
-_VIEWS: dict[str, Any] = {Joined.op: Joined, Packed.op: Packed}
+from atdata.errors import ArgumentError, AtdataError, NotInstalledError, SchemaError
 
 
 def index_of(reference: str, given: Any = None) -> Index:
@@ -78,7 +80,7 @@ def open_name(
         shards = dataset._plan.shards
         if chosen is None or chosen is dataset or wanted.intersection(shards[:1]):
             _check_type(dataset, saved.splits[name], reference)
-            for file in (shard.file for shard in dataset._plan.leaves):
+            for file in dataset._plan.files:
                 if (
                     isinstance(file, PinnedFile)
                     and file.local
@@ -120,10 +122,12 @@ class _Opener:
     def plan(self, stored: SavedSplit, sample_type: type | None) -> Plan:
         if sample_type is None and stored.schema is not None:
             sample_type = rebuild(stored.schema, self.origin.reference)
-        runs = [(codec, len(list(run))) for codec, run in groupby(shard.codec for shard in stored.shards)]
-        branches = tuple(
-            Branch(width, Decoder.of(sample_type, codec)) for codec, width in runs or [(None, 0)]
-        )
+        runs = [(how, len(list(run))) for how, run in groupby((s.codec, s.numbers) for s in stored.shards)]
+        classes = classes_in(stored.schema) or {name: tuple(names) for name, names in stored.classes.items()}
+        branches = []
+        for (codec, numbers), width in runs or [((None, ()), 0)]:
+            branch = Branch.of(width, Decoder.of(sample_type, codec), classes)
+            branches.append(branch.then(Renumber(dict(numbers))) if numbers else branch)
         try:
             arguments.check(stored.rows["op"], stored.rows)
             files = [saved for saved in stored.shards if saved.view is None]
@@ -135,19 +139,32 @@ class _Opener:
                 raise ValueError("its rows and its shards don't agree")
         except AtdataError:
             raise
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
+        except (
+            msgspec.ValidationError,
+            AttributeError,
+            LookupError,
+            OverflowError,
+            TypeError,
+            ValueError,
+            zlib.error,
+        ) as error:
             raise record.damaged(self.origin.reference, repr(error)) from None
-        return Plan(shards, rows, branches, _is_weighted(stored.rows))
+        return Plan(shards, rows, tuple(branches), _is_weighted(stored.rows))
 
-    def _view(self, saved: SavedView) -> Shard:
-        arguments.check(saved.op, saved.arguments)
-        return _VIEWS[saved.op]([self.plan(part, None) for part in saved.parts], **saved.arguments)
+    def _view(self, saved: SavedView) -> Part:
+        for known in plugins._every("atdata_operations", type):
+            if issubclass(known, Part) and known.operation == saved.op:
+                return known.restored([self.plan(part, None) for part in saved.parts], saved.arguments)
+        raise NotInstalledError(
+            f"{self.origin.reference} is made by the operation {saved.op!r}, which nothing installed provides. "
+            f"Install the plugin that saved it.{plugins._failures()}"
+        )
 
-    def _shard(self, saved: SavedShard) -> Shard:
+    def _shard(self, saved: SavedShard) -> Part:
         in_store = self.index._store.locate(saved.url, self.store_then)
         url, entry = in_store or saved.url, None
         if saved.digest:
-            entry = ShardEntry("shard", saved.samples, saved.size, saved.data_size, saved.digest)
+            entry = ShardEntry("shard", saved.samples, saved.size, saved.data_size, saved.digest, saved.keyed)
         file = PinnedFile(self._source(url, bool(in_store)), url, saved, self.origin)
         if saved.format:
             return self.suffixes.table(file, saved.format, saved.partitions)

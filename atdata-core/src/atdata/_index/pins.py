@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import xxhash
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from atdata._index.record import SavedShard
 from atdata._publishing.replaced_shards import kept_path
 from atdata._shards.counts import over
+from atdata._shards.part import Part
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.file import File
@@ -143,15 +144,21 @@ class _PinnedOffsets(_Following):
         return True
 
 
-def pinned(shards: Sequence[Shard]) -> list[SavedShard]:
+def pinned(shards: Sequence[Part]) -> list[SavedShard]:
     """Describe shards so that they can be found, and told from others, by any process."""
     distinct = list(dict.fromkeys(shards))
-    foreign = sum(s.file.info.size or 0 for s in distinct if s.file.local and not s.ours)
-    pins = dict(zip(distinct, over(lambda s: _pin(s, foreign <= MOST_HASHED), distinct), strict=True))
+    foreign = sum(s.file.info.size or 0 for s in distinct if s.file and s.file.local and not s.ours)
+    pins = dict(
+        zip(
+            distinct,
+            over(lambda s: replace(_pin(s, foreign <= MOST_HASHED), **s.arguments), distinct),
+            strict=True,
+        )
+    )
     return [pins[shard] for shard in shards]
 
 
-def _pin(shard: Shard, hash_local: bool) -> SavedShard:
+def _pin(shard: Any, hash_local: bool) -> SavedShard:
     file, url = shard.file, _location(shard.file)
     if file.local and _stamp(File(file.source, file.url)) != _stamp(file):
         raise replaced(file.url)
@@ -160,12 +167,16 @@ def _pin(shard: Shard, hash_local: bool) -> SavedShard:
         asked = shard if shard.opened else Shard(file, shard.compression, entry)
         if file.local and (problem := asked.offsets().problem):
             raise ShardError(problem)
-        return SavedShard(url, entry.size, None, entry.samples, entry.data_size, entry.digest)
+        return SavedShard(
+            url, entry.size, None, entry.samples, entry.data_size, entry.digest, keyed=entry.keyed
+        )
     if shard.ours:
         offsets = shard.offsets()
         if offsets.problem:
             raise ShardError(offsets.problem)
-        return SavedShard(url, offsets.size, None, len(offsets), offsets.data_size, offsets.digest)
+        return SavedShard(
+            url, offsets.size, None, len(offsets), offsets.data_size, offsets.digest, keyed=True
+        )
     if isinstance(file, PinnedFile):
         return replace(file.saved, url=url, size=file.info.size)
     # A query that is not stored may have chosen the file, and then its version tells nothing.

@@ -14,11 +14,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from atdata._ints import Ints
+from atdata._nesting import walk
 from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
-FORMAT = 2
-"""Only a record with a join, a pack, a mixture, a fold or another format than tar needs 2."""
+FORMAT = 3
+"""A join, a pack, a mixture, a fold or another format than tar needs 2. Renumbered labels, or a plugin's view, 3."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -54,21 +55,24 @@ class SavedShard(msgspec.Struct, frozen=True, omit_defaults=True):
     partitions: _Count = 0
     """Folders above such a file whose names give it columns."""
     view: SavedView | None = None
-    """In place of a file, for a join or a pack."""
+    """In place of a file, for a part that is made of others, such as a join or a pack."""
+    keyed: bool = False
+    """Whether its keys were given, and are not numbers of ours."""
+    numbers: tuple[tuple[str, tuple[_Count, ...]], ...] = ()
+    """For some fields, the number that each of its classes has in the whole dataset."""
 
 
-class SavedSplit(msgspec.Struct, frozen=True):
+class SavedSplit(msgspec.Struct, frozen=True, omit_defaults=True):
     samples: _Count | None
     schema: dict[str, Any] | None
     shards: list[SavedShard]
     rows: dict[str, Any]
+    classes: dict[str, list[str]] = {}
+    """The class names of samples that have no schema to hold them."""
 
     def leaves(self) -> list[SavedShard]:
         """Return the shards that are files, also those inside joins and packs."""
-        inside = (
-            [leaf for part in s.view.parts for leaf in part.leaves()] if s.view else [s] for s in self.shards
-        )
-        return [leaf for leaves in inside for leaf in leaves]
+        return [shard for split in walk(self, _parts_of) for shard in split.shards if not shard.view]
 
 
 class SavedView(msgspec.Struct, frozen=True):
@@ -79,8 +83,15 @@ class SavedView(msgspec.Struct, frozen=True):
 
 def format_of(splits: Iterable[SavedSplit]) -> int:
     """Return the lowest format that holds these splits."""
-    newer = (_is_newer(split.rows) or any(s.view or s.format for s in split.shards) for split in splits)
-    return 2 if any(newer) else 1
+    formats = [1]
+    for split in (below for top in splits for below in walk(top, _parts_of)):
+        formats.append(2 if _is_newer(split.rows) or any(s.view or s.format for s in split.shards) else 1)
+        formats += [3 for s in split.shards if s.numbers or (s.view and s.view.op not in ("join", "pack"))]
+    return max(formats)
+
+
+def _parts_of(split: SavedSplit) -> list[SavedSplit]:
+    return [part for shard in split.shards if shard.view for part in shard.view.parts]
 
 
 def _is_newer(recipe: Recipe) -> bool:

@@ -18,13 +18,15 @@ from atdata._index.pins import PinnedFile, pinned
 from atdata._index.record import Record, SavedShard, SavedSplit, SavedView
 from atdata._index.store import FOLDER, Store
 from atdata._reading import views
-from atdata._reading.composite import Composite
+from atdata._reading.branch import Branch, Convert, Map
 from atdata._reading.plan import Plan
-from atdata._samples.stored_schema import schema_of
-from atdata._shards.format_shard import FormatShard
-from atdata._shards.shard import Shard
+from atdata._samples.schema import Schema
+from atdata._shards.part import Part
 from atdata._storage import urls
 from atdata.errors import ArgumentError, _warn
+
+_DEEPEST = 100
+"""Levels of views in one record. JSON parsers take no more."""
 
 
 def splits_of(data: Any) -> dict[str, Dataset[Any]]:
@@ -63,35 +65,41 @@ def described(plan: Plan) -> SavedSplit:
     """Describe a plan that only picks rows. A lazy filter is run here."""
     plan = views.settled(plan)
     recipe = plan.rows.recipe()
-    codecs = [branch.decoder.codec for branch in plan.branch_of_each_shard()]
-    files = [shard for shard in plan.shards if not isinstance(shard, Composite)]
+    files = [shard for shard in plan.shards if shard.operation is None]
     pins = iter(pinned(files))
     shards = [
-        _described_view(shard) if isinstance(shard, Composite) else _described_file(shard, next(pins), codec)
-        for shard, codec in zip(plan.shards, codecs, strict=True)
+        _with_branch(_described_view(shard) if shard.operation else next(pins), branch)
+        for shard, branch in zip(plan.shards, plan.branch_of_each_shard(), strict=True)
     ]
-    if shortened := [s for s in files if urls.redact(s.file.url) != s.file.url]:
+    if shortened := [s for s in files if s.file and urls.redact(s.file.url) != s.file.url]:
         _warn(
             f"{shortened[0]} is saved without its query or password, since an index stores no credentials. "
             "If it can't be read without them, save it with copy=True."
         )
     layout = plan.branches[0].decoder.layout
-    schema = schema_of(layout) if layout else None
+    schema = Schema.of(layout.cls, plan.classes).stored() if layout else None
+    classes = {} if layout else {name: list(names) for name, names in plan.classes.items()}
     count = plan.rows.count() if plan.rows.counted() else None
     if count is not None:
         plan.rows.check()
-    return SavedSplit(count, schema, shards, record.packed(recipe))
+    return SavedSplit(count, schema, shards, record.packed(recipe), classes)
 
 
-def _described_file(shard: Shard, pin: SavedShard, codec: str | None) -> SavedShard:
-    if isinstance(shard, FormatShard):
-        return replace(pin, codec=codec, format=shard.format.name, partitions=shard.partitions)
-    return replace(pin, codec=codec)
+def needs_copy(plan: Plan) -> bool:
+    """Whether a record can't say what its samples are: they come of code, or of parts that nobody can restore."""
+    parts = (part for below in plan.tree for part in below.shards)
+    deep = plan.depth + max(below.rows.depth for below in plan.tree) > _DEEPEST
+    return deep or plan.has(Map | Convert) or any(not (part.file or part.operation) for part in parts)
 
 
-def _described_view(view: Composite) -> SavedShard:
+def _with_branch(saved: SavedShard, branch: Branch) -> SavedShard:
+    return replace(saved, codec=branch.decoder.codec, numbers=tuple(branch.numbers.items()))
+
+
+def _described_view(view: Part) -> SavedShard:
+    name = str(view.operation)
     return SavedShard(
-        view.op, None, view=SavedView(view.op, view.arguments, list(map(described, view.parts)))
+        name, None, view=SavedView(name, dict(view.arguments), list(map(described, view.children)))
     )
 
 
@@ -113,7 +121,7 @@ def is_same(old: Record, new: Record) -> bool:
 
     def essence(saved: Record) -> bytes:
         splits = {
-            name: (split.schema, split.rows, [
+            name: (split.schema, split.classes, split.rows, [
                 replace(s, url=_in_store(s.url, saved.store), version=None if s.content else s.version)
                 for s in split.shards
             ])

@@ -30,7 +30,7 @@ class Filtered(Rows):
         self.parent, self.width, self.ascending = parent, parent.width, parent.ascending
         self._found: tuple[Ints, Search | None] = (np.empty(0, np.int64), search)
         """The search is None once it is over. It holds a user's function, which need not pickle."""
-        self._reports, self._skipped = reports, 0
+        self._reports, self._skipped, self.below = reports, 0, [parent]
         self._tolerant: Rows | None = None
         self.depth, self.chains = parent.depth + 1, parent.chains
 

@@ -1,4 +1,7 @@
-"""Folding the views that a loop has piled up, before they outgrow Python's stack or double without end."""
+"""Folding the views that a loop has piled up, before they outgrow Python's stack or double without end.
+
+Indexes store the result, and checkpoints its hash: when it folds, and into which steps, may never change.
+"""
 
 from __future__ import annotations
 

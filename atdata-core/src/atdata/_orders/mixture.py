@@ -14,6 +14,7 @@ from math import isqrt
 import numpy as np
 
 from atdata._ints import Ints
+from atdata._nesting import nesting
 from atdata._orders.permutation import Words, key_of, scramble
 from atdata._orders.rows import ALL, Chain, Recipe, Rows
 from atdata.errors import FormatError
@@ -27,7 +28,8 @@ _U = np.uint64
 
 def shares_of(weights: Sequence[Fraction], count: int) -> list[int]:
     """Divide `count` rows by weight. Those left over go to the largest remainders."""
-    exact = [weight * count / sum(weights) for weight in weights]
+    total = sum(weights)
+    exact = [weight * count / total for weight in weights]
     shares = [int(share) for share in exact]
     for number in sorted(range(len(exact)), key=lambda n: shares[n] - exact[n])[: count - sum(shares)]:
         shares[number] += 1
@@ -54,6 +56,7 @@ class Mixture(Rows):
             raise ValueError("its mixture doesn't suit its parts")
         self._parts, self._shares, self._blocks, self._seed = parts, shares, blocks, seed
         self._chain = Chain(parts)
+        self.below = [self._chain]
         self.width, self.depth, self.chains = self._chain.width, self._chain.depth + 1, self._chain.chains
 
     def count(self, enough: int = ALL) -> int:
@@ -62,6 +65,7 @@ class Mixture(Rows):
     def counted(self) -> bool:
         return True
 
+    @nesting
     def recipe(self, enough: int = ALL) -> Recipe:
         parts = [part.recipe() for part in self._parts]
         return {"op": "mix", "shares": self._shares, "blocks": self._blocks, "seed": self._seed, "of": parts}
@@ -77,6 +81,7 @@ class Mixture(Rows):
         keys = np.array([key_of("mix", self._seed, number) for number in range(len(counts))], _U)
         return np.stack([np.cumsum(counts) - counts, counts, blocks, sides]), keys
 
+    @nesting
     def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
         parts, draws = _dealt(positions, np.array([0, *accumulate(self._shares)]))
         first, count, block, side = self._facts[0].take(parts, axis=1)

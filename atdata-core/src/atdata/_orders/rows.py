@@ -31,6 +31,8 @@ class Rows(ABC):
     """How many views lie below it."""
     chains: int = 0
     """How deeply chains nest in it, folded ones too. Each level can multiply the mentions of a shard."""
+    below: Sequence[Rows] = ()
+    """The views that it takes its rows from."""
 
     @abstractmethod
     def count(self, enough: int = ALL) -> int:
@@ -149,7 +151,8 @@ class Chain(Rows):
     """One view after another."""
 
     def __init__(self, parts: Sequence[Rows]) -> None:
-        self.parts, self.width = parts, sum(part.width for part in parts)
+        self.parts = self.below = parts
+        self.width = sum(part.width for part in parts)
         self.ascending = all(part.ascending for part in parts)
         self.depth = 1 + max(part.depth for part in parts)
         self.chains = 1 + max(part.chains for part in parts)
@@ -201,6 +204,7 @@ class Pick(Rows):
     def __init__(self, parent: Rows, op: str, **arguments: Any) -> None:
         self.parent, self._op, self._arguments, self.width = parent, op, arguments, parent.width
         self._chosen: Choice | None = None
+        self.below = [parent]
         self.depth, self.chains = parent.depth + (op != "folded"), parent.chains
         if op == "select":
             rows = arguments["rows"]

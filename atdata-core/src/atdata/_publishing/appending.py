@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import copy
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import UNSET
 from xxhash import xxh3_64_intdigest
 
 from atdata._finding.suffixes import Suffixes
+from atdata._publishing.fitting import fit_after
 from atdata._publishing.folder import Folder
-from atdata._samples.compare import differences
-from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
-from atdata._samples.stored_schema import StoredSchema
+from atdata._samples.sample import DictSample
 from atdata._shards import tar
 from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.manifest import ShardEntry, Split
@@ -23,8 +23,27 @@ from atdata._storage.file import File
 from atdata.errors import ArgumentError, SchemaError, ShardError
 
 
-def count(split: Split | None) -> int:
-    return sum(entry.samples or 0 for entry in split.shards) if split else 0
+def next_key(split: Split | None, folder: Folder) -> int:
+    """Return the number from which an append's keys count."""
+    if split is None or split.next_key is not UNSET:
+        return split.next_key or 0 if split else 0
+    # The releases before 2.0 didn't note it. Nearly always, a shard's two ends show that its keys count up.
+    count = highest = 0
+    for entry in (entry for entry in split.shards if entry.samples):
+        shard = Shard(
+            File(folder.source, folder.at(entry.path)), Suffixes().compression_of(entry.path), entry
+        )
+        rows = np.arange(shard.count())
+        if shard.read(rows[[0, -1]], None).keys != [f"{count:06d}", f"{count + len(rows) - 1:06d}"]:
+            step = max((32 << 20) // max(shard.longest(), 1), 1)
+            keys = (
+                key for at in range(0, len(rows), step) for key in shard.read(rows[at : at + step], None).keys
+            )
+            highest = max(
+                [highest, *(int(key) + 1 for key in keys if key and re.fullmatch("[0-9]{1,18}", key))]
+            )
+        count += len(rows)
+    return max(count, highest)
 
 
 def check_ours(split: Split, where: str) -> None:
@@ -35,32 +54,10 @@ def check_ours(split: Split, where: str) -> None:
         )
 
 
-def check_type(split: Split, schema: StoredSchema | None, where: str) -> None:
-    if schema == split.schema or not (split.shards or split.schema):
-        return
-    old, new = (layout_of(rebuild(given)) if given else None for given in (split.schema, schema))
-    found = []
-    if old and new and split.schema and schema:
-        # A reader can do without a field, but then the split would hide that field of the new samples.
-        odd = sorted({name for _, name in _fields(split.schema) ^ _fields(schema)})
-        found = differences(old, new) or differences(new, old) or [f"only one has '{name}'" for name in odd]
-        if not found:
-            return
-    raise SchemaError(
-        f"{where} holds {old.name if old else 'untyped'} samples, so {new.name if new else 'untyped'} "
-        f"samples can't be appended{': ' * bool(found)}{'; '.join(found)}. Give them the same type, or write "
-        "them to another folder."
-    )
-
-
-def _fields(schema: StoredSchema) -> set[tuple[bool, str]]:
-    types = enumerate(schema["types"])
-    return {(number == 0, field["name"]) for number, kind in types for field in kind.get("fields", ())}
-
-
 def joined(old: Split, new: Split, where: str) -> Split:
+    """The new samples were fitted to the split as it was. Another append may have changed it since."""
     check_ours(old, where)
-    check_type(old, new.schema, where)
+    fit = fit_after(old, where, rebuild(new.schema) if new.schema else DictSample, new.class_names)
     if not old.shards:
         return new
     if old.codec != new.codec:
@@ -68,24 +65,10 @@ def joined(old: Split, new: Split, where: str) -> Split:
             f"{where} is stored with the codec {old.codec or 'members'!r}, and the new samples with "
             f"{new.codec or 'members'!r}. Append with the split's own codec."
         )
-    return Split([*old.shards, *new.shards], old.codec, _with_classes(old.schema, new.schema, where))
-
-
-def _with_classes(old: StoredSchema | None, new: StoredSchema | None, where: str) -> StoredSchema | None:
-    """Keep the names of the classes that an append adds."""
-    if not (old and new):
-        return old
-    added, merged = {f["name"]: f.get("classes", []) for f in new["types"][0]["fields"]}, copy.deepcopy(old)
-    for field in merged["types"][0]["fields"]:
-        shorter, longer = sorted((field.get("classes", []), added.get(field["name"], [])), key=len)
-        if longer[: len(shorter)] != shorter:
-            raise SchemaError(
-                f"{where} has meanwhile given other classes the numbers in '{field['name']}'. "
-                "Run the append again."
-            )
-        if "classes" in field:
-            field["classes"] = longer
-    return merged
+    if fit.changes:
+        raise SchemaError(f"{where} has meanwhile got another type, or other classes. Run the append again.")
+    classes = {name: list(names) for name, names in fit.classes.items()}
+    return Split([*old.shards, *new.shards], old.codec, fit.schema, classes or UNSET, new.next_key)
 
 
 def renumbered(

@@ -15,11 +15,13 @@ from atdata._finding.patterns import folder_name, location_of
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
 from atdata._publishing import appending, notes, replaced_shards, stages
+from atdata._publishing.fitting import Fit, fit_after, fit_alone
 from atdata._publishing.folder import Folder, Survey, checked_name, final_names
 from atdata._publishing.notes import Receipt
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import Classes
 from atdata._samples.stored_schema import StoredSchema
 from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
 from atdata._shards.writer import Sharding, ShardsWriter
@@ -49,7 +51,7 @@ class Destination:
         job: str | None = None,
     ) -> None:
         self.folder, self.form = location_of(path), form
-        self._overwrite, self._append, self._resumable = overwrite, append, job is not None
+        self._overwrite, self.appends, self._resumable = overwrite, append, job is not None
         if overwrite and append:
             raise ArgumentError("overwrite=True replaces a split, and append=True adds to it. Pass only one.")
         settings = repr((job, append, form.max_size, form.max_samples, form.suffix))
@@ -75,14 +77,14 @@ class Destination:
         """The dataset as it was found, and once this write is published, as it left it."""
         if not self.published:
             self._check_early(found)
-        self._firsts = {name: appending.count(self.existing(name)) for name in self._stages}
+        self._firsts = {name: appending.next_key(self.existing(name), self._folder) for name in self._stages}
 
     def __str__(self) -> str:
         return urls.redact(self.folder)
 
     def existing(self, split: str) -> Split | None:
         """Return the split that is appended to."""
-        return self.manifest.splits.get(split) if self._append else None
+        return self.manifest.splits.get(split) if self.appends else None
 
     def first(self, split: str) -> int:
         """Return the number from which keys count."""
@@ -98,16 +100,42 @@ class Destination:
         if self._resumable:
             notes.write_note(self._folder, self._stages[split], task, entries, extra)
 
+    def seed(self, split: str, drawn: int) -> int:
+        """Return the seed of a split's functions: that of the job's first run, which is `drawn` if this is it."""
+        if not drawn:
+            return drawn
+        if found := self.notes(split).get("seed"):
+            return int(found[1])
+        self.note(split, "seed", [], drawn)
+        return drawn
+
     def notes(self, split: str) -> dict[str, tuple[list[ShardEntry], Any]]:
         return notes.read_notes(self._folder, self._stages[split]) if self._resumable else {}
+
+    def fit(self, split: str, sample_type: type, classes: Classes) -> Fit:
+        """Return how samples are stored in a split. A type that the folder can't take is refused."""
+        old = self.existing(split)
+        fit = (
+            fit_after(old, self._about(split), sample_type, classes)
+            if old
+            else fit_alone(sample_type, classes)
+        )
+        self.check_schema(fit.schema)
+        return fit
+
+    def renumbered(
+        self, split: str, entries: list[ShardEntry], old: int, new: int
+    ) -> list[ShardEntry] | None:
+        """Stage shards again, with keys that count from `new`. Return None if they don't count from `old`."""
+        out = self.writer(split, f"from{new}-{secrets.token_hex(4)}-")
+        return appending.renumbered(self._folder, entries, out, old, new)
 
     def check_schema(self, schema: StoredSchema | None, manifest: Manifest | None = None) -> None:
         """Refuse a type other than that of the splits that stay."""
         for name, split in (manifest or self.manifest).splits.items():
             if name in self._stages:
-                if self._append:
-                    appending.check_type(split, schema, self._about(name))
-            elif schema and split.schema and split.schema != schema:
+                continue
+            if schema and split.schema and split.schema != schema:
                 new, old = layout_of(rebuild(schema)), layout_of(rebuild(split.schema))
                 if found := differences(old, new) or differences(new, old):
                     raise SchemaError(
@@ -191,16 +219,18 @@ class Destination:
         whole, receipts = {}, {}
         for name, split in written.items():
             old = found.manifest.splits.get(name)
-            if self._append and old and not split.shards:
+            if self.appends and old and not split.shards:
                 continue
             self._check_split(name, split, found)
-            before = old if self._append else None
+            before = old if self.appends else None
             whole[name] = appending.joined(before, split, self._about(name)) if before else split
             position = len(whole[name].shards) - len(split.shards)
-            if name not in keyed and (first := appending.count(before)) != self.first(name):
-                out = self.writer(name, f"from{first}-{secrets.token_hex(4)}-")
-                if again := appending.renumbered(self._folder, split.shards, out, self.first(name), first):
-                    whole[name] = replace(whole[name], shards=[*whole[name].shards[:position], *again])
+            first, own = appending.next_key(before, self._folder), split.next_key or 0
+            moved = name not in keyed and first != self.first(name)
+            if moved and (again := self.renumbered(name, split.shards, self.first(name), first)):
+                whole[name] = replace(whole[name], shards=[*whole[name].shards[:position], *again])
+                own += first - self.first(name)
+            whole[name] = replace(whole[name], next_key=max(first, own))
             receipts[name] = Receipt(position, [entry.digest for entry in whole[name].shards[position:]])
         if not whole:
             return None
@@ -234,7 +264,7 @@ class Destination:
         old = found.manifest
         everything = {**old.splits, **whole}
         replaced = [
-            e for name in whole if name in old.splits and not self._append for e in old.splits[name].shards
+            e for name in whole if name in old.splits and not self.appends for e in old.splits[name].shards
         ]
         others = sorted(found.stages - set(self._stages.values()))
         rivals = [stage for stage in others if any(stages.is_for(stage, name) for name in whole)]
@@ -244,8 +274,8 @@ class Destination:
             # No shard is ever deleted that atdata didn't write.
             obsolete=[e.path for e in replaced if e.digest or urls.offsets_of(e.path) in found.files],
             # A writer of the same split that still runs is refused in the end, unless both append.
-            abandoned=[stage for stage in rivals if not self._append or stages.is_dead(stage)],
-            appended=[name for name, split in whole.items() if self._append and split.staged],
+            abandoned=[stage for stage in rivals if not self.appends or stages.is_dead(stage)],
+            appended=[name for name, split in whole.items() if self.appends and split.staged],
         )
 
     def _check_names(self, found: Survey) -> None:
@@ -255,7 +285,7 @@ class Destination:
             unfinished = (
                 name in left.splits and left.splits[name].staged and not (left.obsolete or left.appended)
             )
-            if name in old.splits and not (self._overwrite or self._append or unfinished):
+            if name in old.splits and not (self._overwrite or self.appends or unfinished):
                 raise DatasetExistsError(
                     f"{self} already holds the split '{name}'. Pass overwrite=True to replace it or "
                     "append=True to add to it, or choose another split or folder."

@@ -4,30 +4,59 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from atdata._builtin.codecs import Msgpack
+from atdata._publishing.blocks import numbered_block
+from atdata._publishing.fitting import Fit, fit_alone
 from atdata._publishing.originals import Original
 from atdata._publishing.payloads import Packer, Payload
 from atdata._samples import extensions
+from atdata._samples.casts import Cast
 from atdata._samples.kinds import Kind
-from atdata._samples.layout import Field, SampleLayout
+from atdata._samples.layout import Field, SampleLayout, is_sample_type
 from atdata._samples.markers import KEY
 from atdata._samples.members import MEMBERS
 from atdata._samples.sample import DictSample, kind_of
-from atdata._samples.stored_schema import StoredSchema, schema_of
+from atdata._samples.schema import Classes
+from atdata._samples.stored_schema import StoredSchema
 from atdata._samples.untyped import plain_maps
 from atdata._shards import tar
 from atdata._shards.grouping import SingleMember
-from atdata._shards.manifest import Split
+from atdata._shards.manifest import ShardEntry, Split
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, AtdataWarning, SchemaError
 
 _BAD_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[/.]|/[/.]|/$|^__[^/]*__/")
+
+
+class Written(msgspec.Struct, frozen=True):
+    """What is known of some staged samples, beside their shards."""
+
+    codec: str | None
+    schema: dict[str, Any] | None = None
+    classes: dict[str, list[str]] = {}
+    """Of samples without a schema."""
+    next_key: int = 0
+    keyed: bool = False
+    """Whether any has a key that must stay as it is."""
+    given: bool = False
+    """Whether any key is not a number of ours, from this dataset or another."""
+    skipped: int = 0
+    problems: list[str] = []
+    """With some of the skipped samples, for a process that has nobody to warn."""
+
+    @property
+    def type_name(self) -> str:
+        return self.schema["types"][0]["name"] if self.schema else "dicts"
+
+    def as_split(self, entries: Sequence[ShardEntry]) -> Split:
+        shards = [msgspec.structs.replace(entry, keyed=self.given) for entry in entries]
+        return Split(shards, self.codec, self.schema, self.classes or msgspec.UNSET, self.next_key)
 
 
 class SplitEncoder:
@@ -38,10 +67,17 @@ class SplitEncoder:
         shards: ShardsWriter,
         codec: str,
         where: str,
-        accept: Callable[[StoredSchema | None], None] = lambda schema: None,
+        fit: Callable[[type, Classes], Fit] | None = None,
         first: int = 0,
+        classes: Classes | None = None,
     ) -> None:
-        self.shards, self._where, self._accept, self.count = shards, where, accept, first
+        """`fit` says how samples of a class are stored. `classes` names the numbers in some of their fields."""
+        self.shards, self._where, self.count = shards, where, first
+        self._fit, self._classes = fit or fit_alone, classes or {}
+        self._fitted = Fit(None, {}, Cast())
+        self._next, self._keyed, self._given = first, False, False
+        self.names: Collection[Any] | None = None
+        """The fields of the first sample, if it has no class."""
         if not isinstance(codec, str):
             raise ArgumentError(f"codec must be a name, such as 'msgpack', not {codec!r}.")
         found = extensions.current().sample_codec("json" if codec == MEMBERS else codec)
@@ -57,14 +93,26 @@ class SplitEncoder:
         self._repeats: Counter[bytes] = Counter()
 
     def declare(self, sample_type: type) -> Kind:
-        kind = kind_of(sample_type)
-        schema = schema_of(kind) if isinstance(kind, SampleLayout) else None
-        self._accept(schema)
+        self._fitted = self._fit(sample_type, self._classes)
+        kind = kind_of(self._fitted.cast.sample_type or sample_type)
         if isinstance(kind, SampleLayout):
             self._key_field = next((field for field in kind.fields if field.is_key), None)
-        self._schema, self.sample_type = schema, sample_type if schema else None
-        self._packer = Packer(kind, self._codec)
+        self.sample_type = sample_type if is_sample_type(sample_type) else None
+        self._schema, self._packer = self._fitted.schema, Packer(kind, self._codec)
         return kind
+
+    def resume(self, written: Written) -> None:
+        """Go on after samples that an earlier run wrote."""
+        self._next, self._keyed, self._given = written.next_key, written.keyed, written.given
+
+    @property
+    def progress(self) -> int:
+        """The number of the next key."""
+        return max(self._next, self.count)
+
+    def written(self) -> Written:
+        named = {n: list(names) for n, names in self._fitted.classes.items() if n in (self.names or ())}
+        return Written(self._codec, self._schema, named, self.progress, self._keyed, self._given)
 
     def encode(self, sample: Any, key: str | None = None) -> tuple[bytes | None, Payload]:
         """Check a sample, and return its own key, if it has one, and its payload. Nothing is written."""
@@ -74,11 +122,15 @@ class SplitEncoder:
             self.declare(type(sample))
         assert self._packer is not None
         try:
+            if self._fitted.changes:
+                key = _one_key(key, dict.get(sample, KEY)) if isinstance(sample, dict) else key
+                sample, original = self._fitted.applied(sample), original and original.without_members()
             if self._schema is None:
                 if not isinstance(sample, Mapping):
                     raise SchemaError(f"it is a {type(sample).__name__}, and those before it are dicts.")
                 sample = dict(sample)
                 key = _one_key(key, sample.pop(KEY, None))
+                self.names = list(sample) if self.names is None else self.names
             payload = self._packer.payload(sample, original)
         except SchemaError as error:
             raise SchemaError(f"{self._where}, sample number {self.count:,}: {error}") from error.__cause__
@@ -91,24 +143,26 @@ class SplitEncoder:
             ) from error
         if field := self._key_field:
             key = _one_key(key, field.kind.encode(getattr(sample, field.attribute)))
-        # Another program's key may be one that we don't write, such as an absolute path.
-        if (
-            key is None
-            and original
-            and original.key
-            and not _BAD_KEY.search(kept := original.key.lstrip("/"))
-        ):
-            return _KeptKey(kept.encode()), payload
+        if key is None and original and (copied := copied_key(original.key, original.numbered)):
+            return copied, payload
         return None if key is None else checked_key(key), payload
 
     def encode_plain(self, samples: list[Any]) -> list[bytes] | None:
         """Return the payloads of dicts without keys that hold only plain data, and None for any others."""
-        if self._schema or not self._quick or not samples or set(map(type, samples)) - {dict, DictSample}:
+        if (
+            self._schema
+            or self._fitted.changes
+            or not self._quick
+            or not samples
+            or set(map(type, samples)) - {dict, DictSample}
+        ):
             return None
         if KEY in samples[0].keys() or not plain_maps(samples):  # noqa: SIM118
             return None
         if self._packer is None:
             self.declare(dict)
+            return self.encode_plain(samples)
+        self.names = list(samples[0]) if self.names is None else self.names
         with suppress(ValueError, OverflowError):  # `encode` explains it.
             return list(map(msgspec.msgpack.encode, samples))
         return None
@@ -119,9 +173,9 @@ class SplitEncoder:
         return self._packer.pack(plain)
 
     def add(self, key: bytes | None, payload: Payload) -> None:
-        number = b"%06d" % self.count
-        name = key or number
-        if key == number and self._keys is None:
+        number = b"%06d" % self.progress
+        name, own = key or number, key
+        if key == number and self._keys is None and self._next <= self.count:
             key = None
         if (
             size := len(payload) if isinstance(payload, bytes) else sum(map(len, payload.values()))
@@ -134,21 +188,41 @@ class SplitEncoder:
         if not self.shards.fits(len(record)):
             self._keys, self._shard_start = None, self.count
             self._repeats.clear()
-        if key is not None and self._keys is None:
+        if (key is not None or self._next > self.count) and self._keys is None:
             self._keys = {b"%06d" % number for number in range(self._shard_start, self.count)}
         if self._keys is not None:
             if name in self._keys:
                 name = self._another(name, key)
                 record, single = self._record(name, payload)
             self._keys.add(name)
-            self._copying |= type(key) is _KeptKey
+            self._copying |= isinstance(key, _CopiedKey)
         self.shards.add(record, single)
         self.count += 1
+        if own is not None or self._next >= self.count:
+            self._keyed |= own is not None
+            self._given |= own is not None and type(own) is not _CopiedNumber
+            self._next = max(self._next, int(name) + 1) if name.isdigit() and len(name) <= 18 else self._next
+
+    def add_numbered(self, payloads: Sequence[bytes], keys: Sequence[bytes | None] = ()) -> bool:
+        """Add documents at once, unless `keys` has others than their numbers. Return whether that was done."""
+        if self._keys is not None or self._next > self.count or max(map(len, payloads)) > tar.MAX_DATA:
+            return False
+        if any(keys):
+            numbers = [b"%06d" % number for number in range(self.count, self.count + len(keys))]
+            if set(map(type, keys)) != {_CopiedNumber} or list(keys) != numbers:
+                return False
+            self._keyed = True
+        before = len(self.shards.entries)
+        self.shards.add_block(*numbered_block(self.count, self._extension, payloads), self._single)
+        self.count += len(payloads)
+        if len(self.shards.entries) > before:
+            self._shard_start = self.count - self.shards.open_samples
+        return True
 
     def _another(self, name: bytes, key: bytes | None) -> bytes:
         """Return a free key for a sample of a copy. A view may well hold a row twice."""
         assert self._keys is not None
-        if type(key) is not _KeptKey and not (key is None and self._copying):
+        if not isinstance(key, _CopiedKey) and not (key is None and self._copying):
             raise ArgumentError(
                 f"{self._where}: the key {name.decode()!r} comes twice. Give each sample its own."
             )
@@ -169,11 +243,27 @@ class SplitEncoder:
         return b"".join(pieces[:-1]), SingleMember(extension, tar.BLOCK) if alone else None
 
     def close(self) -> Split:
-        return Split(self.shards.close(), self._codec, self._schema)
+        return self.written().as_split(self.shards.close())
 
 
-class _KeptKey(bytes):
+class _CopiedKey(bytes):
     """The key that a sample had in the dataset that is being copied."""
+
+
+class _CopiedNumber(_CopiedKey):
+    """One that we had numbered."""
+
+
+def copied_key(key: str | None, numbered: bool) -> bytes | None:
+    """Another program's key may be one that we don't write, such as an absolute path."""
+    if numbered and key:
+        return _CopiedNumber(key.encode())
+    key = key and key.lstrip("/")
+    return (
+        _CopiedKey(key.encode())
+        if key and not _BAD_KEY.search(key) and "." not in key.rpartition("/")[2]
+        else None
+    )
 
 
 def _one_key(given: str | None, own: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import io
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from atdata._samples import files, kinds, npy, pictures
+from atdata._samples import files, kinds, npy
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
 from atdata._samples.layout import Field, SampleLayout
@@ -113,13 +112,12 @@ class MemberWriter:
 
     def _array(self, field: str, names: list[str], stored: bytes, declared: bool) -> tuple[str, bytes]:
         lossless = any(_last(name) == "npy" for name in names[:1])
-        if declared and not lossless and any(_last(name) in pictures.EXTENSIONS for name in names):
+        if declared and not lossless and any(_last(name) in files.PICTURES for name in names):
             array = npy.load(stored)
             eight = array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (2,), (3,), (4,))
             if array.size and (eight or (array.dtype == np.uint16 and array.ndim == 2)):
-                file = io.BytesIO()
-                pictures.pillow().fromarray(array).save(file, "PNG", compress_level=3)
-                return self._file(field, names, file.getvalue(), False)
+                with suppress(KeyError, NotImplementedError):  # Nothing that is installed writes pictures.
+                    return self._file(field, names, self._known.codecs["png"].encode(array), False)
         return _as_npy(names), stored
 
     def _file(self, field: str, names: list[str], data: bytes, given: bool) -> tuple[str, bytes]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from atdata._publishing.members import Copied, Files, MemberWriter
 from atdata._publishing.originals import Original
 from atdata._samples import extensions, files, kinds
+from atdata._samples.arrays import ArrayType
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Field, SampleLayout
+from atdata._samples.lazy_batch import decoded
 from atdata._samples.media import Media, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch
+from atdata._samples.picture_files import plain_picture
 from atdata._samples.sample import same, to_plain
 from atdata._samples.untyped import UNTYPED
 
@@ -34,9 +38,10 @@ class Packer:
     def payload(self, sample: Any, original: Original | None) -> Payload:
         if self._layout is None:
             return self._untyped(sample, original)
-        if original and not self._media and original.reader.held_document(original.members):
+        reader = original and original.reader
+        if original and reader and not self._media and reader.held_document(original.members or ()):
             original = None
-        if original is None and not (self._members and self._media):
+        if not (original and (reader or original.files)) and not (self._members and self._media):
             return self.pack(to_plain(self._kind, sample), sample=sample)
         kept, stored = self._kept(self._layout, original) if original else ({}, {})
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
@@ -68,8 +73,8 @@ class Packer:
     def _kept(self, layout: SampleLayout, original: Original) -> tuple[Copied, dict[str, Any]]:
         """Return the members that are copied, and the stored values of the other fields that hold files."""
         reader, kept, stored = original.reader, dict[str, tuple[str, bytes]](), dict[str, Any]()
-        if original.files is not None:
-            return kept, original.files
+        if reader is None or original.members is None:
+            return self._of_files(layout, original)
         if reader.layout is None or reader.layout.cls is not layout.cls:
             return kept, stored
         document, taken, _ = reader.sources(original.members)
@@ -92,15 +97,43 @@ class Packer:
                 stored[field.name] = data
         return kept, stored
 
+    def _of_files(self, layout: SampleLayout, original: Original) -> tuple[Copied, dict[str, Any]]:
+        """Keep each file from which its field will be read back as it is now."""
+        members, stored = dict[str, tuple[str, bytes]](), dict[str, Any]()
+        for field in (field for field in layout.fields if field.name in original.files):
+            file, kind = original.files[field.name], kinds.required(field.kind)
+            if field.name in self._media:
+                if file.marker in (kind.name, field.kind.name) or (
+                    file.marker is None and isinstance(kind, Media)
+                ):
+                    stored[field.name] = file.data
+            elif type(getattr(kind, "field_type", None)) is ArrayType and self._keeps_members:
+                extension = plain_picture(file, getattr(original.sample, field.attribute))
+                member = extension and member_of(field, extension)
+                if member and member not in dict(members.values()):
+                    members[field.name] = member, file.data
+        return members, stored
+
     def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:
         kept: Files = {}
-        ordinary = original and original.members and not original.reader.held_document(original.members)
-        if original and ordinary and self._keeps_members:
-            kept = {extension: bytes(data) for extension, data in original.members.items()}
-            if (original.reader.codec == MEMBERS) == (self._name == MEMBERS):
+        reader, members = (original.reader, original.members) if original else (None, None)
+        if original and original.files:
+            sample = dict(sample)
+            for name, file in original.files.items():
+                if type(name) is str and self._keeps_members and (found := plain_picture(file, sample[name])):
+                    kept[files.member_for(name, found)] = file.data
+                    del sample[name]
+                else:
+                    sample[name] = decoded(sample[name])
+        elif reader and members and not reader.held_document(members) and self._keeps_members:
+            kept = {extension: bytes(data) for extension, data in members.items()}
+            if (reader.codec == MEMBERS) == (self._name == MEMBERS):
                 return kept
-            kept = {extension: data for extension, data in kept.items() if extension in sample}
-            sample = {name: value for name, value in sample.items() if name not in kept}
+            kept = {
+                member: data for member, data in kept.items() if (files.field_in(member) or member) in sample
+            }
+            held = {files.field_in(member) or member for member in kept}
+            sample = {name: value for name, value in sample.items() if name not in held}
         if self._members:
             sample = {name: _as_file(name, value) for name, value in sample.items()}
         plain = to_plain(UNTYPED, sample)
@@ -111,6 +144,16 @@ class Packer:
         if not kept:
             return self._document(plain)
         return kept | {"msgpack": self._document(plain)} if plain else kept
+
+
+def member_of(field: Field, extension: str) -> str:
+    """Return the member from which a field reads a picture of this format."""
+    names = [name.lower() for name in field.members or (field.name,)]
+    if extension in names:
+        return extension
+    if re.fullmatch(r"[\w-]+(\.[\w-]+)*", names[0], re.ASCII):
+        return names[0] if names[0].rpartition(".")[2] in files.PICTURES else f"{names[0]}.{extension}"
+    return files.member_for(names[0], extension)
 
 
 def _as_file(name: Any, value: Any) -> Any:
@@ -138,7 +181,7 @@ class _Rest(Kind):
     def _field(self, field: Field, value: Any) -> Any:
         if field.name in self._stored:
             return self._stored[field.name]
-        kind = kinds.required(field.kind)
+        kind, value = kinds.required(field.kind), decoded(value)
         try:
             if isinstance(kind, Media) and value is not None:
                 return kind.encode(value, tuple(name.lower().rpartition(".")[2] for name in field.members))

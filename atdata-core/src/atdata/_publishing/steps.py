@@ -8,30 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from atdata._orders.permutation import key_of
-from atdata._publishing.encoder import SplitEncoder
-from atdata._publishing.originals import with_originals
+from atdata._publishing.encoder import SplitEncoder, copied_key
+from atdata._publishing.originals import copies_records, keys_in_copy, originals
+from atdata._reading.branch import Branch, Retype
 from atdata._reading.epoch import Epoch
 from atdata._reading.options import Options
-from atdata._reading.plan import Branch, Plan, Retype
-from atdata._reading.run_step import run_step
+from atdata._reading.plan import Plan
+from atdata._reading.scan import ViewBlock, decoded
 from atdata._reading.steps import Step, draws_at
+from atdata._samples.file_tracker import FileTracker
 from atdata._shards.records import Records
 from atdata._workers.pickling import portable
-from atdata._workers.seeds import seed_generators
 
 _MOST_ROWS = 1024
 _MOST_BYTES = 1 << 20
 _GROWTH = 32
 
 
-def steps_of(plan: Plan, options: Options, start: int) -> Iterator[Step]:
-    """Yield the steps from `start`, where one began, on.
+def steps_of(plan: Plan, options: Options, start: int, offset: int, key: int) -> Iterator[Step]:
+    """Yield the steps from `start`, where one began, on. Draws go by `key`, and by positions from `offset`.
 
     They depend on the rows alone, so a function gets the same batches wherever it runs, and after a resume.
     A step is a small share of what came before it, which keeps workers evenly busy however many rows follow.
     """
-    epoch = Epoch(plan.with_branches(_without_functions), options, None)
+    epoch = Epoch(plan.with_branches(_without_functions), options, None, seed=(0, 0))
     if start:
         epoch.position = start
         epoch = epoch.again()
@@ -46,7 +46,7 @@ def steps_of(plan: Plan, options: Options, start: int) -> Iterator[Step]:
         if len(rest) and len(rest.buffers) > 1:  # Each join would pass on the buffers of all before it.
             rest = rest.trimmed()
         held, count, size = [rest] if len(rest) else [], len(rest), int(rest.lengths.sum())
-        return Step(records[:rows], first, start, draws_at(plan, np.arange(first, start)))
+        return Step(records[:rows], first, start, draws_at(plan, offset + np.arange(first, start), key))
 
     for read in epoch.steps():
         epoch.position = read.start
@@ -78,6 +78,8 @@ class Encoded:
     """Which of the step's rows each came from, unless it is one from each."""
     sample_type: type | None = None
     """Of the first."""
+    names: list[Any] | None = None
+    """The first one's fields, if it has no class."""
     skipped: list[str] = field(default_factory=list)
     error: BaseException | None = None
     """To be raised after the samples."""
@@ -88,15 +90,20 @@ def type_of(sample: Any) -> type:
 
 
 def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder, renumber: bool) -> Encoded:
-    outcome = run_step(plan, step, options)
-    samples, count = list(outcome.items), encoder.count
+    tracker = None if copies_records(plan) else FileTracker(may_defer=True)
+    result = decoded(plan, options, tracker, step)
+    block = ViewBlock(plan, step, options, tracker is not None and not tracker.empty, result)
+    samples, outcome, count = block.sound_samples(), result.outcome, encoder.count
     made = Encoded(
-        [], outcome.places, type_of(samples[0]) if samples else None, outcome.skipped, outcome.error
+        [], outcome.places, type_of(samples[0]) if samples else None, None, outcome.skipped, outcome.error
     )
-    samples = with_originals(plan, step, outcome, renumber=renumber)
-    if payloads := encoder.encode_plain(samples):
-        made.samples = [(None, payload) for payload in payloads]
+    made.names = list(samples[0]) if made.sample_type is dict else None
+    single = step.records.single
+    documents = tracker.empty if tracker else single is not None and single.extension == "msgpack"
+    if documents and (payloads := encoder.encode_plain(samples)):
+        made.samples = list(zip(map(copied_key, *keys_in_copy(block, renumber)), payloads, strict=True))
         return made
+    samples = originals(block, renumber)
     try:
         for sample in samples:
             made.samples.append(encoder.encode(sample))
@@ -115,15 +122,9 @@ class Work:
     new_encoder: Callable[[], SplitEncoder]
     declared: type | None
     renumber: bool
-    key: int
-    """Functions that use the global generators draw by it, and by the step."""
-
-    def seed(self, step: Step) -> None:
-        seed_generators(key_of(self.key, step.start))
 
     def __call__(self, step: Step) -> Encoded | None:
         """Return None where a sample is refused. Only the caller knows its number, and the split's type."""
-        self.seed(step)
         encoder = self.new_encoder()
         if self.declared:
             encoder.declare(self.declared)

@@ -3,60 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from atdata._ints import Ints
-from atdata._reading.decoding import key_at, place
-from atdata._reading.epoch import steps_in_order
-from atdata._reading.options import Options
-from atdata._reading.plan import Map, Plan
-from atdata._reading.run_step import Outcome, run_step
-from atdata._reading.steps import Step
+from atdata._reading.branch import Convert
+from atdata._reading.plan import Plan
+from atdata._reading.scan import ViewBlock, scan
 from atdata._samples.derived import Borrowed, derived, fields_of
+from atdata._samples.files import field_in
 from atdata._samples.kinds import as_python
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.mismatch import describe
 from atdata._samples.sample import DictSample
-from atdata._shards.grouping import open_record
-from atdata._shards.records import Lost
-from atdata._shards.table import Table
-from atdata.errors import ArgumentError, SchemaError, _suggest
+from atdata._samples.schema import Schema
+from atdata.errors import ArgumentError, SchemaError, ShardError, _suggest
+
+_WORTH_A_COLUMN = 16
+"""A view that holds one in this many of its parts' rows reads their whole columns."""
 
 
-def mapped(plan: Plan) -> bool:
-    """Whether its own samples are what a function returned, so that a field can't be had alone."""
-    return any(isinstance(step, Map) for branch in plan.branches for step in branch.operations)
-
-
-def _outcomes(plan: Plan) -> Iterator[tuple[Step, Outcome]]:
-    for step in steps_in_order(plan):
-        outcome = run_step(plan, step, Options())
-        yield step, outcome
-        if outcome.error is not None:
-            raise outcome.error
+def _first_block(plan: Plan) -> ViewBlock | None:
+    """A look at a dataset's fields draws no seed from the caller."""
+    return next(
+        (block for block in scan(plan, seed=0) if not plan.filtered or block.error or len(block)), None
+    )
 
 
 def first_fields(plan: Plan) -> Mapping[Any, Any]:
-    return next((fields_of(sample) for _, outcome in _outcomes(plan) for sample in outcome.items), {})
+    block = _first_block(plan)
+    return {} if block is None else fields_of((block.sound_samples() or block.samples())[0])
+
+
+def schema_of_plan(plan: Plan) -> Schema:
+    if is_sample_type(plan.sample_type):
+        return Schema.of(plan.sample_type, plan.classes)
+    block = _first_block(plan)
+    if block is None:
+        return Schema([])
+    files, sample = block.files(), (block.sound_samples() or block.samples())[0]
+    found = Schema.like(fields_of(sample))
+    pictures = {name for name, file in files[0].items() if file.marker is None}
+    fields = [replace(field, media="picture") if name in pictures else field for name, field in found.items()]
+    return Schema(fields).naming(plan.classes)
 
 
 def names_of(plan: Plan) -> list[str]:
     """Without a class, they are those of the first sample."""
     if is_sample_type(plan.sample_type):
         return [field.name for field in layout_of(plan.sample_type).fields]
-    first = plan.shards[0] if plan.shards and not mapped(plan) else None
-    if isinstance(first, Table) and first.names is not None:
-        return list(first.names)
-    plain = not (mapped(plan) or plan.has_tables)
-    if plain and (step := next(steps_in_order(plan), None)):
-        record = step.records.record(0)
-        members = [] if isinstance(record, Lost) else list(open_record(record)[1])
-        if len(members) > 1 and "msgpack" not in members:
-            return members
+    if not plan.transforms and (block := next(scan(plan, seed=0), None)) is not None:
+        with suppress(ShardError):
+            members = list(block.members_at(0) or ())
+            if len(members) > 1 and "msgpack" not in members and not any(map(field_in, members)):
+                return members
+        for held, _, _ in block.step.records.by_block()[:1]:
+            if held is not None and (names := held.field_names()) is not None:
+                return names
     return list(first_fields(plan))
 
 
@@ -71,20 +79,18 @@ def no_field(name: str, names: Sequence[str]) -> ArgumentError:
 def narrowed(plan: Plan, wanted: Sequence[str], *, tokens: bool = False) -> Plan:
     """Return the plan with these fields alone. With `tokens`, a list that starts as ints must stay so."""
     cls, names = plan.sample_type, names_of(plan)
-    if is_sample_type(cls) or mapped(plan):
+    if is_sample_type(cls) or plan.transforms:
         for name in wanted:
             if name not in names and (names or is_sample_type(cls)):
                 raise no_field(name, names)
-    if mapped(plan):
-        returns = (
-            derived(cls.__name__, tuple(Borrowed(name, cls) for name in wanted))
-            if is_sample_type(cls)
-            else None
-        )
-        pick = Map(partial(_picked, tuple(wanted), returns), returns or DictSample)
-        return plan.with_branches(lambda branch: branch.then(pick))
     if is_sample_type(cls):
-        return plan.retyped(derived(cls.__name__, tuple(Borrowed(name, cls) for name in wanted)))
+        fewer = derived(cls.__name__, tuple(Borrowed(name, cls) for name in wanted))
+        # A constructor may change values, and needs all fields for that.
+        if layout_of(cls).inert and not plan.transforms:
+            return plan.retyped(fewer)
+        return plan.with_branches(lambda branch: branch.then(Convert(fewer)))
+    if plan.transforms:
+        return plan.with_branches(lambda branch: branch.then(Convert(DictSample, tuple(wanted))))
     columns = []
     for name in wanted:  # It may be a member's other name, which only reading tells.
         try:
@@ -96,12 +102,6 @@ def narrowed(plan: Plan, wanted: Sequence[str], *, tokens: bool = False) -> Plan
         ints = tokens and type(value) is list and set(map(type, value)) == {int}
         columns.append(Borrowed(name, "ints") if ints else Borrowed.like(name, value))
     return plan.retyped(derived("Sample", tuple(columns)))
-
-
-def _picked(names: tuple[str, ...], cls: Any, sample: Any) -> Any:
-    fields = fields_of(sample)
-    values = [fields.get(name) for name in names]
-    return layout_of(cls).build(values) if cls else dict(zip(names, values, strict=True))
 
 
 def path_of(plan: Plan, name: Any) -> list[str]:
@@ -121,18 +121,21 @@ def within(value: Any, keys: Sequence[str]) -> Any:
 
 
 def _values(plan: Plan, name: str) -> Iterator[list[Any]]:
-    if name == KEY and not mapped(plan):
-        plan = plan if plan.filtered else plan.retyped(derived("Sample", ()))
-        for step in steps_in_order(plan):
-            yield _keys(plan, step)
+    if name == KEY:
+        bare = plan if plan.filtered or plan.transforms else plan.retyped(derived("Sample", ()))
+        for block in scan(bare):
+            if plan.filtered or plan.transforms or block.step.records.problems():
+                block.samples()
+            yield block.keys
         return
     field, *keys = path_of(plan, name)
     plan, found, empty = narrowed(plan, [field]), False, True
-    for step, outcome in _outcomes(plan):
+    for block in scan(plan):
+        samples = block.samples()
         try:
-            values = [within(sample[field], keys) for sample in outcome.items]
+            values = [within(sample[field], keys) for sample in samples]
         except SchemaError:
-            where = place(plan, step.records, 0)
+            where = block.where(0)
             raise ArgumentError(
                 f"{name!r} looks inside a value that has no fields, at or after {where}."
             ) from None
@@ -142,18 +145,31 @@ def _values(plan: Plan, name: str) -> Iterator[list[Any]]:
         raise ArgumentError(f"No sample has {'.'.join(keys)!r} in its {field!r}. Check the spelling.")
 
 
-def _keys(plan: Plan, step: Step) -> list[Any]:
-    places: Any = range(len(step.records))
-    if plan.filtered or step.records.problems():
-        outcome = run_step(plan, step, Options())
-        if outcome.error is not None:
-            raise outcome.error
-        places = places if outcome.places is None else outcome.places
-    return [key_at(plan, step.records, number) for number in places]
+def _stored_column(plan: Plan, name: str) -> Any:
+    """Return a field from the parts' own columns, or None unless all of them store it as an array."""
+    decoder = plan.only_decodes
+    fields = decoder.layout.fields if decoder and decoder.layout and decoder.layout.inert else []
+    if not (wanted := [field for field in fields if field.name == name]) or plan.streamable:
+        return None
+    counts = [shard.count() for shard in plan.shards]
+    if not sum(counts) or plan.rows.count() * _WORTH_A_COLUMN < sum(counts):
+        return None
+    arrays = []
+    for shard in compress(plan.shards, counts):
+        if (array := shard.whole_column(wanted[0])) is None:
+            return None
+        arrays.append(array)
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    if plan.whole:
+        return whole
+    numbers, rows = plan.rows.resolve(np.arange(plan.rows.count()))
+    return whole[np.cumsum([0, *counts])[numbers] + rows]
 
 
 def column(plan: Plan, name: str) -> Any:
     """Return an array if one holds every value exactly, and else a list."""
+    if (stored := _stored_column(plan, name)) is not None:
+        return stored
     parts = [_as_array(values) for values in _values(plan, name) if values]
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if parts and len(arrays) == len(parts) and len({(part.dtype, part.shape[1:]) for part in arrays}) == 1:

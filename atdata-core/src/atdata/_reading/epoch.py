@@ -15,25 +15,31 @@ from atdata._orders import checkpoint as checkpoints
 from atdata._orders.batches import Deal
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
-from atdata._orders.permutation import key_of
 from atdata._orders.schedule import Schedule, Stage
 from atdata._reading import prefetch, streams
+from atdata._reading.branch import after_flat_map
 from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
-from atdata._reading.plan import Plan, after_flat_map
-from atdata._reading.steps import Cutter, Ready, Step
+from atdata._reading.plan import Plan
+from atdata._reading.seeding import drawn_seed
+from atdata._reading.steps import Cutter, Ready, Step, pass_key
 from atdata._reading.streams import Mark
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
-from atdata._shards.table import Table
 from atdata._storage.readahead import RANGE
 from atdata.errors import CheckpointError, _warn
 
 
 class Epoch:
     def __init__(
-        self, plan: Plan, options: Options, shuffle: Shuffle | None, saved: Checkpoint | None = None
+        self,
+        plan: Plan,
+        options: Options,
+        shuffle: Shuffle | None,
+        saved: Checkpoint | None = None,
+        seed: tuple[int, int] | None = None,
     ) -> None:
+        """`seed` has the seed and the epoch of a pass without a shuffle. By default one is drawn."""
         if options.on_error == "warn" and (rows := plan.rows.tolerant()) is not plan.rows:
             plan = replace(plan, rows=rows)
         self.plan, self.options, self.shuffle, self._saved = plan, options, shuffle, saved
@@ -42,8 +48,13 @@ class Epoch:
         self.position = self.start
         """Samples that the consumers of all ranks have received. The reader of the steps keeps it."""
         self._marks: deque[Mark] = deque([saved.mark] if saved and saved.mark else [])
-        self._key = self.draw_key = key_of("shuffle", shuffle.seed, shuffle.epoch) if shuffle else 0
-        """Random decoding depends on it. A loader that doesn't shuffle sets one for each epoch."""
+        if shuffle:
+            seed = shuffle.seed, shuffle.epoch
+        self.seed = seed or (
+            (saved.seed, saved.epoch) if saved else (drawn_seed() if plan.needs_draws else 0, 0)
+        )
+        self.draw_key = pass_key(*self.seed)
+        self._key = self.draw_key if shuffle else 0
         self._broken = False
         self._window, self._planner = shuffle.window if shuffle else None, None
         if options.sizing:
@@ -101,7 +112,7 @@ class Epoch:
             return "ordered"
         if self.shuffle.window is None:
             return "exact"
-        if plan.whole and self.options.fills and not plan.ours and not plan.has_tables:
+        if plan.whole and self.options.fills and plan.streamable and not plan.ours:
             return "lanes"
         return "windows" if plan.forward_only else "blocks"
 
@@ -109,10 +120,8 @@ class Epoch:
     def workers_can_read(self) -> bool:
         """Whether other processes can read a step's rows as cheaply as this one."""
         plan = self.plan
-        by_blocks = any(isinstance(leaf, Table) and leaf.by_blocks for leaf in plan.leaves)
-        return (
-            self.method in ("ordered", "exact") and plan.local and not by_blocks and plan.forward_only is None
-        )
+        cheap = plan.local and all(leaf.worker_reads for leaf in plan.leaves)
+        return self.method in ("ordered", "exact") and cheap and plan.forward_only is None
 
     @cached_property
     def schedule(self) -> Schedule | Deal:
@@ -138,9 +147,9 @@ class Epoch:
     def again(self) -> Epoch:
         """Return the pass that starts with what this one has not delivered."""
         saved = self._checkpoint("") if self.position else None
-        epoch = Epoch(self.plan, self.options, self.shuffle, saved)
+        epoch = Epoch(self.plan, self.options, self.shuffle, saved, self.seed)
         # A position can't tell how many of one sample's results were delivered.
-        epoch.draw_key, epoch._broken = self.draw_key, self.plan.flat and self.position > 0
+        epoch._broken = self.plan.flat and self.position > 0
         return epoch
 
     def _checkpoint(self, identity: str) -> Checkpoint:
@@ -153,7 +162,7 @@ class Epoch:
                 "a checkpoint can't hold. Go on with the next epoch."
             )
         self._forget_marks()
-        shuffle = self.shuffle or Shuffle(0, 0, None)
+        shuffle = self.shuffle or Shuffle(*self.seed, None)
         mark = self._marks[0] if self._marks else None
         facts = (self.method, shuffle.seed, shuffle.epoch, shuffle.window, stages, mark)
         batches = self._planner.identity if self._planner and identity else None
@@ -180,7 +189,7 @@ class Epoch:
     @property
     def _streams(self) -> bool:
         """Whether to read the shards as they come. Counting first would read foreign ones twice."""
-        if self.method != "ordered" or self.plan.has_tables or self._planner:
+        if self.method != "ordered" or not self.plan.streamable or self._planner:
             return self.method == "lanes"
         alone = all(ranks == 1 for ranks, _ in self._order.stages)
         return (
@@ -192,7 +201,7 @@ class Epoch:
         if not self._streams:
             if self.start > self.plan.rows.count():
                 raise checkpoints.malformed("it has read more samples than there are")
-        elif not self.plan.whole or self.plan.has_tables or self._planner:
+        elif not self.plan.whole or not self.plan.streamable or self._planner:
             raise checkpoints.malformed("its order doesn't suit the dataset")
         elif self._mark:
             count = 1 if self.method == "ordered" else streams.count_for(len(self.plan.shards))
@@ -234,19 +243,12 @@ class Epoch:
 
     def steps_or_batches(self, allocate: Allocate = np.empty) -> Iterator[Step | Ready]:
         """Like `steps`, but the reader decodes those that it can while it reads them."""
-        size, [first, *others] = self.options.batch_size, self.plan.branches
-        if (
-            size is None
-            or others
-            or first.operations
-            or self.plan.needs_draws
-            or self._planner
-            or self._streams
-        ):
+        size, decoder = self.options.batch_size, self.plan.only_decodes
+        if size is None or decoder is None or self.plan.needs_draws or self._planner or self._streams:
             return self.steps()
         # On several ranks, the last two steps may be short.
         whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
-        return self._steps(self._records(WholeSteps(first.decoder, size, whole, allocate)))
+        return self._steps(self._records(WholeSteps(decoder, size, whole, allocate)))
 
     def _steps(self, chunks: Iterator[Any]) -> Iterator[Any]:
         ranks, size = self.options.world_size, self.options.batch_size
@@ -271,9 +273,9 @@ class Epoch:
         )
 
 
-def steps_in_order(plan: Plan) -> Iterator[Step]:
+def steps_in_order(plan: Plan, options: Options | None = None, seed: int | None = None) -> Iterator[Step]:
     """Yield the steps of one plain pass, for a caller that keeps no checkpoint."""
-    epoch = Epoch(plan, Options(), None)
+    epoch = Epoch(plan, options or Options(), None, seed=None if seed is None else (seed, 0))
     for step in epoch.steps():
-        epoch.position = step.start
+        epoch.position = step.start  # Lets the epoch forget where the earlier rows lie.
         yield step

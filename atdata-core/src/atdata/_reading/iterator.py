@@ -1,31 +1,34 @@
-"""The iterator that `ordered` and `shuffled` return."""
+"""The one loop that delivers samples and batches, and counts them only once the caller has them."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any, Generic, TypeVar
 
 from atdata._reading.epoch import Epoch
 from atdata._reading.run_step import Outcome
-from atdata._samples.batch import from_samples
+from atdata._samples.batch import SampleBatch, from_samples, tuple_columns
+from atdata._shards.keys import Keys
 from atdata.errors import _warn
 
 T_co = TypeVar("T_co", covariant=True)
+
 Outcomes = Callable[[Epoch], Iterator[Outcome]]
 """Runs an epoch's steps, here or in workers."""
+Delivery = Generator[tuple[Any, int]]
+"""Each sample or batch, with the position that the pass has reached once the caller has it."""
 
 
 def deliver(
     epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], None], finish: Callable[[Any], Any]
-) -> Generator[Any]:
-    """Yield samples or full batches, and keep `epoch.position` at what the consumer has received.
-
-    `finish` makes what is yielded of an outcome's batch, or of a list of samples.
-    """
+) -> Delivery:
+    """Yield samples or full batches. `finish` makes a batch of an outcome's items, or of a list of samples."""
     size, ranks, drop_last = epoch.options.batch_size, epoch.options.world_size, epoch.options.drop_last
     held: list[Any] = []
+    sources: list[tuple[Any, int, int]] = []
     for outcome in outcomes:
         for problem in outcome.skipped:
             skip(problem)
@@ -33,28 +36,53 @@ def deliver(
         if not isinstance(items, list) and not held:
             # A short one is a single rank's last, or all that a rank gets at this step.
             if len(items) == size or ranks > 1 or not drop_last:
-                batch, epoch.position = finish(items), outcome.stop
-                yield batch
+                batch = finish(items)
+                if outcome.keys and isinstance(batch, SampleBatch):
+                    whole = outcome.places is None
+                    batch._keys = outcome.keys if whole else partial(_keys_of, _sources(epoch, outcome))
+                yield batch, outcome.stop
+                del batch
             continue
         places = range(len(items)) if outcome.places is None else outcome.places
         if size is None:
             stop = outcome.stop
             for place, sample in zip(places, items, strict=True):
-                epoch.position = start + place + 1 if ranks == 1 else min(start + (place + 1) * ranks, stop)
-                yield sample
+                yield sample, start + place + 1 if ranks == 1 else min(start + (place + 1) * ranks, stop)
         elif ranks == 1:
-            for place, sample in zip(places, items, strict=True):
+            for source, sample in zip(_sources(epoch, outcome), items, strict=True):
                 held.append(sample)
+                sources.append(source)
                 if len(held) == size:
-                    batch, held, epoch.position = finish(held), [], start + place + 1
-                    yield batch
+                    batch, held, sources = _with_keys(finish(held), sources), [], []
+                    yield batch, start + source[1] + 1
+                    del batch
         if outcome.error is not None:
             raise outcome.error
     if held and not drop_last:
-        batch, epoch.position = finish(held), outcome.stop
-        yield batch
-    if ranks > 1:  # This rank may have had no part in the last step.
-        epoch.position = epoch.start + epoch.schedule.taken
+        yield _with_keys(finish(held), sources), outcome.stop
+
+
+def _sources(epoch: Epoch, outcome: Outcome) -> list[tuple[Any, int, int]]:
+    """Return for each item what finds its step's keys, its place there, and its number among a flat_map's."""
+    places = range(len(outcome.items)) if outcome.places is None else outcome.places
+    numbers = results_before(places) if epoch.plan.flat else [-1] * len(places)
+    return [(outcome.keys, place, number) for place, number in zip(places, numbers, strict=True)]
+
+
+def results_before(places: Iterable[int]) -> list[int]:
+    """Return for each of a flat_map's results how many came of the same row before it."""
+    return [number for _, run in groupby(places) for number, _ in enumerate(run)]
+
+
+def _with_keys(batch: Any, sources: list[tuple[Any, int, int]]) -> Any:
+    if isinstance(batch, SampleBatch):
+        batch._keys = partial(_keys_of, sources)
+    return batch
+
+
+def _keys_of(sources: list[tuple[Any, int, int]]) -> Keys:
+    steps = {find: find() for find in {find for find, _, _ in sources}}
+    return [steps[find][place] if n < 0 else f"{steps[find][place]}_{n}" for find, place, n in sources]
 
 
 class Skipped:
@@ -70,7 +98,70 @@ class Skipped:
             _warn(f"Skipped: {problem}")
 
 
-class DatasetIterator(Generic[T_co]):
+class Loop(Generic[T_co]):
+    """Hands out what `deliver` yields, and keeps `epoch.position` at what the caller has received.
+
+    After an exception, Ctrl-C included, the next call goes on with the item that was not returned. Threads may
+    share it.
+    """
+
+    def __init__(self, epoch: Epoch | None) -> None:
+        self._lock, self._skipped = threading.RLock(), Skipped()
+        self._epoch: Any = epoch
+        self._items: Delivery | None = None
+        """None after an exception too, since a generator that has raised acts as if it were finished."""
+        self._spare: list[T_co] = []
+
+    def _delivery(self, epoch: Epoch) -> Delivery:
+        """Return the items of an epoch that has not begun. Closing the generator ends its workers."""
+        raise NotImplementedError
+
+    def _next_epoch(self) -> Epoch:
+        return self._epoch.again()
+
+    def _ended(self) -> None:
+        """Called whenever the items have run out."""
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> T_co:
+        # Ctrl-C may strike after any call, even the one that frees the lock. What has not been returned by
+        # then is taken back, without a call before that is done.
+        after = None
+        try:
+            with self._lock:
+                if self._spare:
+                    return self._spare.pop()
+                if (items := self._items) is None:
+                    self._epoch = self._next_epoch()
+                    items = self._items = self._delivery(self._epoch)
+                epoch = self._epoch
+                before, skipped = epoch.position, self._skipped.count
+                try:
+                    item, position = next(items)
+                except StopIteration:
+                    if epoch.options.world_size > 1:  # This rank may have had no part in the last step.
+                        epoch.position = epoch.start + epoch.schedule.taken
+                    self._ended()
+                    raise
+                except BaseException:
+                    self._items, self._skipped.count = None, skipped
+                    items.close()
+                    raise
+                after = epoch.position = position
+            return item
+        except BaseException:
+            if after is not None:
+                with self._lock:
+                    if epoch is self._epoch and epoch.position == after:
+                        self._items, epoch.position, self._skipped.count = None, before, skipped
+                    elif epoch is self._epoch:  # Another thread has gone on.
+                        self._spare.append(item)
+            raise
+
+
+class DatasetIterator(Loop[T_co]):
     """One pass over a dataset, which can be saved and resumed. Threads may share it.
 
     >>> first = ds.shuffled(seed=0)
@@ -82,61 +173,15 @@ class DatasetIterator(Generic[T_co]):
     """
 
     def __init__(self, epoch: Epoch, outcomes: Outcomes) -> None:
-        self._outcomes, self._lock = outcomes, threading.RLock()
-        self._running: Iterator[Outcome] | None = None
-        self._items: Iterator[T_co] | None = None
-        """None after an exception. A generator that has raised acts as if it were finished."""
-        self._spare: list[T_co] = []
-        self._skipped = Skipped()
-        self._begin(epoch)
+        super().__init__(epoch)
+        self._outcomes = outcomes
+        self._items = self._delivery(epoch)
 
-    def _begin(self, epoch: Epoch) -> Iterator[T_co]:
-        self._items, self._epoch = None, epoch
-        self._stop()
-        self._running = self._outcomes(epoch)
-        self._items = deliver(epoch, self._running, self._skipped, partial(_finished, epoch))
-        return self._items
-
-    def _stop(self) -> None:
-        """End what runs the steps, which may be processes."""
-        running, self._running = self._running, None
-        if isinstance(running, Generator):
-            running.close()
-
-    __del__ = _stop
+    def _delivery(self, epoch: Epoch) -> Delivery:
+        return _closing(epoch, self._outcomes(epoch), self._skipped)
 
     def __iter__(self) -> DatasetIterator[T_co]:
         return self
-
-    def __next__(self) -> T_co:
-        # Ctrl-C may strike after any call, even the one that frees the lock. What has not been returned by
-        # then is taken back, without a call before that is done.
-        after = None
-        try:
-            with self._lock:
-                if self._spare:
-                    return self._spare.pop()
-                items = self._items or self._begin(self._epoch.again())
-                epoch = self._epoch
-                before, skipped = epoch.position, self._skipped.count
-                try:
-                    item = next(items)
-                except StopIteration:
-                    raise
-                except BaseException:
-                    self._items, epoch.position, self._skipped.count = None, before, skipped
-                    self._stop()
-                    raise
-                after = epoch.position
-            return item
-        except BaseException:
-            if after is not None:
-                with self._lock:
-                    if epoch is self._epoch and epoch.position == after:
-                        self._items, epoch.position, self._skipped.count = None, before, skipped
-                    elif epoch is self._epoch:  # Another thread has gone on.
-                        self._spare.append(item)
-            raise
 
     @property
     def skipped(self) -> int:
@@ -151,10 +196,23 @@ class DatasetIterator(Generic[T_co]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state, in its epoch. The batch size and the number of ranks may differ."""
         with self._lock:
-            epoch = self._epoch.resumed(state)
+            self._epoch, self._items = self._epoch.resumed(state), None
             self._skipped, self._spare = Skipped(), []
-            self._begin(epoch)
+            self._items = self._delivery(self._epoch)
+
+
+def _closing(epoch: Epoch, outcomes: Any, skipped: Skipped) -> Delivery:
+    try:
+        yield from deliver(epoch, outcomes, skipped, partial(_finished, epoch))
+    finally:
+        outcomes.close()
 
 
 def _finished(epoch: Epoch, items: Any) -> Any:
-    return from_samples(items, epoch.plan.branches[0].decoder.layout) if isinstance(items, list) else items
+    batch = from_samples(items, epoch.plan.branches[0].decoder.layout) if isinstance(items, list) else items
+    return batch if batch._layout else tuple_columns(batch, _column) or batch
+
+
+def _column(name: str, values: list[Any]) -> Any:
+    batch = from_samples(values, None)
+    return batch if batch._columns else from_samples([{name: value} for value in values], None)[name]

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from atdata._ints import Ints
-from atdata._reading import columns
+from atdata._nesting import nesting
+from atdata._reading import columns, scan
 from atdata._reading.composite import Composite
-from atdata._reading.decoding import Failed, batch_of, key_at, place, samples_of
-from atdata._reading.operations import Operations, Raised
 from atdata._reading.plan import Plan
-from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
-from atdata._samples.derived import Borrowed, derived, fields_of
-from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
+from atdata._samples.derived import Borrowed, derived
+from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
-from atdata._samples.media import Draws
-from atdata._samples.mismatch import Mismatch
-from atdata._samples.sample import DictSample
-from atdata._samples.stacking import Allocate
-from atdata._shards.records import Block, Records
-from atdata._shards.table import Fields
+from atdata._shards.block import Block, Fields
+from atdata._shards.part import CLASHING
+from atdata._shards.side_by_side import Side, SideBySide
 from atdata.errors import ArgumentError, SchemaError
+
+_LARGEST_ROW = 1 << 31
 
 
 def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = None) -> Plan:
@@ -39,7 +39,7 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
         )
     names = [columns.names_of(part) for part in parts]
     every = [*(name for own in names for name in own), *constants]
-    if twice := [name for name in dict.fromkeys(every) if every.count(name) > 1]:
+    if twice := [name for name, count in Counter(every).items() if count > 1]:
         raise SchemaError(
             f"The field {twice[0]!r} would be there twice. Leave one out with select_columns, or rename it."
         )
@@ -48,7 +48,10 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
         fields = [column for part, own in zip(parts, names, strict=True) for column in _columns(part, own)]
         fields += [Borrowed(name, type(value).__name__) for name, value in constants.items()]
         cls = derived(typed[0].__name__, tuple(fields))
-    return Plan.of([Joined(parts, names=names, constants=constants, own_type=cls)], Decoder.of(cls))
+    classes = {
+        n: part.classes[n] for part, own in zip(parts, names, strict=True) for n in own if n in part.classes
+    }
+    return Plan.of([Joined(parts, names, constants, cls)], Decoder.of(cls), classes)
 
 
 def _columns(part: Plan, names: list[str]) -> list[Borrowed]:
@@ -58,132 +61,84 @@ def _columns(part: Plan, names: list[str]) -> list[Borrowed]:
     return [Borrowed.like(name, first.get(name)) for name in names]
 
 
-@dataclass
-class _Parts(Block):
-    records: dict[int, Records]
-    """Of the parts that were read."""
-
-    def take(self, places: Ints) -> Block:
-        return _Parts({number: records.take(places) for number, records in self.records.items()})
+class _Arguments(msgspec.Struct):
+    names: list[list[str]]
+    constants: dict[str, str | int]
 
 
 class Joined(Composite):
-    op = "join"
+    """The keys are those of the first child."""
+
+    operation = "join"
 
     def __init__(
         self,
-        parts: Sequence[Plan],
-        *,
+        children: Sequence[Plan],
         names: list[list[str]],
         constants: dict[str, Any],
-        own_type: type | None = None,
+        own_type: type | None,
     ) -> None:
-        super().__init__(parts, {"names": names, "constants": constants})
-        self._names, self._constants, self._own_type = names, constants, own_type
-        self.names = [*(name for own in names for name in own), *constants]
-        self._reach = [{*own, *_members(part)} for part, own in zip(parts, names, strict=True)]
-        self._readers: dict[type, dict[int, Plan]] = {}
+        super().__init__(children, {"names": names, "constants": constants})
+        self._constants, self._own_type, first = constants, own_type, children[0]
+        self._sides = tuple(
+            Side(tuple(own), frozenset(_members(child)), not is_sample_type(child.sample_type))
+            for child, own in zip(children, names, strict=True)
+        ) + (Side(tuple(constants)),) * bool(constants)
+        self._known = frozenset(name for side in self._sides for name in (*side.names, *side.aliases, KEY))
+        self._count, self._size = first.rows.count(), sum(child.sample_size for child in children)
+        numberings = set(first.numberings)
+        once = len(numberings) == 1 and len(set(first.shards)) == len(first.shards)
+        self._numbering = None if None in numberings else numberings.pop() if once else CLASHING
+        self._alive: weakref.WeakValueDictionary[Any, SideBySide] = weakref.WeakValueDictionary()
+
+    @classmethod
+    def restored(cls, children: Sequence[Plan], arguments: Mapping[str, Any]) -> Joined:
+        given = msgspec.convert(arguments, _Arguments)
+        return cls(children, given.names, given.constants, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_alive"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _alive=weakref.WeakValueDictionary())
 
     def count(self) -> int:
-        return self.parts[0].rows.count()
+        return self._count
 
     def data_size(self) -> int:
-        return self.count() * sum(part.sample_size for part in self.parts)
+        return self._count * min(self._size, _LARGEST_ROW)
 
-    def read(self, rows: Ints, fields: Fields, strict: bool) -> Block:
-        needed = [n for n, reach in enumerate(self._reach) if fields is None or reach & fields]
-        needed = sorted({0, *needed}) if not needed or KEY in (fields or ()) else needed
-        return _Parts(
-            {number: self.records_of(self.parts[number], rows, strict, fields) for number in needed}
+    @property
+    def numbering(self) -> Hashable | None:
+        return self._numbering
+
+    def child_with(self, fields: Sequence[str]) -> Plan | None:
+        pairs = zip(self.children, self._sides, strict=False)
+        return next((child for child, side in pairs if set(side.names) >= set(fields)), None)
+
+    @nesting
+    def read_children(self, rows: Ints, fields: Fields, strict: bool) -> Block:
+        strangers = fields is not None and not fields <= self._known
+        wanted = tuple(
+            None
+            if fields is None
+            else fields
+            if side.open and strangers
+            else fields & {*side.names, *side.aliases}
+            for side in self._sides
         )
-
-    def key(self, block: Any, place: int) -> str | None:
-        number, records = next(iter(block.records.items()))
-        return key_at(self.parts[number], records, place)
-
-    def _reading(self, layout: SampleLayout | None) -> dict[int, Plan]:
-        """Return the parts that hold fields of a type, each set to give just those."""
-        if layout is None or layout.cls is self._own_type:
-            return dict(enumerate(self.parts))
-        if layout.cls not in self._readers:
-            shares: dict[int, list[Borrowed]] = {}
-            for field in layout.fields:
-                holders = [n for n, own in enumerate(self._names) if field.name in own]
-                holders += [n for n, reach in enumerate(self._reach) if reach & {field.name, *field.members}]
-                if holders and not field.is_key:
-                    shares.setdefault(holders[0], []).append(Borrowed(field.name, layout.cls))
-            self._readers[layout.cls] = {
-                number: self.parts[number].retyped(derived(layout.name, tuple(share)))
-                for number, share in shares.items()
-            }
-        return self._readers[layout.cls]
-
-    def batch(
-        self, block: Any, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
-    ) -> SampleBatch[Any] | None:
-        layout = decoder.layout
-        if layout is None or not layout.inert:
-            return None
-        found: dict[str, Any] = {
-            name: ([value] * len(places), None) for name, value in self._constants.items()
-        }
-        for number, part in self._reading(layout).items():
-            [branch, *others], records = part.branches, block.records[number].take(places)
-            simple = not (others or branch.operations)
-            batch = batch_of(part, branch.decoder, records, allocate, draws) if simple else None
-            if batch is None or batch._layout is None:
-                return None
-            for field in batch._layout.fields:
-                found[field.name] = batch._columns[field.attribute], batch._shapes.get(field.attribute)
-        if any(field.name not in found for field in layout.fields):
-            return None
-        values, shapes = ({f.attribute: found[f.name][which] for f in layout.fields} for which in (0, 1))
-        return from_columns(layout, values, len(places), shapes)
-
-    def samples(self, block: Any, places: Ints, decoder: Decoder, draws: Draws) -> list[Any]:
-        rows: list[Any] = [{} for _ in places]
-        for number, part in self._reading(decoder.layout).items():
-            records = block.records[number].take(places)
-            # An untyped view takes whatever fields a sample has, so only a clash is wrong.
-            known = set(self._names[number]) if decoder.sample_type is self._own_type else None
-            for at, sample in Operations(part, records, False, draws).on(
-                samples_of(part, records, False, draws)
-            ):
-                if type(sample) is Raised:
-                    raise sample.error
-                if type(rows[at]) is dict:
-                    rows[at] = (
-                        sample.error if type(sample) is Failed else self._merged(rows[at], sample, known)
-                    )
-                    if type(rows[at]) is str:
-                        rows[at] = SchemaError(f"{place(part, records, at)}: {rows[at]}")
-        return [
-            self._sample(row, decoder, block, at) if type(row) is dict else row
-            for row, at in zip(rows, places.tolist(), strict=True)
+        # Several views above may read the same rows of this join for one block.
+        if (block := self._alive.get(asked := (rows.tobytes(), wanted, strict))) is not None:
+            block.shared = True
+            return block
+        blocks: list[Block] = [
+            scan.read(child, rows, own and fields, strict)
+            for child, own in zip(self.children, wanted, strict=False)
         ]
-
-    def _merged(self, row: dict[str, Any], sample: Any, known: set[str] | None) -> dict[str, Any] | str:
-        fields = fields_of(sample)
-        for name in fields:
-            if name in row or name in self._constants:
-                return f"the field {name!r} would be there twice. Leave one out with select_columns."
-            if known is not None and name not in known:
-                return f"it has the field {name!r}, which the first sample lacks. Give that dataset a class."
-        return {**row, **fields}
-
-    def _sample(self, row: dict[str, Any], decoder: Decoder, block: Block, at: int) -> Any:
-        row |= self._constants
-        if decoder.layout is None:
-            sample = DictSample(row)
-            object.__setattr__(sample, "_aliases", {KEY: self.key(block, at)})
-            return sample
-        layout, key = decoder.layout, {KEY: self.key(block, at)} if decoder.needs_keys else {}
-        try:
-            return layout.build(
-                [row[f.name] if f.name in row else layout.read_field(f, key) for f in layout.fields]
-            )
-        except Mismatch as mismatch:
-            return SchemaError(f"{self}, sample {self.key(block, at)!r}: {mismatch.explain(layout.name)}")
+        if self._constants:
+            blocks.append(Block.of({name: [value] * len(rows) for name, value in self._constants.items()}))
+        block = self._alive[asked] = SideBySide(blocks, self._sides, self._own_type)
+        return block
 
 
 def _members(part: Plan) -> set[str]:

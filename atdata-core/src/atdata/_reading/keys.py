@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from atdata._reading import views
-from atdata._reading.decoding import key_at
-from atdata._reading.measures import KEYS, check_count, hash_of, measured, records_at, sample_at
+from atdata._reading import scan, views
+from atdata._reading.measures import KEYS, check_count, hash_of, measured, sample_at
 from atdata._reading.plan import Plan
 from atdata.errors import ArgumentError, DatasetNotFoundError
 
@@ -42,8 +41,6 @@ def _positions_of(plan: Plan, key: str) -> list[int]:
     wanted = hash_of(key)
     first, last = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
     positions = np.sort(order[first : min(last, first + 8)])
-    records = records_at(plan, positions) if len(positions) else None
+    keys = scan.read(plan, positions).keys_at(np.arange(len(positions))) if len(positions) else []
     # A lost record has no key to confirm, and reading it will say why.
-    return [
-        at for n, at in enumerate(positions.tolist()) if records and key_at(plan, records, n) in (key, None)
-    ][:2]
+    return [at for at, found in zip(positions.tolist(), keys, strict=True) if found in (key, None)][:2]

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
+from functools import partial
+from itertools import groupby, takewhile
+from operator import is_not, itemgetter
 from typing import Any
 
 import numpy as np
 
 from atdata._ints import grouped
-from atdata._reading.decoding import Failed, batch_of, decode, place, samples_of, taken
+from atdata._reading.branch import Branch, Convert, Filter, Map, Operation, Renumber
+from atdata._reading.decoding import batch_of, decode, place, samples_of, taken
 from atdata._reading.functions import Unfit, as_sample, as_samples
-from atdata._reading.plan import Branch, Filter, Map, Operation, Plan
-from atdata._samples.batch import from_samples
+from atdata._reading.plan import Plan
+from atdata._reading.seeding import caller_of
+from atdata._samples import file_tracker
+from atdata._samples.batch import SampleBatch, from_samples
+from atdata._samples.casts import converted, renumbered
+from atdata._samples.derived import fields_of
+from atdata._samples.lazy_batch import LazyBatch
+from atdata._samples.markers import KEY
 from atdata._samples.media import Draws
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
+from atdata._shards.block import Failed, keyed
+from atdata._shards.keys import Keys, keys_of
 from atdata._shards.records import Records
+from atdata._shards.tar_block import TarBlock
 from atdata.errors import SchemaError, ShardError
 
 Item = tuple[int, Any]
@@ -48,8 +62,25 @@ class Operations:
     strict: bool
     draws: Draws
 
-    def on_batches(self) -> list[Item] | None:
-        """Like `on`, if the first function takes batches and the records go straight into those."""
+    def items(self) -> list[Item]:
+        """Return what comes of the records, in order. No function is called past the first error."""
+        items = self._on_batches()
+        if items is None:
+            items = self._on(samples_of(self.plan, self.records, self.strict, self.draws))
+        if self.plan.transforms and not self.plan.flat:
+            for number, sample in items:
+                if type(sample) is DictSample and KEY not in sample:
+                    keyed(sample, self._keys[number])
+        return items
+
+    @property
+    def _keys(self) -> Keys:
+        if "keys" not in vars(self):
+            vars(self)["keys"] = keys_of(self.records)
+        return vars(self)["keys"]
+
+    def _on_batches(self) -> list[Item] | None:
+        """Return None unless the first function takes batches, and the records go straight into those."""
         [branch, *others], count = self.plan.branches, len(self.records)
         first = next(iter(branch.operations), None)
         if others or not isinstance(first, Map) or not first.batch_size:
@@ -57,8 +88,7 @@ class Operations:
         parts = [slice(at, at + first.batch_size) for at in range(0, count, first.batch_size)]
         batches = []
         for part in parts:
-            batch = batch_of(self.plan, branch.decoder, self.records[part], np.empty, taken(self.draws, part))
-            if batch is None:
+            if (batch := self._batch(branch, part)) is None:
                 return None
             batches.append(batch)
         items: list[Item] = []
@@ -66,14 +96,28 @@ class Operations:
             called = self._call(first, range(count)[part], batch)
             if called is None:  # The function may have changed the batch.
                 samples = samples_of(self.plan, self.records[part], self.strict, taken(self.draws, part))
-                called = self._halved(first, list(enumerate(samples, part.start)), branch)
+                again = self._together if isinstance(batch, LazyBatch) else self._halved
+                called = again(first, list(enumerate(samples, part.start)), branch)
             items += called
             if items and self._stops(items[-1][1]):
                 break
         return self._stages(branch, items, 1)
 
-    def on(self, samples: list[Any]) -> list[Item]:
-        """Return what comes of the samples, in order. No function is called past the first error."""
+    def _batch(self, branch: Branch, part: slice) -> SampleBatch[Any] | None:
+        records, draws, decoder = self.records[part], taken(self.draws, part), branch.decoder
+        tracker, single, layout = file_tracker.current.get(), records.single, decoder.layout
+        has_files = decoder.media or single is None or single.extension != "msgpack"
+        last = tracker and tracker.may_defer and len(branch.operations) == 1 and not self.plan.flat
+        if not (last and has_files and self.plan.streamable and (layout is None or layout.inert)):
+            return batch_of(self.plan, decoder, records, np.empty, draws)
+        samples = TarBlock(self.plan.shards, records, self.strict).decode(None, decoder, draws, defer=True)
+        with suppress(SchemaError):
+            if Failed not in map(type, samples):
+                tracker.deferred = True  # type: ignore[union-attr]
+                return LazyBatch.of(samples, layout)
+        return None
+
+    def _on(self, samples: list[Any]) -> list[Item]:
         branches = self.plan.branches
         if len(branches) == 1:
             return self._stages(branches[0], list(enumerate(samples)))
@@ -125,10 +169,13 @@ class Operations:
         if not operations and all_sound(items):
             return items
         done = []
+        calls = [
+            (op, caller_of(op, self.draws) if isinstance(op, Map | Filter) else None) for op in operations
+        ]
         for number, sample in items:
             try:
                 if operations and type(sample) not in (Failed, Raised):
-                    sample = self._one(operations, mapped, number, sample)
+                    sample = self._one(calls, mapped, number, sample)
             except Exception as error:
                 sample = self._failure(error, number, "map")
             if sample is not None:
@@ -137,13 +184,17 @@ class Operations:
                     break
         return done
 
-    def _one(self, operations: list[Operation], mapped: bool, number: int, sample: Any) -> Any:
-        for operation in operations:
-            if isinstance(operation, Filter):
-                if not operation.predicate(sample):
+    def _one(self, calls: list[tuple[Any, Any]], mapped: bool, number: int, sample: Any) -> Any:
+        for operation, call in calls:
+            if (kind := type(operation)) is Map:
+                sample, mapped = as_sample(call(sample, number), operation.returns), True
+            elif kind is Filter:
+                if not call(sample, number):
                     return None
-            elif isinstance(operation, Map):
-                sample, mapped = as_sample(operation.function(sample), operation.returns), True
+            elif kind is Renumber:
+                sample = renumbered(sample, operation.numbers)
+            elif kind is Convert:
+                sample, mapped = _converted(sample, operation), True
             elif mapped:
                 plain = to_plain(
                     kind_of(type(sample)), dict(sample) if isinstance(sample, Mapping) else sample
@@ -157,6 +208,9 @@ class Operations:
                 )
                 if type(sample) is Failed:
                     break
+                branch = self.plan.branches[self.plan.branch_numbers(self.records.shards[number])]
+                for earlier in takewhile(partial(is_not, operation), branch.operations):
+                    sample = renumbered(sample, earlier.numbers) if isinstance(earlier, Renumber) else sample
         return sample
 
     def _together(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
@@ -164,25 +218,47 @@ class Operations:
         sound = [item for item in items if type(item[1]) not in (Failed, Raised)]
         size, results = operation.batch_size or 1, []
         for start in range(0, len(sound), size):
-            results += self._part(operation, sound[start : start + size], branch)
+            some = sound[start : start + size]
+            if (called := self._part(operation, some, branch)) is None:
+                earlier = sum(number == some[0][0] for number, _ in sound[:start])
+                called = self._halved(operation, self._afresh(operation, some, branch, earlier), branch)
+            results += called
             if results and self._stops(results[-1][1]):
                 break
         return sorted(results + done, key=itemgetter(0))
 
-    def _part(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
+    def _part(self, operation: Map, items: list[Item], branch: Branch) -> list[Item] | None:
         numbers, samples = [number for number, _ in items], [sample for _, sample in items]
         try:
             given = from_samples(samples, branch.decoder.layout) if operation.batch_size else samples[0]
         except Exception as error:
             return self._failed(operation, numbers, error)
-        called = self._call(operation, numbers, given)
-        return self._halved(operation, items, branch) if called is None else called
+        return self._call(operation, numbers, given)
+
+    def _afresh(self, operation: Map, items: list[Item], branch: Branch, earlier: int) -> list[Item]:
+        """Make a function's samples again, since it may have changed them before it raised."""
+        before = replace(branch, operations=tuple(takewhile(partial(is_not, operation), branch.operations)))
+        own = self.plan.branches[self.plan.branch_numbers(self.records.shards[items[0][0]])]
+        places = np.flatnonzero(
+            [
+                self.plan.branches[n].operations == own.operations
+                for n in self.plan.branch_numbers(self.records.shards)
+            ]
+        )
+        samples = samples_of(self.plan, self.records.take(places), self.strict, taken(self.draws, places))
+        fresh = self._stages(before, list(zip(places.tolist(), samples, strict=True)))
+        # After a flat_map, `earlier` samples of the first row have gone to other batches.
+        made = {number: [sample for _, sample in run] for number, run in groupby(fresh, itemgetter(0))}
+        del made.get(items[0][0], [])[:earlier]
+        return [(number, made[number].pop(0) if made.get(number) else sample) for number, sample in items]
 
     def _call(self, operation: Map, numbers: Sequence[int], given: Any) -> list[Item] | None:
         """Return None if the function calls one of several samples damaged."""
         try:
-            batched = operation.batch_size is not None
-            results = as_samples(operation.function(given), operation.returns, columns=batched)
+            if batched := operation.batch_size is not None:
+                given._keys = lambda: [self._keys[number] for number in numbers]
+            result = caller_of(operation, self.draws)(given, numbers[0])
+            results = as_samples(result, operation.returns, columns=batched)
             if operation.flat:
                 return [(numbers[0], sample) for sample in results]
             if len(results) != len(numbers):
@@ -191,14 +267,20 @@ class Operations:
                 )
             return list(zip(numbers, results, strict=True))
         except Exception as error:
-            if isinstance(error, ShardError) and len(numbers) > 1:
+            # A stand-in for a column may have been unfit, or one of its files damaged.
+            lazy = isinstance(given, LazyBatch) and (given.lent or isinstance(error, ShardError | Mismatch))
+            if lazy or (isinstance(error, ShardError) and len(numbers) > 1):
                 return None
             return self._failed(operation, numbers, error)
 
     def _halved(self, operation: Map, items: list[Item], branch: Branch) -> list[Item]:
-        first = self._part(operation, items[: len(items) // 2], branch)
-        stopped = first and self._stops(first[-1][1])
-        return first if stopped else first + self._part(operation, items[len(items) // 2 :], branch)
+        """Find the samples that a function calls damaged. It gets copies, so that it changes none twice."""
+        done: list[Item] = []
+        for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+            if not (done and self._stops(done[-1][1])):
+                called = self._part(operation, copy.deepcopy(half), branch)
+                done += self._halved(operation, half, branch) if called is None else called
+        return done
 
     def _failed(self, operation: Map, numbers: Sequence[int], error: Exception) -> list[Item]:
         name = "flat_map" if operation.flat else "map"
@@ -212,3 +294,10 @@ class Operations:
             return Failed(ShardError(f"{where}: {error}"))
         error.add_note(f"While processing {where}.")
         return Raised(error)
+
+
+def _converted(sample: Any, operation: Convert) -> Any:
+    if operation.returns is not DictSample:
+        return converted(sample, operation.returns)
+    fields = fields_of(sample)
+    return DictSample({name: fields.get(name) for name in operation.names})

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import secrets
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import methodcaller
@@ -13,88 +16,30 @@ import numpy as np
 import xxhash
 
 from atdata._ints import Ints
+from atdata._nesting import nesting, walk
 from atdata._orders.folding import as_tables
 from atdata._orders.rows import Chain, Recipe, Rows, Whole
+from atdata._reading.branch import Branch, Filter, Map, Operation, Retype, after_flat_map
 from atdata._samples.decoder import Decoder
+from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
+from atdata._samples.schema import Classes
+from atdata._shards.block import Fields
 from atdata._shards.counts import ShardCounts, over
+from atdata._shards.keys import Keys, keys_later
+from atdata._shards.part import Part
 from atdata._shards.reader import ShardReader
-from atdata._shards.shard import Shard
-from atdata._shards.table import Fields, Table
+from atdata._shards.records import Records
+from atdata._storage.file import File
 from atdata._storage.readahead import each
 from atdata.errors import AtdataError, UnsupportedError, _warn
 
-ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
-
-
-@dataclass(frozen=True)
-class Map:
-    function: Callable[[Any], Any]
-    returns: type | None
-    batch_size: int | None = None
-    flat: bool = False
-    """Whether it may give any number of samples."""
-
-
-@dataclass(frozen=True)
-class Filter:
-    predicate: Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Retype:
-    decoder: Decoder
-
-
-Operation = Map | Filter | Retype
-
-
-@dataclass(frozen=True)
-class Branch:
-    """How the samples of `width` consecutive shards are decoded and changed."""
-
-    width: int
-    decoder: Decoder
-    operations: tuple[Operation, ...] = ()
-
-    @property
-    def sample_type(self) -> type:
-        for operation in reversed(self.operations):
-            if isinstance(operation, Map):
-                return operation.returns or object
-            if isinstance(operation, Retype):
-                return operation.decoder.sample_type
-        return self.decoder.sample_type
-
-    @cached_property
-    def fields(self) -> Fields:
-        decoders = [self.decoder, *(step.decoder for step in self.operations if isinstance(step, Retype))]
-        layouts = [decoder.layout for decoder in decoders if decoder.layout]
-        names = (
-            name for layout in layouts for field in layout.fields for name in (field.name, *field.members)
-        )
-        return frozenset(names) if len(layouts) == len(decoders) else None
-
-    def then(self, operation: Operation) -> Branch:
-        if isinstance(operation, Retype) and not self.operations:
-            return replace(self, decoder=operation.decoder)
-        return replace(self, operations=(*self.operations, operation))
-
-    def unfiltered(self) -> Branch:
-        branch = Branch(self.width, self.decoder)
-        for operation in self.operations:
-            branch = branch if isinstance(operation, Filter) else branch.then(operation)
-        return branch
-
-    def through_last_filter(self) -> Branch:
-        if any(isinstance(operation, Map) and operation.flat for operation in self.operations):
-            raise after_flat_map("Choosing rows")
-        filters = [n for n, operation in enumerate(self.operations, 1) if isinstance(operation, Filter)]
-        return replace(self, operations=self.operations[: max(filters, default=0)])
+_children: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
 class Plan:
-    shards: tuple[Shard, ...]
+    shards: tuple[Part, ...]
+    """Its parts, which a view's rows number from 0."""
     rows: Rows
     """A lazy filter is an operation, so these include the rows that it will drop."""
     branches: tuple[Branch, ...]
@@ -102,9 +47,9 @@ class Plan:
     """Whether its order holds the weights of an `interleave`."""
 
     @staticmethod
-    def of(shards: Sequence[Shard], decoder: Decoder) -> Plan:
+    def of(shards: Sequence[Part], decoder: Decoder, classes: Classes | None = None) -> Plan:
         shards = tuple(shards)
-        return Plan(shards, Whole(ShardCounts(shards)), (Branch(len(shards), decoder),))
+        return Plan(shards, Whole(ShardCounts(shards)), (Branch.of(len(shards), decoder, classes),))
 
     @staticmethod
     def chain(plans: Sequence[Plan], *, keep_parts: bool = False) -> Plan:
@@ -112,14 +57,36 @@ class Plan:
         whole = not keep_parts and all(plan.whole for plan in plans)
         branches: list[Branch] = []
         for branch in (branch for plan in plans for branch in plan.branches):
-            if branches and _alike(branches[-1], branch):  # One branch keeps batches on the fast path.
+            if branches and branches[-1].is_like(branch):  # One branch keeps batches on the fast path.
                 branch = replace(branch, width=branches.pop().width + branch.width)
             branches.append(branch)
         rows = Whole(ShardCounts(shards)) if whole else Chain([plan.rows for plan in plans])
         return Plan(shards, rows, tuple(branches), any(plan.weighted for plan in plans))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "memo"}
+    def __post_init__(self) -> None:
+        for child in self._children:
+            child.token  # noqa: B018
+
+    def __getstate__(self) -> Any:
+        """A deep tree is pickled from the bottom up, so that no level waits on the stack for the next."""
+        deep = self.depth + self.rows.depth > 16
+        below = walk(self, _below)[:-1] if deep else ()
+        return below, {name: value for name, value in vars(self).items() if name not in ("memo", "tree")}
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[1])
+        if "token" in vars(self):
+            _children.setdefault(self.token, self)
+
+    @cached_property
+    def token(self) -> str:
+        """Names a part's child to a worker, which has the whole tree already."""
+        _children[token := secrets.token_hex(12)] = self
+        return token
+
+    def sent(self) -> Any:
+        """Return what stands for it in a step that goes to a worker."""
+        return _Sent(self.token) if "token" in vars(self) else self
 
     @cached_property
     def memo(self) -> dict[str, Any]:
@@ -139,6 +106,18 @@ class Plan:
     def branch_of_each_shard(self) -> list[Branch]:
         return [branch for branch in self.branches for _ in range(branch.width)]
 
+    def within(self, start: int, stop: int) -> Plan:
+        """Return all rows of some of its parts."""
+        shards, branches = self.shards[start:stop], self.branch_numbers(np.arange(start, stop)).tolist()
+        own = tuple(
+            replace(self.branches[number], width=count) for number, count in Counter(branches).items()
+        )
+        part = Plan(shards, Whole(ShardCounts(shards)), own)
+        vars(part).update(
+            functions=self.functions, numbered_rows=self.numbered_rows
+        )  # So its draws and keys stay.
+        return part
+
     def branch_numbers(self, shards: Ints) -> Ints:
         return np.searchsorted(np.cumsum([branch.width for branch in self.branches]), shards, "right")
 
@@ -147,6 +126,15 @@ class Plan:
         """`object` unless all samples are declared to be of one class."""
         types = {branch.sample_type for branch in self.branches}
         return types.pop() if len(types) == 1 else object
+
+    @property
+    def layout(self) -> SampleLayout | None:
+        """The fields of its class, if it has one."""
+        return (
+            layout_of(self.sample_type, self.branches[0].decoder.known)
+            if is_sample_type(self.sample_type)
+            else None
+        )
 
     @property
     def whole(self) -> bool:
@@ -160,44 +148,92 @@ class Plan:
         return ShardReader(self.shards, strict=strict, fields=fields, **settings)
 
     @cached_property
-    def has_tables(self) -> bool:
-        return any(isinstance(shard, Table) for shard in self.shards)
+    def _children(self) -> list[Plan]:
+        return [child for shard in self.shards for child in shard.children]
 
     @cached_property
-    def leaves(self) -> tuple[Shard, ...]:
-        """The shards whose files it reads."""
-        return tuple(leaf for s in self.shards for leaf in (s.leaves if isinstance(s, Table) else [s]))
+    def tree(self) -> list[Plan]:
+        """Each plan that it is made of, once, and last itself."""
+        return walk(self, lambda plan: plan._children)
 
-    def has(self, kind: type[Operation]) -> bool:
-        return any(isinstance(operation, kind) for operation in self._operations) or any(
-            part.has(kind) for part in self._parts
+    @cached_property
+    def depth(self) -> int:
+        return max((child.depth + 1 for child in self._children), default=0)
+
+    @cached_property
+    def leaves(self) -> tuple[Part, ...]:
+        """The parts that hold the rows themselves. One that lies below several others comes once."""
+        if not self._children:
+            return self.shards
+        return tuple(dict.fromkeys(s for plan in self.tree for s in plan.shards if not s.children))
+
+    @property
+    def files(self) -> list[File]:
+        return [leaf.file for leaf in self.leaves if leaf.file]
+
+    @cached_property
+    def streamable(self) -> bool:
+        return all(shard.streamable for shard in self.shards)
+
+    def has(self, kind: Any) -> bool:
+        return any(isinstance(operation, kind) for operation in self.operations)
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        """Of the whole tree."""
+        return [step for plan in self.tree for branch in plan.branches for step in branch.operations]
+
+    @cached_property
+    def functions(self) -> list[Map | Filter]:
+        """Each use of a user's function in the whole tree, once."""
+        return list({step.token: step for step in self.operations if isinstance(step, Map | Filter)}.values())
+
+    @cached_property
+    def transforms(self) -> bool:
+        return any(branch.transforms for branch in self.branches)
+
+    @property
+    def only_decodes(self) -> Decoder | None:
+        """The decoder, if that is all that there is to do."""
+        return None if len(self.branches) > 1 or self.branches[0].operations else self.branches[0].decoder
+
+    @property
+    def classes(self) -> Classes:
+        """Combining datasets gives all branches the same."""
+        return self.branches[0].classes
+
+    @cached_property
+    def numberings(self) -> list[Hashable | None]:
+        return list(over(lambda shard: shard.numbering, self.shards))
+
+    @cached_property
+    def numbered_rows(self) -> int:
+        """How many rows its parts have, of those whose keys we numbered."""
+        return sum(
+            part.count() for part, own in zip(self.shards, self.numberings, strict=True) if own is not None
         )
 
     @cached_property
-    def _operations(self) -> list[Operation]:
-        return [operation for branch in self.branches for operation in branch.operations]
+    def keys_on_demand(self) -> bool:
+        return all(shard.keys_on_demand for shard in self.shards)
 
-    @cached_property
-    def _parts(self) -> list[Plan]:
-        return [part for shard in self.shards if isinstance(shard, Table) for part in shard.parts]
+    def keys_later(self, records: Records) -> Callable[[], Keys]:
+        return keys_later(self.shards, records, self.keys_on_demand)
 
     @cached_property
     def flat(self) -> bool:
-        return any(isinstance(operation, Map) and operation.flat for operation in self._operations)
+        return any(isinstance(operation, Map) and operation.flat for operation in self.functions)
 
     @cached_property
     def mapped_together(self) -> int:
         """The most samples that a function takes at once."""
-        own = (operation.batch_size or 1 for operation in self._operations if isinstance(operation, Map))
-        return max([1, *own, *(part.mapped_together for part in self._parts)])
+        return max((step.batch_size or 1 for step in self.functions if isinstance(step, Map)), default=1)
 
     @cached_property
     def needs_draws(self) -> bool:
-        """Whether decoding is random, as a crop is."""
-        retypes = [operation for operation in self._operations if isinstance(operation, Retype)]
-        decoders = [branch.decoder for branch in self.branches] + [retype.decoder for retype in retypes]
-        own = any(decoder.needs_draws for decoder in decoders)
-        return own or any(part.needs_draws for part in self._parts)
+        """Whether its samples may depend on random numbers, as crops do, and any function may."""
+        decoders = (decoder for plan in self.tree for branch in plan.branches for decoder in branch.decoders)
+        return bool(self.functions) or any(decoder.needs_draws for decoder in decoders)
 
     def retyped(self, sample_type: type) -> Plan:
         return self.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
@@ -209,21 +245,23 @@ class Plan:
 
     @cached_property
     def local(self) -> bool:
-        return all(shard.file.local for shard in self.shards)
+        return all(shard.local for shard in self.shards)
 
     def on_disk(self) -> bool:
         """Whether all shards are local, or whole in the cache. Too many to ask about at once count as not."""
-        if self.local or self.has_tables or sum(not shard.opened for shard in self.shards) > 256:
+        if self.local or not self.streamable or sum(not shard.opened for shard in self.shards) > 256:
             return self.local
         try:
-            return all(each(lambda shard: shard.file.on_disk and shard.file.ranged, self.shards))
+            return all(
+                each(lambda shard: shard.file and shard.file.on_disk and shard.file.ranged, self.shards)
+            )
         except AtdataError:  # It counts only if that shard is read.
             return False
 
     @cached_property
     def compressed(self) -> bool:
         """Whether some rows can only be had with many of their neighbours."""
-        return any(s.by_blocks if isinstance(s, Table) else s.compression for s in self.shards)
+        return any(shard.in_blocks for shard in self.shards)
 
     @cached_property
     def listed(self) -> bool:
@@ -235,10 +273,10 @@ class Plan:
         return all(shard.ours for shard in self.shards[:1]) and all(over(lambda s: s.ours, self.shards))
 
     @cached_property
-    def forward_only(self) -> Shard | None:
+    def forward_only(self) -> Part | None:
         """A shard that allows no ranged reads, if there is one."""
         # Shards that atdata wrote to one place are alike, and asking each would cost a request.
-        asked = {(s.file.source, s.compression) if s.entry else s: s for s in reversed(self.shards)}
+        asked = {(s.file.source, s.in_blocks) if s.entry and s.file else s: s for s in reversed(self.shards)}
         shards = list(asked.values())[::-1]
         answers = zip(shards, over(lambda shard: shard.seekable, shards), strict=True)
         return next((shard for shard, seekable in answers if not seekable), None)
@@ -256,18 +294,20 @@ class Plan:
     @cached_property
     def identity(self) -> str:
         """Stands for the samples and their order, wherever the shards are kept."""
+        for plan in self.tree[:-1]:  # From the bottom up, so that no level waits on the stack for the next.
+            if "identity" not in vars(plan):
+                vars(plan)["identity"] = plan._identity(plan.rows.recipe())
         return self._identity(self.rows.recipe())
 
     def is_identified_by(self, text: str) -> bool:
-        """Release 1.0 stood for a tall pile of views by a table of its rows."""
+        """The checkpoints of release 1.0 stand for a tall pile of views by a table of its rows."""
         return text == self.identity or text == self._identity(
             as_tables(self.rows.recipe(), ShardCounts(self.shards))
         )
 
     def _identity(self, recipe: Recipe) -> str:
-        facts = (list(over(methodcaller("fingerprint"), self.shards)), recipe, self.filtered)
-        text = msgspec.json.encode(facts, enc_hook=lambda rows: xxhash.xxh3_128_hexdigest(rows.astype("<i8")))
-        return xxhash.xxh3_128_hexdigest(text)
+        facts = (list(over(methodcaller("fingerprint"), self.shards)), _encoded(recipe), self.filtered)
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(facts))
 
     def length(self, purpose: str) -> int:
         """Return the number of samples, or say why `purpose` can't be had."""
@@ -291,10 +331,7 @@ class Plan:
     def damage(self) -> str | None:
         """What counting the rows showed to be wrong, so that the count includes lost samples."""
         self.rows.count()
-        return next(
-            filter(None, (s.offsets().problem for s in self.shards if s.opened and not isinstance(s, Table))),
-            None,
-        )
+        return next(filter(None, (shard.damage for shard in self.shards)), None)
 
     def check_seekable(self, purpose: str) -> None:
         if (self.compressed or not self.local) and self.forward_only:
@@ -302,25 +339,33 @@ class Plan:
 
     def not_seekable(self, need: str, other_way: str = "iterate over it") -> UnsupportedError:
         shard = self.forward_only or self.shards[0]
-        cause = "is compressed, without offsets" if shard.compression else "is served without ranges"
-        remedy = (
-            ADD_OFFSETS if shard.compression else "Download it, or use a server that allows Range requests"
-        )
+        cause, remedy = shard.why_forward()
         return UnsupportedError(
             f"{need}, but {shard} {cause}, so it can only be read from front to back. {remedy}; "
             f"or {other_way}."
         )
 
 
-def after_flat_map(purpose: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{purpose} needs to know which sample is where, and after flat_map that shows only in reading. "
-        "Write the result with write_dataset, and use what that returns."
+def _child(token: str) -> Plan:
+    return _children[token]
+
+
+@dataclass(frozen=True)
+class _Sent:
+    token: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _child, (self.token,)
+
+
+@nesting
+def _encoded(recipe: Recipe) -> msgspec.Raw:
+    if (below := recipe.get("of")) is not None:
+        recipe = {**recipe, "of": list(map(_encoded, below)) if isinstance(below, list) else _encoded(below)}
+    return msgspec.Raw(
+        msgspec.json.encode(recipe, enc_hook=lambda rows: xxhash.xxh3_128_hexdigest(rows.astype("<i8")))
     )
 
 
-def _alike(a: Branch, b: Branch) -> bool:
-    codecs = {a.decoder.codec or "msgpack", b.decoder.codec or "msgpack"}
-    return (
-        a.decoder.sample_type is b.decoder.sample_type and len(codecs) == 1 and a.operations == b.operations
-    )
+def _below(node: Any) -> Sequence[Any]:
+    return [node.rows, *node._children] if isinstance(node, Plan) else node.below

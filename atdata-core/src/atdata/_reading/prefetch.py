@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
 from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
-from atdata._orders.windows import Windows
+from atdata._reading.groups import by_groups
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
 from atdata._shards.reader import Chunk, Read, WholeSteps
@@ -17,7 +17,7 @@ from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
 
 _FIRST_CHUNK = 8
-_GLANCE = 3
+_BEFORE_READING_AHEAD = 3
 """Chunks of scattered remote rows before reading ahead begins. Each row may cost its shard's offsets."""
 _CACHED_CHUNK = 1 << 20
 """Bytes that stay in the processor's cache until they are decoded."""
@@ -37,13 +37,7 @@ def unread(plan: Plan, order: Order) -> Iterator[Records]:
 
 def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
     if order.window is not None:
-        if plan.has_tables:  # A program that reads tars never loads these.
-            from atdata._reading.groups import by_groups
-            from atdata._shards.arrow_block import merged
-
-            yield from map(merged, _in_windows(plan, order, strict, by_groups))
-        else:
-            yield from _in_windows(plan, order, strict, lambda _, windows: windows)
+        yield from map(Records.merged, _in_windows(plan, order, strict))
         return
     reader = plan.reader(strict=strict)
     scattered = order.method == "exact" or not plan.rows.ascending
@@ -63,7 +57,7 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
         yield from reader.read_from_disk(reader.bounded(chunks, most), steps)
     else:
         chunks = _sized(plan, chunks, size, at_least)
-        for first in islice(chunks, _GLANCE * scattered):
+        for first in islice(chunks, _BEFORE_READING_AHEAD * scattered):
             yield from reader.read_remote(reader.bounded(reader.opened([first]), _SCATTERED_CHUNK))
         yield from reader.read_remote(reader.bounded(reader.opened(chunks), _SCATTERED_CHUNK))
 
@@ -122,11 +116,9 @@ def _limit_passes(plan: Plan, passes: int) -> None:
         raise plan.not_seekable(need, "use shuffled() in place of the reordering view")
 
 
-def _in_windows(
-    plan: Plan, order: Order, strict: bool, fitted: Callable[[Plan, Windows], Windows]
-) -> Iterator[Records]:
+def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
     count, size = plan.rows.count(), plan.sample_size
-    windows = fitted(plan, order.windows(count, size))
+    windows = by_groups(plan, order.windows(count, size))
     if order.method == "windows" and not plan.rows.ascending:
         _limit_passes(plan, count * size // windows.window)
     chunks: Iterable[Chunk] = map(plan.rows.resolve, windows.positions(order.spans(count)))

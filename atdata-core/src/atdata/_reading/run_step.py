@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from atdata._reading.decoding import Failed, batch_of, place, samples_of
+from atdata._reading.decoding import batch_of, place, samples_of
 from atdata._reading.operations import Item, Operations, Raised, all_sound
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
+from atdata._reading.seeding import Seeding
 from atdata._reading.steps import Step
 from atdata._samples.batch import SampleBatch, from_samples
 from atdata._samples.stacking import Allocate
+from atdata._shards.block import Failed
+from atdata._shards.keys import Keys
 from atdata.errors import SchemaError
 
 
@@ -29,25 +33,30 @@ class Outcome:
     skipped: list[str] = field(default_factory=list)
     error: BaseException | None = None
     """To be raised after the items."""
+    keys: Callable[[], Keys] | None = None
+    """Finds those of the step's records. It is set in the process that delivers the items."""
 
 
 def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.empty) -> Outcome:
-    records, first, strict = step.records, plan.branches[0], options.on_error == "raise"
-    simple = len(plan.branches) == 1 and not first.operations
-    if simple and options.batch_size is not None:
-        batch = batch_of(plan, first.decoder, records, allocate, step.draws)
+    records, decoder, strict = step.records, plan.only_decodes, options.on_error == "raise"
+    outcome = Outcome([], step.start, step.stop)
+    if plan.functions:
+        seeding = plan.memo.get("seeding") or plan.memo.setdefault("seeding", Seeding(plan.functions))
+        items = seeding.run(Operations(plan, records, strict, step.draws).items)
+    elif decoder is None:
+        items = Operations(plan, records, strict, step.draws).items()
+    else:
+        batch = batch_of(plan, decoder, records, allocate, step.draws) if options.batch_size else None
         if batch is not None:
             return Outcome(batch, step.start, step.stop)
-    operations, outcome = Operations(plan, records, strict, step.draws), Outcome([], step.start, step.stop)
-    items = operations.on_batches()
-    if items is None:
         outcome.items = samples = samples_of(plan, records, strict, step.draws)
-        if not simple or Failed in set(map(type, samples)):
-            items = operations.on(samples)
-    if items is not None:
+        items = list(enumerate(samples)) if Failed in set(map(type, samples)) else []
+    if items:
         _sort_out(items, outcome, strict)
-        if not plan.flat and len(outcome.items) == len(records):
-            outcome.places = None
+    if (items or not outcome.items) and (plan.flat or len(outcome.items) < len(records)):
+        outcome.places = outcome.places or []
+    else:
+        outcome.places = None
     if options.batch_size is not None:
         _make_batch(plan, step, options, allocate, outcome)
     return outcome

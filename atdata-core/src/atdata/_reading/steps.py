@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Step:
     stop: int
     """The positions before and after it, counting the samples of all ranks."""
     draws: Words | None = None
-    """A random number for each record, where decoding needs one."""
+    """A random number for each record, if the plan may need one."""
 
     def part(self, places: Any, start: int, stop: int) -> Step:
         """Return some of its records, given by a slice or by their places."""
@@ -36,8 +37,18 @@ class Step:
         return Step(records, start, stop, None if self.draws is None else self.draws[places])
 
 
-def draws_at(plan: Plan, positions: Ints, key: int = 0) -> Words | None:
-    return scramble(positions, key_of("draws", key)) if plan.needs_draws else None
+def draws_at(plan: Plan, positions: Ints, key: int) -> Words | None:
+    return scramble(positions, _draws_key(key)) if plan.needs_draws else None
+
+
+@lru_cache(maxsize=16)
+def _draws_key(key: int) -> int:
+    return key_of("draws", key)
+
+
+def pass_key(seed: int, epoch: int = 0) -> int:
+    """Return what the order and the draws of one pass depend on."""
+    return key_of("shuffle", seed, epoch)
 
 
 @dataclass

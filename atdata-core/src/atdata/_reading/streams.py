@@ -10,9 +10,9 @@ import numpy as np
 from atdata._orders.order import Order
 from atdata._orders.permutation import key_of, permute
 from atdata._shards.forward_reader import STEP
+from atdata._shards.part import Part
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
-from atdata._shards.shard import Shard
 from atdata._shards.stream import Piece, ShardStream
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead, each
 
@@ -36,7 +36,7 @@ class Lane:
 
     def __init__(
         self,
-        shards: Sequence[Shard],
+        shards: Sequence[Part],
         numbers: Sequence[int],
         cursor: Cursor,
         strict: bool,
@@ -54,7 +54,7 @@ class Lane:
             return reader.stream(numbers[place], *((row, byte) if place == first else (0, 0)), opening, step)
 
         places = range(first, len(numbers))
-        remote = any(not shards[number].file.local for number in numbers)
+        remote = any(not shards[number].local for number in numbers)
         streams = each(start, places, 1 + max(_OPENED_AHEAD // share, 1)) if remote else map(start, places)
         self._pieces = _pieces(zip(places, streams, strict=True), self._budget)
         self._held: tuple[int, Piece] | None = None
@@ -91,7 +91,7 @@ def _pieces(streams: Iterator[tuple[int, ShardStream]], budget: int) -> Iterator
 
 
 def records(
-    shards: Sequence[Shard], order: Order, mark: Mark | None, strict: bool, note: Callable[[Mark], None]
+    shards: Sequence[Part], order: Order, mark: Mark | None, strict: bool, note: Callable[[Mark], None]
 ) -> Iterator[Records]:
     """Yield a rank's records. The order depends on the bytes read, so `note` is told where each lies."""
     position, cursors = mark or (0, None)
@@ -116,7 +116,7 @@ def records(
 
 
 def _in_order(
-    shards: Sequence[Shard], cursors: list[Cursor] | None, strict: bool
+    shards: Sequence[Part], cursors: list[Cursor] | None, strict: bool
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """Yield records, each time with the cursors from which they can be read again."""
     lane = Lane(shards, range(len(shards)), cursors[0] if cursors else (0, 0, 0), strict)
@@ -128,7 +128,7 @@ def _in_order(
 
 
 def _in_windows(
-    shards: Sequence[Shard], cursors: list[Cursor] | None, strict: bool, window: int, key: int
+    shards: Sequence[Part], cursors: list[Cursor] | None, strict: bool, window: int, key: int
 ) -> Iterator[tuple[list[Cursor], Records]]:
     """The same, with the shards shuffled and dealt to lanes, and each window shuffled."""
     numbers = permute(np.arange(len(shards)), len(shards), key).tolist()
@@ -138,7 +138,7 @@ def _in_windows(
         Lane(shards, numbers[n::count], cursor, strict, count, window) for n, cursor in enumerate(cursors)
     ]
     takes = [(1, partial(lane.take, max(window // count, 1))) for lane in lanes]
-    local = all(shard.file.local for shard in shards)
+    local = all(shard.local for shard in shards)
     while True:
         before = [lane.cursor for lane in lanes]
         # Remote lanes are read at once, since each has little read-ahead and would wait on its own.

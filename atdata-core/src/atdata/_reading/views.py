@@ -12,13 +12,15 @@ import numpy as np
 from atdata._ints import Ints
 from atdata._orders.filtered import Filtered
 from atdata._orders.folding import DEEPEST, folded
+from atdata._orders.permutation import scramble
 from atdata._orders.rows import Pick, Rows
-from atdata._reading.epoch import Epoch
+from atdata._reading.branch import Branch
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options
-from atdata._reading.plan import Branch, Plan
-from atdata._reading.run_step import Outcome, run_step
-from atdata._reading.steps import Step, draws_at
+from atdata._reading.plan import Plan
+from atdata._reading.scan import ViewBlock, scan
+from atdata._reading.seeding import drawn_seed
+from atdata._reading.steps import Step, draws_at, pass_key
 from atdata.errors import ArgumentError, RowError, _warn
 
 
@@ -46,13 +48,13 @@ def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
     if not plan.filtered:
         return plan
     plan = as_base(plan)
-    kept = Filtered(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options))
+    kept = Filtered(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options, drawn_seed()))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
 
 class _Search:
-    def __init__(self, plan: Plan, options: Options) -> None:
-        self._plan, self._options = plan, options
+    def __init__(self, plan: Plan, options: Options, seed: int) -> None:
+        self._plan, self._options, self._seed = plan, options, seed
         self._damaged: set[int] = set()
 
     @property
@@ -61,41 +63,35 @@ class _Search:
 
     def tolerant(self, rows: Rows) -> _Search | None:
         strict = self._options.on_error == "raise"
-        return _Search(replace(self._plan, rows=rows), Options(on_error="warn")) if strict else None
+        return (
+            _Search(replace(self._plan, rows=rows), Options(on_error="warn"), self._seed) if strict else None
+        )
 
     def __call__(self, start: int, wanted: int) -> Ints:
         found, count = [np.empty(0, np.int64)], 0
         skip = Skipped()
-        for outcome in self._outcomes(start):
-            for problem in outcome.skipped:
-                self._damaged.add(outcome.start)
+        for block in self._blocks(start):
+            for problem in block.skipped:
+                self._damaged.add(block.step.start)
                 skip(problem)
-            places = range(len(outcome.items)) if outcome.places is None else outcome.places
-            found.append(np.array(places, np.int64) + outcome.start)
-            count += len(places)
-            if count >= wanted:
+            found.append(np.array(block.places, np.int64) + block.step.start)
+            if (count := count + len(found[-1])) >= wanted:
                 break
-            if outcome.error is not None:
-                raise outcome.error
+            if block.error is not None:
+                raise block.error
         if skip.count:
             _warn(f"The filter left out {skip.count:,} damaged sample{'s' * (skip.count != 1)}.")
         return np.concatenate(found)
 
-    def _outcomes(self, start: int) -> Iterator[Outcome]:
-        plan, options = self._plan, self._options
-        epoch = Epoch(plan, options, None)
-        for step in epoch.steps():
-            epoch.position = step.start
-            if step.stop <= start:
+    def _blocks(self, start: int) -> Iterator[ViewBlock]:
+        for block in scan(self._plan, on_error=self._options.on_error, seed=self._seed):
+            rest = block if block.step.start >= start else block.cut(start - block.step.start)[1]
+            if rest is not None and not rest.skipped:
+                yield rest
                 continue
-            first = max(start, step.start)
-            rest = step.part(slice(first - step.start, None), first, step.stop)
-            outcome = run_step(plan, rest, options)
-            if not outcome.skipped:
-                yield outcome
-                continue
-            for n in range(step.stop - first):  # Only damage before the last row that is wanted counts.
-                yield run_step(plan, rest.part(slice(n, n + 1), first + n, first + n + 1), options)
+            while rest is not None:  # Only damage before the last row that is wanted counts.
+                first, rest = rest.cut(1)
+                yield first
 
 
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:
@@ -128,8 +124,8 @@ def samples_at(plan: Plan, rows: Ints) -> list[Any]:
     chunk = Pick(plan.rows, "select", rows=rows).resolve(np.arange(len(rows)))
     if not all(plan.shards[number].seekable for number in set(chunk[0].tolist())):
         raise plan.not_seekable("Indexing needs ranged reads")
-    step = Step(plan.reader(strict=True).read(chunk), 0, len(rows), draws_at(plan, rows))
-    outcome = run_step(plan, step, Options())
-    if outcome.error is not None:
-        raise outcome.error
-    return list(outcome.items)
+    # Each reading draws anew, as augmentation under torch's own loader needs. So does a row that comes twice.
+    draws = draws_at(plan, rows, pass_key(drawn_seed())) if plan.needs_draws else None
+    if draws is not None and len(np.unique(rows)) < len(rows):
+        draws = draws ^ scramble(np.arange(len(rows)), 0)
+    return ViewBlock(plan, Step(plan.reader(strict=True).read(chunk), 0, len(rows), draws)).samples()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from atdata._samples import showing
 from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
+from atdata._samples.markers import KEY
 from atdata._samples.sample import AS_IN_A_DICT, DictSample
 from atdata._samples.stacking import Allocate, Shape, stack
-from atdata.errors import ArgumentError, _suggest
+from atdata.errors import ArgumentError, AtdataError, _suggest
 
 T = TypeVar("T")
 
@@ -22,11 +24,14 @@ class SampleBatch(Generic[T]):
     A column is an attribute and a key: `batch.image`, `batch["image"]`. Iterating yields the samples.
     `keys`, `values`, `items`, `get` and `in` go by the columns, so `model(**batch)` works, and
     `lengths(name)` gives those of a `Pad` field before padding. A field of the same name wins over each.
+    `batch["__key__"]` gives the samples' keys.
     """
 
-    __slots__ = ("_columns", "_layout", "_length", "_samples", "_shapes")
+    __slots__ = ("_columns", "_keys", "_layout", "_length", "_samples", "_shapes")
 
     _columns: dict[str, Any]
+    _keys: list[Any] | Callable[[], list[Any]] | None
+    """Few callers want them, so they are found on demand."""
     _length: int
     _layout: SampleLayout | None
     _samples: list[Any] | None
@@ -37,8 +42,14 @@ class SampleBatch(Generic[T]):
     def __init__(self, samples: Sequence[T]) -> None:
         self._fill(samples, None, np.empty)
 
-    def _fill(self, samples: Sequence[Any], layout: SampleLayout | None, allocate: Allocate) -> None:
-        self._length, self._shapes, self._columns = len(samples), {}, {}
+    def _fill(
+        self,
+        samples: Sequence[Any],
+        layout: SampleLayout | None,
+        allocate: Allocate,
+        unstacked: Collection[str] = (),
+    ) -> None:
+        self._length, self._shapes, self._columns, self._keys = len(samples), {}, {}, None
         classes = set(map(type, samples))
         cls = classes.pop() if len(classes) == 1 else object
         if is_sample_type(cls):
@@ -47,7 +58,7 @@ class SampleBatch(Generic[T]):
             for field in self._layout.fields:
                 column: Any = [getattr(sample, field.attribute) for sample in samples]
                 name = field.attribute
-                if field.stacks:
+                if field.stacks and field.name not in unstacked:
                     column, self._shapes[name] = stack(name, column, field.batching, allocate)
                 self._columns[name] = column
             return
@@ -67,14 +78,24 @@ class SampleBatch(Generic[T]):
         if name in self._columns:
             return self._columns[name]
         for field in self._layout.fields if self._layout else ():
-            if field.name == name:
+            if field.name == name or (name == KEY and field.is_key):
                 return self._columns[field.attribute]
+        if name == KEY and self._keys is not None:
+            self._keys = self._keys() if callable(self._keys) else self._keys
+            return self._keys
         if self._samples and all(isinstance(s, DictSample) and name in s for s in self._samples):
             return [sample[name] for sample in self._samples]
         raise KeyError(name)
 
+    def __setitem__(self, name: str, column: Any) -> None:
+        """Replace or add a column. A function given to `map` may do so, and return the batch."""
+        fields = self._layout.fields if self._layout else ()
+        attribute = next((field.attribute for field in fields if field.name == name), name)
+        self._columns[attribute] = column
+        self._shapes.pop(attribute, None)
+
     def __getattr__(self, name: str) -> Any:
-        if name in self.__slots__:
+        if name in SampleBatch.__slots__:
             raise AttributeError(name)
         try:
             return self[name]
@@ -87,7 +108,8 @@ class SampleBatch(Generic[T]):
             raise AttributeError(f"The batch has no field {name!r}.{hint}") from None
 
     def _names(self) -> list[Any]:
-        return [field.name for field in self._layout.fields] if self._layout else list(self._columns)
+        stored = {field.attribute: field.name for field in self._layout.fields} if self._layout else {}
+        return [stored.get(name, name) for name in self._columns]
 
     def _lengths(self, name: str) -> Any:
         fields = self._layout.fields if self._layout else ()
@@ -105,6 +127,8 @@ class SampleBatch(Generic[T]):
     def __contains__(self, item: object) -> bool:
         if not (self._columns and isinstance(item, str)):
             return item in list(self)
+        if item == KEY and self._keys is not None:
+            return True
         try:
             self[item]
         except KeyError:
@@ -123,14 +147,19 @@ class SampleBatch(Generic[T]):
 
     def _rows(self, name: str, stacked: bool) -> Any:
         column = self._columns[name]
-        if not stacked:
+        if not stacked or isinstance(column, list):
             return column
         shapes = self._shapes.get(name) or [()] * self._length
         return [column[(row, *map(slice, shape), ...)] for row, shape in enumerate(shapes)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         cls = self._layout.cls if self._layout else None
-        return _restore, (cls, self._columns, self._length, self._samples, self._shapes)
+        return _restore, (cls, self._columns, self._length, self._samples, self._shapes, self._found_keys())
+
+    def _found_keys(self) -> Any:
+        with suppress(AtdataError):  # A batch may outlive its shards.
+            return self._keys() if callable(self._keys) else self._keys
+        return None
 
     _repr_html_ = showing.as_html
 
@@ -152,11 +181,26 @@ def from_columns(
 ) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
     batch._layout, batch._columns, batch._length = layout, columns, length
-    batch._samples, batch._shapes = None, shapes
+    batch._samples, batch._shapes, batch._keys = None, shapes, None
     return batch
 
 
-def _restore(cls: type | None, columns: Any, length: int, samples: Any, shapes: Any) -> SampleBatch[Any]:
+def _restore(
+    cls: type | None, columns: Any, length: int, samples: Any, shapes: Any, keys: Any
+) -> SampleBatch[Any]:
     batch = from_columns(layout_of(cls) if cls else None, columns, length, shapes)
-    batch._samples = samples
+    batch._samples, batch._keys = samples, keys
     return batch
+
+
+def tuple_columns(batch: SampleBatch[Any], column: Callable[[str, list[Any]], Any]) -> Any:
+    """Return samples that are tuples of one length as a tuple of columns, and any others as None."""
+    samples = batch._samples
+    if (
+        batch._layout
+        or not samples
+        or not all(isinstance(s, tuple) and len(s) == len(samples[0]) for s in samples)
+    ):
+        return None
+    parts = [column(str(number), list(part)) for number, part in enumerate(zip(*samples, strict=True))]
+    return getattr(samples[0], "_make", tuple)(parts)

@@ -20,13 +20,19 @@ from atdata.errors import SchemaError
 _UNDECLARED: dict[str, Any] = {"any": Any, "array": NDArray, "ints": list[int], "str": str, "int": int}
 
 
+LACKING: Any = Ellipsis
+"""No stored value is this."""
+
+
 class Borrowed(NamedTuple):
+    """A field of a derived type."""
+
     name: str
     """As stored."""
     source: type | str
     """The class that has the field, or a key of `_UNDECLARED`."""
     optional: bool = False
-    """Whether a sample without an undeclared field has None there."""
+    """Whether a sample without an undeclared field has None there. Of the type "maybe", it has `LACKING`."""
 
     @staticmethod
     def like(name: str, value: Any) -> Borrowed:
@@ -57,6 +63,8 @@ def derived(name: str, columns: tuple[Borrowed, ...]) -> type:
 
 
 def _declaration(column: Borrowed) -> tuple[Any, Any]:
+    if column.source == "maybe":
+        return Any, lambda: LACKING
     if isinstance(column.source, str):
         return _UNDECLARED[column.source], type(None) if column.optional else None
     field = next(field for field in layout_of(column.source).fields if field.name == column.name)
@@ -73,3 +81,8 @@ def fields_of(sample: Any) -> Mapping[Any, Any]:
             "Let the function given to map return a dict or a packable."
         )
     return {field.name: getattr(sample, field.attribute) for field in layout_of(type(sample)).fields}
+
+
+def is_made(cls: Any) -> bool:
+    """Whether atdata made this sample type, so that it has no methods of a user's."""
+    return isinstance(cls, type) and issubclass(cls, _Sample)

@@ -92,3 +92,7 @@ class Extensions:
 
 current: Callable[[], Extensions]
 """Set by `atdata/__init__.py`, to ask `atdata.plugins`, the layer that calls the hooks."""
+
+
+html: Callable[[Any], str | None]
+"""The same, for the hook that draws a value in a notebook."""

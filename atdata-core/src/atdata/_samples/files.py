@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 
 class Format(NamedTuple):
@@ -40,6 +41,10 @@ _IN_ORDER = list(_FORMATS.values())
 EXTENSIONS = frozenset(extension for known in _IN_ORDER for extension in known.extensions)
 
 
+PICTURES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
+"""The members that are decoded to pixels without a marker."""
+
+
 def format_of(value: Any) -> Format | None:
     """Return the format of a value that is the bytes of a media file."""
     found = _ANY.match(bytes(value[:16])) if isinstance(value, bytes | memoryview) else None
@@ -50,3 +55,18 @@ def marker_for(value: Any) -> str | None:
     """Return, as a user would write it, the marker that decodes a file."""
     known = format_of(value)
     return known and {"sound": "Sound()", "video": "Frames(8)"}.get(known.kind)
+
+
+def member_for(name: str, extension: str) -> str:
+    """Return the member in which a sample without a class keeps the file of its field `name`."""
+    if name.rpartition(".")[2] in PICTURES and re.fullmatch(r"[a-z0-9_.-]+", name):
+        return name
+    # Members are read in lower case, and may not hold every character.
+    escaped = re.sub(rb"[^a-z0-9_-]", lambda byte: b"%%%02x" % byte[0][0], name.encode()).decode()
+    return f"{escaped}.field.{extension}"
+
+
+def field_in(member: str) -> str | None:
+    """The inverse of `member_for`, for a member that is not simply named as its field."""
+    found = ".field." in member and re.fullmatch(r"([^.]+)\.field\.\w+", member)
+    return unquote(found[1]) if found else None

@@ -8,7 +8,7 @@ import datetime as dt
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, TypeGuard, Union, get_args, get_origin
 
@@ -17,7 +17,7 @@ from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Refer
 from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
-from atdata._samples.media import marked
+from atdata._samples.media import marked, media_in
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.untyped import MAX_DEPTH, UNTYPED
 from atdata.errors import SchemaError, _suggest
@@ -73,6 +73,11 @@ class SampleLayout(Kind):
             self._constructible = True
         except TypeError:  # It wants something that isn't stored, such as an InitVar.
             self._constructible = False
+
+    @cached_property
+    def has_media(self) -> bool:
+        """Whether any field has a marker, at any depth."""
+        return any(media_in(self))
 
     def encode(self, value: Any) -> dict[str, Any]:
         if type(value) is not self.cls:
@@ -277,3 +282,7 @@ class _Constant:
 
     def __call__(self) -> Any:
         return self.value
+
+
+def kinds_of(layout: Kind | None) -> dict[str, Kind]:
+    return {field.name: field.kind for field in layout.fields} if isinstance(layout, SampleLayout) else {}

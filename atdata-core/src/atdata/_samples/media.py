@@ -12,9 +12,10 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata._samples import kinds, npy
+from atdata._samples import file_tracker, kinds, npy
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import FieldType
+from atdata._samples.file_tracker import StoredFile
 from atdata._samples.kinds import Kind
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata.errors import AtdataError
@@ -23,7 +24,6 @@ Draws = NDArray[np.uint64] | None
 """A random number for each record, made of the seed, the epoch and its position. None outside an order."""
 
 _draw = ContextVar("draw", default=0)
-_undecoded = ContextVar("undecoded", default=False)
 
 
 class MediaType(FieldType):
@@ -35,6 +35,8 @@ class MediaType(FieldType):
 
     stacks = True
     reads_raw_members = True
+    media: str | None = None
+    """What it decodes: "picture", "sound" or "video". `ds.schema` tells it."""
 
     @property
     def annotation(self) -> Any:
@@ -89,16 +91,24 @@ class Media(kinds.Plugged):
         self.array, self.form = array, field_type.form
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
+        tracker = file_tracker.current.get()
+        if tracker and (file := tracker.file_of(value, _draw.get())) and file.marker in (None, self.name):
+            return file.data
         encode = partial(self.field_type.encode, extensions=extensions)
         stored = value if type(value) is bytes else self._call(encode, value)
         return stored if type(stored) is bytes else npy.dump(stored)
 
     def decode(self, stored: Any) -> Any:
-        if _undecoded.get():
-            return bytes(stored) if isinstance(stored, memoryview) else stored
         return self.read(stored, _draw.get(), np.empty(*self.form) if self.form else None)
 
     def read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
+        array = self._read(stored, draw, out)
+        if tracker := file_tracker.current.get():
+            data = npy.dump(stored) if isinstance(stored, np.ndarray) else bytes(stored)
+            tracker.note(array, StoredFile(data, self.name), draw)
+        return array
+
+    def _read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
         if isinstance(stored, bytes | memoryview):
             stored = npy.load(stored) if stored[:6] == b"\x93NUMPY" else memoryview(stored)
         elif not isinstance(stored, np.ndarray):
@@ -137,16 +147,6 @@ def media_in(kind: Any, seen: set[int] | None = None) -> Iterator[MediaType]:
         parts += [*getattr(kind, "items", ()), *(field.kind for field in getattr(kind, "fields", ()))]
         for part in filter(None, parts):
             yield from media_in(part, seen)
-
-
-@contextmanager
-def undecoded() -> Iterator[None]:
-    """Make the samples that are read meanwhile hold their markers' files, and not the arrays."""
-    token = _undecoded.set(True)
-    try:
-        yield
-    finally:
-        _undecoded.reset(token)
 
 
 @contextmanager

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from atdata._samples import kinds
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
-from atdata._samples.files import marker_for
+from atdata._samples.file_tracker import StoredFile, Undecoded, note_picture
+from atdata._samples.files import PICTURES, field_in, marker_for
 from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.markers import KEY
-from atdata._samples.media import drawing
+from atdata._samples.media import Media, drawing
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.sample import DictSample
 from atdata._samples.untyped import UNTYPED
@@ -39,19 +41,24 @@ class MemberReader:
         self.layout, self._known, self.codec = layout, known, codec
         self._plans: dict[tuple[str, ...], _Plan] = {}
 
-    def sample(self, key: str, members: Members, draw: int | None = None) -> Any:
-        """`draw` is the sample's random number, for random crops."""
+    def sample(self, key: str, members: Members, draw: int = 0, defer: bool = False) -> Any:
+        """`draw` is the sample's random number, for random crops. With `defer`, files stay `Undecoded`."""
         if self.layout is None:
-            return self._untyped(key, members)
-        if draw:
+            return self._untyped(key, members, defer)
+        if draw and self.layout.has_media:
             with drawing(draw):
-                return self.sample(key, members)
-        layout, extensions = self.layout, tuple(members)
+                return self._typed(self.layout, key, members, draw, defer)
+        return self._typed(self.layout, key, members, draw, defer)
+
+    def _typed(self, layout: SampleLayout, key: str, members: Members, draw: int, defer: bool) -> Any:
+        extensions = tuple(members)
         stored, taken, guessed = self.sources(members)
         values, raw = [], []
         for field, extension in zip(layout.fields, taken, strict=True):
             if field.is_key:
                 values.append(layout.read_field(field, {field.name: key}))
+            elif defer and (file := _file_in(field, extension, members, stored)):
+                values.append(Undecoded(file, partial(self._later, layout, field, extension, file, draw)))
             elif extension is None:
                 try:
                     values.append(self._from_document(layout, field, stored, key, extensions))
@@ -63,6 +70,14 @@ class MemberReader:
                 values.append(self.value(layout, field, extension, members[extension]))
                 raw.append(field.attribute)
         return layout.build(values, raw)
+
+    def _later(
+        self, layout: SampleLayout, field: Field, member: str | None, file: StoredFile, draw: int
+    ) -> Any:
+        with drawing(draw):
+            if member is None:
+                return layout.read_field(field, {field.name: file.data})
+            return self.value(layout, field, member, file.data)
 
     def sources(self, members: Members) -> tuple[dict[Any, Any], list[str | None], bool]:
         """Return the map of fields, and the member of each field that is not in it.
@@ -203,21 +218,27 @@ class MemberReader:
             if last == "gz":
                 data, last = map(_inflate, data), before[-1] if before else ""
             codec = self._known.find_codec(last) or (self._known.find_codec(fallback) if fallback else None)
+            if codec and last in PICTURES:
+                return [_noted(codec.decode(file), file) for file in data]
             return list(map(codec.decode, data) if codec else data)
         except (AtdataError, RecursionError):
             raise
         except Exception as error:
             raise Unreadable.because(f"member '{extension}'", error) from error
 
-    def _untyped(self, key: str, members: Members) -> DictSample:
+    def _untyped(self, key: str, members: Members, defer: bool) -> DictSample:
         document, ours = self._document(tuple(members), required=True), self.codec == MEMBERS
         if ours and document is None:
             document = next((name for name in JSON_DOCUMENTS if name in members), None)
         sample = DictSample()
         aliases: dict[str, Any] = {KEY: key}
+        value: Any
         for extension, payload in members.items():
             try:
-                value = UNTYPED.decode(self._decode(extension, payload))
+                if defer and _is_picture(extension) and self._known.find_codec(extension.rpartition(".")[2]):
+                    value = Undecoded(StoredFile(bytes(payload)), partial(self._decode, extension, payload))
+                else:
+                    value = UNTYPED.decode(self._decode(extension, payload))
             except Mismatch as mismatch:
                 raise mismatch if extension == document else mismatch.within(extension) from None
             if (
@@ -227,6 +248,8 @@ class MemberReader:
             ):
                 sample.update(value)
                 aliases[extension] = value
+            elif name := field_in(extension):
+                sample[name] = value
             elif ours and extension.endswith(".npy") and extension[:-4] not in members:
                 sample[extension[:-4]] = aliases[extension] = value
             else:
@@ -246,6 +269,7 @@ def _choose(field: Field, extensions: tuple[str, ...]) -> str | None:
             return name
     for name in names:
         near = [e for e in extensions if e.startswith(f"{name}.") or e.replace(".", "_") == name]
+        near = near or [e for e in extensions if (field_in(e) or "").lower() == name]
         if len(near) > 1:
             raise Mismatch(
                 f"could take any of the members {', '.join(near)}. Choose one with atdata.Member"
@@ -253,6 +277,27 @@ def _choose(field: Field, extensions: tuple[str, ...]) -> str | None:
         if near:
             return near[0]
     return None
+
+
+def _is_picture(extension: str) -> bool:
+    return extension.rpartition(".")[2] in PICTURES
+
+
+def _noted(pixels: Any, file: bytes) -> Any:
+    note_picture(pixels, file)
+    return pixels
+
+
+def _file_in(
+    field: Field, member: str | None, members: Members, document: Mapping[Any, Any]
+) -> StoredFile | None:
+    """Return the file that a field would be decoded from."""
+    kind = kinds.required(field.kind)
+    if isinstance(kind, Media):
+        data = bytes(members[member]) if member else document.get(field.name)
+        return StoredFile(data, kind.name) if type(data) is bytes else None
+    plain = type(getattr(kind, "field_type", None)) is ArrayType
+    return StoredFile(bytes(members[member])) if plain and member and _is_picture(member) else None
 
 
 def _inflate(data: bytes) -> bytes:

@@ -101,6 +101,10 @@ def _field(self: Any, name: str) -> Any:
     return getattr(self, _attributes(self)[name])
 
 
+def _set_field(self: Any, name: str, value: Any) -> None:
+    setattr(self, _attributes(self).get(name, name), value)
+
+
 def _has_field(self: Any, name: Any) -> bool:
     return name in iter(self) if type(self).__iter__ else name in _attributes(self)
 
@@ -117,6 +121,7 @@ def _missing_attribute(self: Any, name: str) -> Any:
 # Without `__iter__ = None`, Python would iterate by asking for item 0.
 _BY_NAME = {
     "__getitem__": _field,
+    "__setitem__": _set_field,
     "__contains__": _has_field,
     "__getattr__": _missing_attribute,
     "__iter__": None,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import reprlib
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from atdata._samples import extensions, files, pictures
+from atdata._samples import extensions, files
 from atdata._samples.markers import KEY
 from atdata._samples.media import MediaType
 
@@ -32,13 +32,13 @@ def describe_file(value: Any) -> str | None:
 
 def _about(file: bytes, known: files.Format) -> str | None:
     # A library may be missing, or the file broken. Its kind and size can be told all the same.
-    if known.kind == "picture":
-        with suppress(Exception), pictures.open_picture(file) as image:
-            return f"picture, {image.width} x {image.height}"
-        return None
     for marker in extensions.current().field_types:
         with suppress(Exception):
-            if isinstance(marker, MediaType) and (words := marker.describe(file)):
+            if (
+                isinstance(marker, MediaType)
+                and (marker.media == "picture") == (known.kind == "picture")
+                and (words := marker.describe(file))
+            ):
                 return words
     return None
 
@@ -76,9 +76,9 @@ def _typed_repr(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
-def as_html(self: Any) -> str:
-    # The page is drawn by a layer far above this one, which only a notebook ever needs.
-    return importlib.import_module("atdata._exporting.html").of_samples(self)
+def as_html(self: Any) -> str | None:
+    """A notebook shows the repr where no plugin draws a page."""
+    return extensions.html(self)
 
 
 def prepare(cls: Any) -> None:
@@ -90,3 +90,12 @@ def prepare(cls: Any) -> None:
         cls.__repr__ = _typed_repr
         if not hasattr(cls, "_repr_html_"):
             cls._repr_html_ = as_html
+
+
+def is_pillow_image(value: Any) -> bool:
+    """Whoever holds such a value has imported Pillow."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -91,18 +91,10 @@ def _kept(path: Path) -> Offsets | None:
 @contextmanager
 def _alone(lock: Path) -> Iterator[None]:
     """Wait for whoever is at the same work. Where that can't be done, the work is only done twice."""
-    import fcntl
+    from filelock import FileLock  # Slow to import.
 
     with ExitStack() as stack:
-        with suppress(OSError):
-            lock.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(lock.open("ab"))
-            fcntl.flock(file, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child would keep it past the closing.
-            stack.callback(_remove, lock)
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(lock))
+            stack.callback(lock.unlink, missing_ok=True)
         yield
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()

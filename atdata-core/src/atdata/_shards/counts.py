@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from atdata._shards.shard import Shard
+from atdata._shards.part import Part
 from atdata._storage.readahead import each
 
+P = TypeVar("P", bound=Part)
 
-def over(function: Callable[[Shard], Any], shards: Sequence[Shard], ahead: int = 16) -> Iterator[Any]:
+
+def over(function: Callable[[P], Any], shards: Sequence[P], ahead: int = 16) -> Iterator[Any]:
     """Ask each shard, several at once if that may take requests."""
-    waits = len(shards) > 1 and any(not (s.file.local or s.entry or s.opened) for s in shards)
+    waits = len(shards) > 1 and any(not (s.local or s.entry or s.opened) for s in shards)
     return each(function, shards, ahead) if waits and ahead > 1 else map(function, shards)
 
 
@@ -20,7 +22,7 @@ def over(function: Callable[[Shard], Any], shards: Sequence[Shard], ahead: int =
 class ShardCounts:
     """All that a view's rows know of their shards."""
 
-    shards: Sequence[Shard]
+    shards: Sequence[Part]
 
     def __len__(self) -> int:
         return len(self.shards)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from atdata._shards import tar
 from atdata._shards.grouping import key_of
 from atdata._shards.records import Records
-from atdata._shards.shard import Shard
-from atdata._shards.table import Table
+
+if TYPE_CHECKING:
+    from atdata._shards.shard import Shard
 
 
 def verified(shard: Shard, records: Records, strict: bool) -> Records:
     """Mark damaged records as lost. If `strict`, any damage to the shard counts for all its rows."""
-    if isinstance(shard, Table):
-        return records
     offsets, rows = shard.offsets(), records.rows
     if offsets.problem and (strict or offsets.all_lost):
         return records.losing(dict.fromkeys(range(len(rows)), offsets.problem))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from atdata._ints import Ints
 from atdata._shards.forward_reader import STEP, ForwardReader
 from atdata._shards.records import Records
-from atdata._shards.shard import Shard
 from atdata._storage.readahead import BUDGET
+
+if TYPE_CHECKING:
+    from atdata._shards.shard import Shard
 
 _LEAST_AHEAD = 128 << 10
 

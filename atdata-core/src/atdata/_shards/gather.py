@@ -16,10 +16,15 @@ from atdata._ints import Ints
 from atdata._samples.batch import SampleBatch
 from atdata._samples.fused import FusedDecoder
 from atdata._shards.grouping import SingleMember
+from atdata._shards.offsets import Offsets
+from atdata._shards.part import Part
 from atdata._shards.records import Records
-from atdata._shards.shard import Shard
 
 _START, _LENGTH, _PLACE, _CHECKSUM, _ROW = range(5)
+
+
+DiskRows = tuple[tuple[str, int, int], Offsets]
+"""A plain tar's path, size and time of change, and its offsets."""
 
 
 class Gather:
@@ -35,7 +40,7 @@ class Gather:
 
     @staticmethod
     def of(
-        groups: Sequence[tuple[Shard, slice]], rows: Ints, order: Ints | None, fused: FusedDecoder | None
+        groups: Sequence[tuple[Part, slice]], rows: Ints, order: Ints | None, fused: FusedDecoder | None
     ) -> Gather | None:
         """Plan the reading of `rows`, of which each shard has a slice. Return None if this route can't.
 
@@ -45,14 +50,9 @@ class Gather:
             return None
         files, singles, table = [], set(), np.empty((len(rows), 5), np.int64)
         for shard, part in groups:
-            offsets = shard.offsets()
-            # The kernel can tell a damaged copy in the cache only by the samples' checksums.
-            unfit = (
-                shard.compression or offsets.problem or (offsets.checksums is None and not shard.file.local)
-            )
-            copy = None if unfit else shard.file.disk_copy()
-            if copy is None:
+            if (found := shard.on_this_disk()) is None:
                 return None
+            copy, offsets = found
             table[part, _START], table[part, _LENGTH], checksums = offsets.take(rows[part])
             table[part, _CHECKSUM] = 0 if checksums is None else checksums.view(np.int64)
             path, size, modified = copy

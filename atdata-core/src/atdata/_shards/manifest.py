@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from atdata._samples.schema import classes_in
 from atdata._shards import tar
 from atdata._storage import urls
 from atdata._storage.file import File
@@ -22,6 +23,9 @@ LARGEST = 512 << 20
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 42)]
 
 
+_Key = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+
+
 class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """A shard that atdata wrote has all of these. One that it found in the folder has only a path."""
 
@@ -30,6 +34,8 @@ class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     size: Annotated[int, msgspec.Meta(ge=0)] | None = None
     data_size: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)] | None = None
     digest: str | None = None
+    keyed: bool = False
+    """Whether the keys were given, and are not numbers of ours."""
 
     def __post_init__(self) -> None:
         _check_path(self.path)
@@ -43,6 +49,14 @@ class Split(msgspec.Struct, frozen=True):
     shards: list[ShardEntry]
     codec: str | None = None
     schema: dict[str, Any] | None = None
+    classes: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
+    """The class names of samples that have no schema to hold them."""
+    next_key: _Key | msgspec.UnsetType = msgspec.UNSET
+    """One more than the highest key that is a number. An append goes on from it."""
+
+    @property
+    def class_names(self) -> dict[str, tuple[str, ...]]:
+        return classes_in(self.schema) or {name: tuple(names) for name, names in (self.classes or {}).items()}
 
     @property
     def staged(self) -> bool:

@@ -9,8 +9,9 @@ from atdata._samples.decoder import Decoder
 from atdata._samples.member_columns import Opened
 from atdata._samples.spans import START, STOP, Spans
 from atdata._shards import tar
+from atdata._shards.block import Block
 from atdata._shards.grouping import key_of, open_record, text
-from atdata._shards.records import Block, Lost, Records
+from atdata._shards.records import Lost, Records
 
 
 def open_records(records: Records, decoder: Decoder) -> Opened | None:

@@ -2,41 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from atdata._ints import Ints
 from atdata._shards import tar
 from atdata._shards.offsets import segment_checksum
+from atdata._shards.part import Request
 from atdata._shards.records import Lost, Records
-from atdata._shards.shard import Shard
 from atdata._shards.tar import Bytes
 from atdata._storage.readahead import RANGE
 
+if TYPE_CHECKING:
+    from atdata._shards.shard import Shard
+
 GAP = 16 << 10
 """Unwanted bytes that cost less to fetch than another request would."""
-
-
-@dataclass
-class Request:
-    """Ranges of a shard's file, and the way from their bytes to the rows' records."""
-
-    shard: Shard
-    starts: list[int]
-    lengths: list[int]
-    records: Callable[[Iterator[bytes]], Records]
-    """Takes all pieces, in order."""
-    own: int = 0
-    """Bytes that `records` reads by itself."""
-
-    def read(self) -> Iterator[bytes]:
-        """Compressed pieces are read as they are inflated, since most of their bytes may be unwanted."""
-        file = self.shard.file
-        if self.shard.compression:
-            return (file.read(at, at + n) for at, n in zip(self.starts, self.lengths, strict=True))
-        return iter(file.read_many(self.starts, self.lengths) if self.starts else [])
 
 
 def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
@@ -47,7 +30,10 @@ def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
     if segments is None:
         begins, sizes, places = _merged(shard, starts, stops, gap)
         return Request(
-            shard, begins, sizes, lambda read: Records.at(number, rows, list(read), *places, offsets.single)
+            lambda read: Records.at(number, rows, list(read), *places, offsets.single),
+            shard.file,
+            begins,
+            sizes,
         )
     used, firsts = np.unique(np.searchsorted(segments[:, 1], starts, "right") - 1, return_index=True)
     begins, sizes, places = _merged(shard, segments[used, 0], segments[used + 1, 0], gap)
@@ -69,7 +55,7 @@ def request(shard: Shard, number: int, rows: Ints, gap: int) -> Request:
                 parts.append(records.packed() if 8 * most < 7 * len(data) else records)
         return Records.join(parts)
 
-    return Request(shard, begins, sizes, inflated)
+    return Request(inflated, shard.file, begins, sizes, one_by_one=True)
 
 
 def _merged(

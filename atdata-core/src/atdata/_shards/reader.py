@@ -11,7 +11,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from operator import methodcaller
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,14 +22,16 @@ from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
 from atdata._samples.fused import FusedDecoder
 from atdata._samples.stacking import Allocate
-from atdata._shards import damage, forward, ranges
+from atdata._shards import damage, forward
+from atdata._shards.block import Fields
 from atdata._shards.forward_reader import ForwardReader
 from atdata._shards.gather import Gather
-from atdata._shards.ranges import GAP, Request
+from atdata._shards.keys import keys_again
+from atdata._shards.part import Asking, Part, Request
+from atdata._shards.ranges import GAP
 from atdata._shards.records import Records
 from atdata._shards.shard import Shard
 from atdata._shards.stream import ShardStream
-from atdata._shards.table import Fields, Table
 from atdata._storage.readahead import BUDGET, ReadAhead, each
 
 Chunk = tuple[Ints, Ints]
@@ -78,7 +81,7 @@ class _Sorted:
     numbers: Ints
     rows: Ints
     order: Ints | None
-    groups: list[tuple[Shard, slice]]
+    groups: list[tuple[Part, slice]]
     gather: Gather | None = None
 
     def waited(self) -> _Sorted:
@@ -99,14 +102,14 @@ class _Sorted:
 class ShardReader:
     def __init__(
         self,
-        shards: Sequence[Shard],
+        shards: Sequence[Part],
         *,
         strict: bool,
         gap: int = GAP,
         budget: int = BUDGET,
         fields: Callable[[int], Fields] = lambda number: None,
     ) -> None:
-        """`fields` tells which fields of a shard will be decoded. A `Table` reads no others."""
+        """`fields` tells which fields of a part will be decoded, so that it may leave the others unread."""
         self._shards, self._strict, self._gap, self._budget = shards, strict, gap, budget
         self._fields, self._forward = fields, forward.ForwardReaders()
 
@@ -122,7 +125,7 @@ class ShardReader:
         return self._batches(planned)
 
     def read_from_disk(self, chunks: Iterable[Chunk], steps: WholeSteps | None) -> Iterator[Read]:
-        """Read chunks, each while the one before is decoded. A glance at the first reads no other.
+        """Read chunks, each while the one before is decoded. The second is begun only when it is asked for.
 
         Chunks that are whole `steps` come as batches, as long as they are like the first record.
         """
@@ -167,6 +170,7 @@ class ShardReader:
             if (batch := gather.batch(number)) is None:
                 yield self.read((chunk.given[0][start:], chunk.given[1][start:]))
                 return True
+            batch._keys = partial(keys_again, self._shards, chunk.given, start, start + gather.fused.size)
             yield batch
         return False
 
@@ -177,7 +181,7 @@ class ShardReader:
         def tasks() -> Iterator[tuple[int, Callable[[], bytes]]]:
             for chunk in map(self._sorted, chunks):
                 requests = self._requests(chunk)
-                far = [not request.shard.file.on_disk for request in requests]
+                far = [request.far for request in requests]
                 planned.append((chunk, requests))
                 sizes = [
                     sum(r.lengths) + r.own if not away else r.own
@@ -186,8 +190,9 @@ class ShardReader:
                 # Marks the chunk's start, and says which of its requests are being fetched.
                 yield max(sum(sizes), 64 * len(chunk.rows)), partial(bytes, far)
                 for request, away in zip(requests, far, strict=True):
-                    for start, length in zip(request.starts, request.lengths, strict=True) if away else ():
-                        yield length, partial(request.shard.file.read, start, start + length)
+                    if away and request.file:
+                        for start, length in zip(request.starts, request.lengths, strict=True):
+                            yield length, partial(request.file.read, start, start + length)
 
         results = ReadAhead(tasks(), self._budget)
         try:
@@ -206,7 +211,7 @@ class ShardReader:
         self, number: int, row: int = 0, start: int = 0, budget: int = BUDGET, step: int = 0
     ) -> ShardStream:
         """Read a shard in order from `row`, which lies at byte `start`, without having to count it first."""
-        shard = self._shards[number]
+        shard = cast(Shard, self._shards[number])  # The caller has seen that it is `streamable`.
 
         def counted(rows: Ints, reader: ForwardReader) -> Records:
             if shard.offsets().all_lost or (shard.file.on_disk and shard.seekable):
@@ -222,7 +227,9 @@ class ShardReader:
         for chunk in chunks:
             new = set(distinct(chunk[0])) - asked if len(asked) < len(self._shards) else set()
             asked |= new
-            waiting.append((chunk, each(_open, [self._shards[number] for number in new], len(new))))
+            waiting.append(
+                (chunk, each(methodcaller("open"), [self._shards[number] for number in new], len(new)))
+            )
             while len(waiting) > ahead or (waiting and len(asked) == len(self._shards)):
                 yield _when_ready(*waiting.popleft())
         while waiting:
@@ -231,11 +238,11 @@ class ShardReader:
     def bounded(self, chunks: Iterable[Chunk], most: int) -> Iterator[Chunk]:
         """Cut up chunks that hold over `most` bytes, as when a shard's samples are far above the mean."""
         for numbers, rows in chunks:
-            tars = {n: s.offsets() for n in distinct(numbers) if not isinstance(s := self._shards[n], Table)}
+            longest = {number: self._shards[number].longest() for number in distinct(numbers)}
             sizes = np.zeros(len(rows), np.int64)
-            if len(rows) * max((offsets.longest for offsets in tars.values()), default=0) > most:
+            if len(rows) * max(longest.values(), default=0) > most:
                 for number, here in grouped(numbers).items():
-                    sizes[here] = tars[number].lengths[rows[here]] if number in tars else 0
+                    sizes[here] = self._shards[number].sizes(rows[here]) if longest[number] else 0
             if sizes.sum() <= most:
                 yield numbers, rows
                 continue
@@ -261,11 +268,7 @@ class ShardReader:
 
     def _planned(self, chunk: Chunk, fused: FusedDecoder | None) -> _Sorted:
         planned = self._sorted(chunk)
-        planned.gather = (
-            None
-            if any(isinstance(shard, Table) for shard, _ in planned.groups)
-            else Gather.of(planned.groups, planned.rows, planned.order, fused)
-        )
+        planned.gather = Gather.of(planned.groups, planned.rows, planned.order, fused)
         return planned
 
     def _records(self, chunk: _Sorted) -> Records:
@@ -279,34 +282,18 @@ class ShardReader:
 
     def _requests(self, chunk: _Sorted) -> list[Request]:
         gap = 0 if isinstance(chunk.given, _Cut) else self._gap
-        return [
-            self._request(s, chunk.numbers[part.start], chunk.rows[part], gap) for s, part in chunk.groups
-        ]
-
-    def _request(self, shard: Shard, number: int, rows: Ints, gap: int) -> Request:
-        if isinstance(shard, Table):
-            read = partial(shard.read, rows, self._fields(number), self._strict)
-            if not shard.file.local:  # It makes its own requests, which start now.
-                read = ReadAhead([(1, read)], purpose=f"table-{shard.depth}").__next__  # type: ignore[assignment]
-            size = shard.data_size() // shard.count()
-            return Request(
-                shard, [], [], lambda _: Records.of_block(number, rows, read(), size), size * len(rows)
+        requests = []
+        for part, own in chunk.groups:
+            number = int(chunk.numbers[own.start])
+            requests.append(
+                part.request(
+                    chunk.rows[own], Asking(number, self._fields(number), self._strict, gap, self._forward)
+                )
             )
-        if shard.offsets().all_lost:
-            return Request(shard, [], [], lambda _: Records.at(number, rows, [b""]))
-        if not shard.seekable:
-            return Request(shard, [], [], lambda _: self._forward.read(shard, number, rows))
-        return ranges.request(shard, number, rows, gap)
+        return requests
 
     def _judged(self, chunk: _Sorted, requests: list[Request], pieces: list[Iterator[bytes]]) -> Records:
-        read = zip(requests, pieces, strict=True)
-        return chunk.restored(
-            Records.join([damage.verified(r.shard, r.records(p), self._strict) for r, p in read])
-        )
-
-
-def _open(shard: Shard) -> object:
-    return shard.count() if isinstance(shard, Table) else (shard.offsets(), shard.seekable)
+        return chunk.restored(Records.join([r.records(p) for r, p in zip(requests, pieces, strict=True)]))
 
 
 def _when_ready(chunk: Chunk, opening: Iterator[object]) -> Chunk:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._ints import Ints, distinct, grouped
 from atdata._samples.spans import BUFFER, START, STOP, Spans
+from atdata._shards.block import Block
 from atdata._shards.grouping import SingleMember
 from atdata._shards.tar import Bytes
 
@@ -27,19 +27,11 @@ class Lost:
     problem: str
 
 
-class Block(ABC):
-    """Rows of a `Table`, read and not yet decoded. It pickles."""
-
-    @abstractmethod
-    def take(self, places: Ints) -> Block:
-        """Return these rows alone."""
-
-
 class Records(Spans):
     """Spans, each with its shard and row. Taking and joining them copies no data.
 
-    A damaged one has a `Lost` for its buffer. `single` is None unless all are sound, and alike. A row of a
-    `Table` has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
+    A damaged one has a `Lost` for its buffer. `single` is None unless all are sound, and alike. A row that is no
+    tar record has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
     """
 
     __slots__ = ("single",)
@@ -147,7 +139,9 @@ class Records(Spans):
         """Return a copy that keeps only the bytes in use alive."""
         if blocks := self.by_block():
             parts = [
-                Records.of_block(r.shards, r.rows, block.take(r.starts), r.lengths) if block else r.packed()
+                Records.of_block(r.shards, r.rows, block.take(r.starts), r.lengths)
+                if block is not None
+                else r.packed()
                 for block, _, r in blocks
             ]
             return Records.join(parts).take(np.argsort(np.concatenate([places for _, places, _ in blocks])))
@@ -156,6 +150,16 @@ class Records(Spans):
         data.flags.writeable, stops = False, np.cumsum(self.lengths)
         sound = Records.at(self.shards, self.rows, [data], 0, stops - self.lengths, stops, self.single)
         return sound.losing(self.problems()) if self.single is None else sound
+
+    def merged(self) -> Records:
+        """Return rows of blocks as one block in their order, if those can, so that a batch is a mere slice."""
+        first = self.buffers[0] if self.buffers else None
+        whole = (
+            first.merge(self.buffers, self.table[:, BUFFER], self.starts)
+            if isinstance(first, Block)
+            else None
+        )
+        return self if whole is None else Records.of_block(self.shards, self.rows, whole, self.lengths)
 
     def trimmed(self) -> Records:
         """Return them without the buffers that none of them uses."""

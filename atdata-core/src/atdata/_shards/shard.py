@@ -1,33 +1,49 @@
-"""One shard, and what is known about it."""
+"""A tar shard as a part: what is known about it, and the routes by which it is read."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from atdata._shards import counting, paging
+from atdata._ints import Ints
+from atdata._shards import counting, damage, forward, paging, ranges
+from atdata._shards.block import Block, Fields
 from atdata._shards.compression import Compression
 from atdata._shards.counting import all_lost
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.offsets import Offsets
+from atdata._shards.part import Access, Asking, Part, Request
+from atdata._shards.records import Records
+from atdata._shards.tar_block import TarBlock
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.replay import Replay
 from atdata.errors import AccessError, AtdataError, MissingFileError, ShardError
 
+if TYPE_CHECKING:
+    from atdata._shards.gather import DiskRows
+
+ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
+_SHARD_NUMBER = re.compile(r"-\d{6,}[^/]*$")
 _MOST_MISSING = 1 << 20
 """Samples that `on_error="warn"` skips one by one on a manifest's word alone."""
 
 
-class Shard:
+class Shard(Part):
     """Nothing is opened until it is needed, and what is learned is kept.
 
     It stands for the version of the file that was there at the first read. Reading another one is an error.
     """
 
     __slots__ = ("_fingerprint", "_looked", "_offsets", "_replay", "_scanned", "compression", "entry", "file")
+
+    file: File
+    streamable = True
 
     def __init__(self, file: File, compression: Compression | None, entry: ShardEntry | None = None) -> None:
         self.file, self.compression = file, compression
@@ -47,8 +63,74 @@ class Shard:
             slots |= {"_offsets": None, "_looked": False}
         return own, slots | {"_replay": None}
 
-    def __str__(self) -> str:
-        return str(self.file)
+    def read(self, rows: Ints, fields: Fields) -> Block:
+        return self._block(rows, True)
+
+    def salvage(self, rows: Ints, fields: Fields) -> Block:
+        return self._block(rows, False)
+
+    def _block(self, rows: Ints, strict: bool) -> Block:
+        request = self.request(rows, Asking(0, None, strict, ranges.GAP, forward.ForwardReaders()))
+        return TarBlock([self], request.records(request.read()), strict)
+
+    def request(self, rows: Ints, asking: Asking) -> Request:
+        if self.offsets().all_lost:
+            plain = Request(lambda _: Records.at(asking.number, rows, [b""]))
+        elif not self.seekable:
+            plain = Request(lambda _: asking.forward.read(self, asking.number, rows))
+        else:
+            plain = ranges.request(self, asking.number, rows, asking.gap)
+
+        def verified(pieces: Iterator[bytes]) -> Records:
+            return damage.verified(self, plain.records(pieces), asking.strict)
+
+        return replace(plain, records=verified)
+
+    def on_this_disk(self) -> DiskRows | None:
+        offsets = self.offsets()
+        # The kernel can tell a damaged copy in the cache only by the samples' checksums.
+        unfit = self.compression or offsets.problem or (offsets.checksums is None and not self.file.local)
+        copy = None if unfit else self.file.disk_copy()
+        return None if copy is None else (copy, offsets)
+
+    def open(self) -> None:
+        _ = self.offsets(), self.seekable
+
+    def sizes(self, rows: Ints) -> Ints:
+        """Where fetching the offsets would take a request, the mean stands for each sample."""
+        return self.offsets().lengths[rows] if self.opened or self.file.local else super().sizes(rows)
+
+    def longest(self) -> int:
+        return self.offsets().longest
+
+    def why_forward(self) -> tuple[str, str]:
+        if self.compression:
+            return "is compressed, without offsets", ADD_OFFSETS
+        return "is served without ranges", "Download it, or use a server that allows Range requests"
+
+    @property
+    def access(self) -> Access:
+        return "forward" if not self.seekable else "block" if self.compression else "row"
+
+    @property
+    def in_blocks(self) -> bool:
+        return self.compression is not None
+
+    @property
+    def worker_reads(self) -> bool:
+        return True
+
+    @property
+    def damage(self) -> str | None:
+        return None if self._offsets is None else self._offsets.problem
+
+    @property
+    def keys_on_demand(self) -> bool:
+        return self.file.local and self.compression is None and self.entry is not None
+
+    @property
+    def numbering(self) -> Hashable | None:
+        return _SHARD_NUMBER.sub("", self.file.url) if self.entry and not self.entry.keyed else None
 
     @property
     def offsets_name(self) -> str:

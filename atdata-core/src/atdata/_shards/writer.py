@@ -50,6 +50,10 @@ class ShardsWriter:
         """Whether a record of this length would join the shard that is open."""
         return self._open is not None and self._open.fits(length)
 
+    @property
+    def open_samples(self) -> int:
+        return 0 if self._open is None else len(self._open._starts)
+
     def has_room(self, count: int, size: int) -> bool:
         """Whether the open shard is plain, and takes `count` more records of `size` padded bytes in all."""
         shard = self._open

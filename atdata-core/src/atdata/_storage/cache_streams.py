@@ -22,11 +22,8 @@ def note_checksums(download: Path, whole: Path) -> None:
         path.replace(whole.with_name(_NAME))
 
 
-def sound_pieces(whole: Path, start: int, *, unchecked: bool) -> Iterator[bytes | None]:
-    """Yield a file from `start` on. None ends it early: the rest is missing or damaged, and is removed.
-
-    A copy that 1.0 made has no checksums, and is served only if `unchecked` allows it.
-    """
+def sound_pieces(whole: Path, start: int) -> Iterator[bytes | None]:
+    """Yield a file from `start` on. None ends it early: the rest is missing or damaged, and is removed."""
     sums = None
     with suppress(OSError):
         noted, name = whole.with_name(_NAME).read_bytes(), whole.name.encode()
@@ -35,10 +32,10 @@ def sound_pieces(whole: Path, start: int, *, unchecked: bool) -> Iterator[bytes 
         touch(file.fileno())
         number = start // _PIECE
         file.seek(number * _PIECE)
-        while sums is not None or unchecked:
+        while sums is not None:
             piece = file.read(_PIECE)
             found = xxh3_64_digest(piece) if piece else b""
-            if sums is not None and found != sums[8 * number : 8 * number + 8]:
+            if found != sums[8 * number : 8 * number + 8]:
                 break
             if not piece:
                 return

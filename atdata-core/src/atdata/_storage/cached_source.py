@@ -118,7 +118,7 @@ class CachedSource(Source):
             yield from super().stream(file, start)
             return
         ours, at = _ours(file), start
-        for piece in cache_streams.sound_pieces(Path(ours.whole), start, unchecked=self._offline):
+        for piece in cache_streams.sound_pieces(Path(ours.whole), start):
             if piece is None:
                 break
             at += len(piece)

@@ -37,7 +37,7 @@ def swap(source: Source, url: str, old: Seen | None, data: bytes, limit: int) ->
         if old is None:
             source.create_new(url, data)
         # Where a source has no conditions, its versions may be too coarse to show a change.
-        elif type(source).create_over is not Source.create_over or look(source, url, limit) == old:
+        elif source.conditional_writes or look(source, url, limit) == old:
             return Seen(data, source.create_over(old.info, data))
     # This also finds a request that was sent twice, and was refused because of its own success.
     now = look(source, url, limit)

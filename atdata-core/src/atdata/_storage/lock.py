@@ -41,10 +41,9 @@ def locked(source: Source, folder: str) -> Iterator[Hold]:
     """Hold the folder. A holder that is killed frees it: at once on disk, after a silence elsewhere."""
     with ExitStack() as stack:
         if isinstance(source, LocalSource):
-            # On NFS a folder's lock holds on one host only, and a file's on all. Release 1.0 takes the first.
             with explained(folder):
-                both = _lock_folder(stack, folder), _lock_file(stack, os.path.join(folder, _FLOCK))
-            if all(both):
+                works = _lock_file(stack, os.path.join(folder, _FLOCK))
+            if works:
                 yield Hold()
                 return
         yield stack.enter_context(_leased(source, urls.join(folder, _LEASE)))
@@ -61,10 +60,6 @@ def _flock(stack: ExitStack, descriptor: int) -> bool:
         return False
     stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A child that was forked has it open too.
     return True
-
-
-def _lock_folder(stack: ExitStack, folder: str) -> bool:
-    return _flock(stack, os.open(folder, os.O_RDONLY))
 
 
 def _lock_file(stack: ExitStack, path: str) -> bool:

@@ -92,10 +92,13 @@ class Source(ABC):
         else:
             raise DatasetExistsError(f"{urls.redact(url)} already exists.")
 
+    conditional_writes: bool = False
+    """Whether `create_over` checks and writes in one step. Otherwise the file is read again just before."""
+
     def create_over(self, file: FileInfo, data: bytes) -> FileInfo:
         """Replace this version of a small file and describe the new one, or raise `DatasetExistsError`.
 
-        Override this if the store can check and write in one step. A writer that stalls between the two
+        Override this, and set `conditional_writes`, if the store can do both in one step. A writer that stalls between the two
         steps here can undo another's write.
         """
         with suppress(MissingFileError):

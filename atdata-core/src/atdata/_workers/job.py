@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
-from atdata._orders.permutation import key_of
 from atdata._reading.options import Options
-from atdata._reading.plan import Plan, Retype
+from atdata._reading.plan import Plan
 from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.steps import Step
 from atdata._samples.batch import SampleBatch
@@ -19,7 +17,6 @@ from atdata._samples.decoder import Decoder
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import WholeSteps
 from atdata._shards.records import Records
-from atdata._workers.seeds import seed_generators
 
 
 @dataclass
@@ -34,21 +31,18 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Job:
+class StepJob:
     plan: Plan
     options: Options
 
-    @cached_property
+    @property
     def calls_functions(self) -> bool:
-        operations = (operation for branch in self.plan.branches for operation in branch.operations)
-        return not all(isinstance(operation, Retype) for operation in operations)
+        return bool(self.plan.functions)
 
     @property
     def only_decodes(self) -> bool:
-        plan = self.plan
-        if self.options.batch_size is None or self.calls_functions or plan.has_tables:
-            return False
-        return len(plan.branches) == 1 and not plan.branches[0].operations
+        plain = self.plan.streamable and self.plan.only_decodes is not None
+        return plain and self.options.batch_size is not None and not self.calls_functions
 
     @property
     def in_kernel(self) -> bool:
@@ -60,7 +54,7 @@ class Job:
         decoder = self.plan.branches[0].decoder
         return self.in_kernel or (self.only_decodes and decoder.releases_gil)
 
-    def outcome(self, step: Step, allocate: Allocate) -> Outcome:
+    def outcome(self, step: Step, allocate: Allocate, key: int) -> Outcome:
         return run_step(self.plan, step, self.options, allocate)
 
     def ready(self, batch: SampleBatch[Any], start: int, stop: int) -> Outcome:
@@ -75,9 +69,7 @@ class Job:
                 if isinstance(step, Outcome):
                     outcomes.append(step)
                     continue
-                if self.calls_functions:
-                    seed_generators(key_of(task.key, step.start))
-                outcomes.append(self.outcome(step, allocate))
+                outcomes.append(self.outcome(step, allocate, task.key))
                 if outcomes[-1].error is not None:
                     break
         except Exception as error:  # It belongs after the steps before it.
@@ -96,7 +88,7 @@ class Job:
         waiting = deque(steps)
         for read in reader.read_batches(chunk, fused) if fused else [reader.read(chunk)]:
             if isinstance(read, SampleBatch):
-                step = waiting.popleft()
+                step, read._keys = waiting.popleft(), None  # The process that sent the step finds the keys.
                 yield self.ready(read, step.start, step.stop)
                 continue
             at = 0

@@ -6,12 +6,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from atdata._orders.permutation import key_of
 from atdata._reading.epoch import Epoch
 from atdata._reading.options import whole_number
 from atdata._reading.run_step import Outcome
@@ -20,9 +21,8 @@ from atdata._samples.stacking import Allocate
 from atdata._shards.reader import keep_freed_memory
 from atdata._shards.records import Records
 from atdata._workers.buffers import Buffers
-from atdata._workers.job import Job, Task
+from atdata._workers.job import StepJob, Task
 from atdata._workers.runner import Threads, until_failure
-from atdata._workers.seeds import functions_key, generators_kept
 from atdata.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -35,11 +35,15 @@ _KERNEL_THREADS = 2
 
 
 def outcomes(epoch: Epoch, num_workers: int = 0) -> Generator[Outcome]:
-    job, shuffle = Job(epoch.plan, epoch.options), epoch.shuffle
+    job = StepJob(epoch.plan, epoch.options)
     if not (count := whole_number("num_workers", num_workers, 0)):
-        return _here(job, epoch, None, Buffers().allocate)
-    seed, number = (shuffle.seed, shuffle.epoch) if shuffle else (0, 0)
-    return Pool(job).outcomes(epoch, functions_key(seed, number, epoch.options.rank), Settings(count))
+        return _here(job, epoch, Buffers().allocate)
+    return Pool(job).outcomes(epoch, Settings(count))
+
+
+def rank_key(epoch: Epoch) -> int:
+    """Return what the draws depend on that belong to no row, such as those of a `collate_fn`."""
+    return key_of("functions", *epoch.seed, epoch.options.rank)
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Settings:
 
 
 class Pool:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: StepJob) -> None:
         self.job, self._work = job, partial(_in_process, job)
         self._kept: Processes | None = None
         self._loops, self._buffers = 0, Buffers()
@@ -68,10 +72,10 @@ class Pool:
         asked = settings.context is not None or settings.setup is not None
         return bool(settings.workers) and (asked or not self.job.releases_gil)
 
-    def outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
+    def outcomes(self, epoch: Epoch, settings: Settings) -> Generator[Outcome]:
         self._loops += 1
         loop = self._loops
-        with closing(self._outcomes(epoch, key, settings)) as made:
+        with closing(self._outcomes(epoch, settings)) as made:
             for outcome in made:
                 yield outcome
                 if settings.persistent and loop != self._loops:
@@ -80,24 +84,30 @@ class Pool:
                         "once, make two loaders."
                     )
 
-    def _outcomes(self, epoch: Epoch, key: int, settings: Settings) -> Generator[Outcome]:
+    def _outcomes(self, epoch: Epoch, settings: Settings) -> Generator[Outcome]:
         job, workers, allocate = self.job, settings.workers, settings.allocate or self._buffers.allocate
         keep_freed_memory()
+        sent: deque[list[Any]] = deque()
         if self.in_processes(settings):
-            results = self._processes(settings).run(self._work, _tasks(job, epoch, key, workers, _TASK_BYTES))
+            results = self._processes(settings).run(
+                self._work, _noted(epoch, _tasks(job, epoch, workers, _TASK_BYTES), sent)
+            )
         elif not workers or (job.in_kernel and workers <= _KERNEL_THREADS and epoch.workers_can_read):
             # The kernel reads ahead on a thread of its own, and this one helps it when it has to wait.
-            made: Iterator[Outcome] = _here(job, epoch, key, allocate)
+            made: Iterator[Outcome] = _here(job, epoch, allocate)
             if job.in_kernel and epoch.workers_can_read and not epoch.options.sizing:
                 made = _in_runs(made, epoch.options.batch_size * _sample_size(epoch))
             yield from made
             return
         else:
-            tasks = _tasks(job, epoch, key, workers, _KERNEL_TASK_BYTES if job.in_kernel else _TASK_BYTES)
+            tasks = _tasks(job, epoch, workers, _KERNEL_TASK_BYTES if job.in_kernel else _TASK_BYTES)
             threads = Threads(workers, settings.ahead, settings.timeout)
-            results = threads.run(partial(job.outcomes, allocate), tasks)
+            results = threads.run(partial(job.outcomes, allocate), _noted(epoch, tasks, sent))
         with closing(results):
             for some in results:
+                for outcome, keys in zip(some, sent.popleft(), strict=False):
+                    outcome.keys = keys
+                del outcome
                 some.reverse()
                 while some:  # Popping lets each batch's memory go as soon as the caller does.
                     if some[-1].error is not None:
@@ -121,17 +131,23 @@ class Pool:
         return runner
 
 
-def _here(job: Job, epoch: Epoch, key: int | None, allocate: Allocate) -> Generator[Outcome]:
-    """Without a `key`, functions draw from the caller's own generators."""
+def _here(job: StepJob, epoch: Epoch, allocate: Allocate) -> Generator[Outcome]:
+    key, batched = rank_key(epoch), epoch.options.batch_size is not None
     for step in epoch.steps_or_batches(allocate):
         if isinstance(step, Ready):
             yield job.ready(step.batch, step.start, step.stop)
-        elif key is None:
-            yield job.outcome(step, allocate)
-        else:
-            with generators_kept() if job.calls_functions else nullcontext():
-                made = job.outcomes(allocate, Task([step], True, key))
-            yield made.pop()
+            continue
+        made = [job.outcome(step, allocate, key)]
+        made[0].keys = epoch.plan.keys_later(step.records) if batched else None
+        yield made.pop()  # So the batch's memory goes as soon as the caller lets it.
+
+
+def _noted(epoch: Epoch, tasks: Iterator[Task], sent: deque[list[Any]]) -> Iterator[Task]:
+    """Keep, for each task, what finds the keys of its steps."""
+    batched = epoch.options.batch_size is not None
+    for task in tasks:
+        sent.append([epoch.plan.keys_later(step.records) if batched else None for step in task.steps])
+        yield task
 
 
 def _in_runs(made: Iterator[Outcome], batch_bytes: int) -> Iterator[Outcome]:
@@ -147,7 +163,7 @@ def _in_runs(made: Iterator[Outcome], batch_bytes: int) -> Iterator[Outcome]:
         raise failed.pop()
 
 
-def _in_process(job: Job, task: Task) -> list[Outcome]:
+def _in_process(job: StepJob, task: Task) -> list[Outcome]:
     from atdata._workers import pickling, serving
 
     made = job.outcomes(serving.allocate, task)
@@ -156,9 +172,9 @@ def _in_process(job: Job, task: Task) -> list[Outcome]:
     return made
 
 
-def _tasks(job: Job, epoch: Epoch, key: int, workers: int, most_bytes: int) -> Iterator[Task]:
+def _tasks(job: StepJob, epoch: Epoch, workers: int, most_bytes: int) -> Iterator[Task]:
     """Tasks start small, so that the first batch is quick and a short epoch keeps every worker busy."""
-    fetched = not epoch.workers_can_read
+    fetched, key = not epoch.workers_can_read, rank_key(epoch)
     if not fetched:
         epoch.plan.rows.count()  # Scans foreign shards here, once, and not in each worker.
     # The time that a caller's function takes is unknown, so those steps are spread one by one.

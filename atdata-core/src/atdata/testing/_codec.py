@@ -20,8 +20,8 @@ from atdata._dataset.write import write_dataset
 from atdata._load import load_dataset
 from atdata._samples.extensions import Codec
 from atdata.hookspecs import hookimpl
-from atdata.testing._processes import THREADS, at_once, in_new_process
 from atdata.testing._samples import Everything, Row, everything, exactly, rows
+from atdata.testing.processes import THREADS, at_once, in_new_process
 
 _PLAIN: dict[str, list[Any]] = {
     "none and bools": [None, True, False],

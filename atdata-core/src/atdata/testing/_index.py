@@ -15,8 +15,8 @@ from atdata._dataset.write import write_dataset
 from atdata._index.index import Index
 from atdata._load import load_dataset
 from atdata.errors import DatasetNotFoundError
-from atdata.testing._processes import THREADS, at_once, in_fork, in_new_process
 from atdata.testing._samples import Row, exactly, rows
+from atdata.testing.processes import THREADS, at_once, in_fork, in_new_process
 
 
 def _text(value: Any) -> str:

@@ -17,8 +17,8 @@ from atdata._load import load_dataset
 from atdata._storage.source import Source
 from atdata.errors import DatasetExistsError, MissingFileError, ShardError, UnsupportedError
 from atdata.hookspecs import hookimpl
-from atdata.testing._processes import THREADS, at_once, in_fork, in_new_process
 from atdata.testing._samples import Row, brief, rows
+from atdata.testing.processes import THREADS, at_once, in_fork, in_new_process
 
 Put = Callable[[str, bytes], object]
 

@@ -1,0 +1,100 @@
+"""Any dataset's samples as columns, a few at a time."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from atdata.kit import Plan, scan
+from atdata.kit.reading import ViewBlock
+from atdata.kit.samples import KEY, fields_of, is_pillow_image, is_sample_type, layout_of
+from atdata_arrow._export_files import file_of
+
+_RUN = 4 << 20
+
+
+@dataclass
+class Columns:
+    """Values by stored name. A sample that lacks a field has None there."""
+
+    values: dict[Any, list[Any]]
+    length: int = 0
+
+    def extend(self, other: Columns) -> None:
+        for name in other.values:
+            if name not in self.values:
+                self.values[name] = [None] * self.length
+        for name, column in self.values.items():
+            column += other.values.get(name) or [None] * other.length
+        self.length += other.length
+
+
+def runs(plan: Plan, seed: int | None = None, files: bool = False) -> Iterator[tuple[ViewBlock, int]]:
+    """Yield the rows a few megabytes at a time, each with roughly its bytes. A run is judged by the last."""
+    most, together = 1, plan.mapped_together
+    for whole in scan(plan, files=files, seed=seed):
+        rest: ViewBlock | None = whole
+        while rest is not None:
+            block, rest = rest.cut(-(-most // together) * together)
+            samples, read = block.sound_samples(), block.step.records
+            # A decoded picture, or what a map returns, may be far larger than what was stored.
+            each = max(int(read.lengths.sum()) // len(read), _weight(samples[0]) if samples else 1)
+            most = min(2 * most, _RUN // each + 1)
+            yield block, each * len(samples)
+            if block.error is not None:
+                raise block.error
+
+
+def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = None) -> Iterator[Columns]:
+    """Yield the samples as columns of about `size` bytes. An empty dataset yields once.
+
+    With `stored`, pictures and sound come as their files, and keys that were given as a column.
+    """
+    fields = {field.name: field for field in plan.layout.fields} if plan.layout else {}
+    keyed = stored and has_given_keys(plan)
+    held, weight = Columns({}), 0
+    for block, more in runs(plan, seed, stored):
+        samples = block.sound_samples()
+        if samples and weight >= size:
+            yield held
+            held, weight = Columns({}), 0
+        columns, files = columns_of(samples), block.files() if stored else []
+        for name in {name for own in files for name in own}:
+            pairs = zip(columns.values[name], files, strict=True)
+            columns.values[name] = [file_of(value, fields.get(name), own.get(name)) for value, own in pairs]
+        if keyed and samples:
+            columns.values[KEY] = block.keys
+        held.extend(columns)
+        weight += more
+    yield held
+
+
+def has_given_keys(plan: Plan) -> bool:
+    """Whether its keys say more than the rows' numbers, and no field holds them."""
+    fields = plan.layout.fields if plan.layout else []
+    return None in plan.numberings and not plan.flat and not any(f.is_key or f.name == KEY for f in fields)
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 64 + len(value) * _weight(value[0] if value else None)
+    if isinstance(value, Mapping) or is_sample_type(type(value)):
+        return 64 + sum(map(_weight, fields_of(value).values()))
+    if is_pillow_image(value):
+        return 4 * value.width * value.height
+    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
+
+
+def columns_of(samples: Sequence[Any]) -> Columns:
+    classes = set(map(type, samples))
+    if len(classes) == 1 and is_sample_type(cls := classes.pop()):
+        fields = layout_of(cls).fields
+        return Columns({f.name: list(map(attrgetter(f.attribute), samples)) for f in fields}, len(samples))
+    rows = [dict(fields_of(sample)) for sample in samples]  # A DictSample's `get` also answers to aliases.
+    names = dict.fromkeys(name for row in rows for name in row)
+    return Columns({name: [row.get(name) for row in rows] for name in names}, len(rows))

@@ -1,0 +1,147 @@
+"""`to_pandas`, `to_parquet` and `to_hf`."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from atdata.errors import ArgumentError, SchemaError, require
+from atdata.kit import Plan
+from atdata.kit.files import Writable, location_of, open_source, urls
+from atdata.kit.reading import drawn_seed
+from atdata.kit.samples import Mismatch, kinds_of
+from atdata_arrow._export_columns import Columns, columns_of, gathered, runs
+
+_ROW_GROUP = 16 << 20
+_UNSTEADY = (
+    "the samples' fields differ from one pass to the next. Let the function given to map return a packable."
+)
+
+
+def to_pandas(plan: Plan) -> Any:
+    pandas = require("pandas", extra="convert", purpose="to_pandas")
+    columns = Columns({name: [] for name in kinds_of(plan.layout)})
+    for block, _ in runs(plan):
+        columns.extend(columns_of(block.sound_samples()))
+    series = {name: _series(pandas, values) for name, values in columns.values.items()}
+    return pandas.DataFrame(series, index=pandas.RangeIndex(columns.length), copy=False)
+
+
+def _series(pandas: Any, values: list[Any]) -> Any:
+    """Left alone, pandas makes floats of ints that have a gap, which rounds those above 2**53."""
+    classes = set(map(type, values))
+    present = classes - {type(None)}
+    if present == {bool} and classes != present:
+        return pandas.Series(values, dtype="boolean")
+    if present == {int}:
+        lowest, highest = (end(filter(None, values), default=0) for end in (min, max))
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= lowest and highest <= np.iinfo(dtype).max:
+                gaps = np.array([value is None for value in values])
+                data = np.array([value or 0 for value in values], dtype)
+                return pandas.Series(pandas.arrays.IntegerArray(data, gaps) if gaps.any() else data)
+    objects = pandas.Series(np.fromiter(values, object, len(values)), dtype=object)
+    return objects.infer_objects() if len(present) == 1 else objects
+
+
+def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str, Any] | None) -> None:
+    require("pyarrow.parquet", extra="convert", purpose="to_parquet")
+    from atdata_arrow._export_arrays import Fields
+
+    url = location_of(path)
+    if os.path.isdir(url) or os.fspath(path).endswith("/"):
+        raise ArgumentError(f"{urls.redact(url)} is a folder. Name the file, as in 'data.parquet'.")
+    if any(url == file.url for file in plan.files):
+        raise ArgumentError(f"{urls.redact(url)} is a shard of this dataset. Write to another file.")
+    source, fields = open_source(url, storage_options, cache=False), Fields(plan.layout)
+    # A Parquet file has one schema. If late samples widen it, the first pass goes on to learn all of it.
+    seed = drawn_seed() if plan.needs_draws else 0
+    for _ in range(2):
+        groups = _row_groups(plan, history, fields, seed)
+        try:
+            with source.create(url, size_hint=_size_hint(plan)) as out:
+                _write(groups, out)
+            return
+        except _Widened:
+            for _ in groups:
+                pass
+    raise SchemaError(f"{urls.redact(url)} was not written: {_UNSTEADY}")
+
+
+def to_hf(plan: Plan, history: str) -> Any:
+    datasets = require("datasets", extra="hf", purpose="to_hf")
+    import pyarrow as pa
+
+    from atdata_arrow._export_arrays import Fields
+    from atdata_arrow._export_features import as_dataset
+
+    fields = Fields(plan.layout)
+    seed = drawn_seed() if plan.needs_draws else 0
+    for _ in range(2):
+        groups = list(_row_groups(plan, history, fields, seed))
+        if all(group.schema == groups[-1].schema for group in groups):
+            whole = pa.concat_tables(groups).replace_schema_metadata(groups[-1].schema.metadata)
+            return as_dataset(datasets, whole)
+        groups.clear()
+    raise SchemaError(f"{history}: {_UNSTEADY}")
+
+
+def _size_hint(plan: Plan) -> int:
+    """An upload's part size depends on it. Decoded pictures are far larger than stored ones."""
+    return 4 * sum(
+        shard.file.info.size or 0 if shard.file and not (shard.entry or shard.opened) else shard.data_size()
+        for shard in plan.leaves
+    )
+
+
+class _Widened(Exception):
+    """Raised through `Source.create`, so that the file begun with the narrower schema never appears."""
+
+
+def _row_groups(plan: Plan, history: str, fields: Any, seed: int) -> Iterator[Any]:
+    import pyarrow as pa
+
+    from atdata_arrow._export_features import with_notes
+
+    def table(columns: Columns) -> Any:
+        try:
+            if columns.length and not columns.values:
+                raise Mismatch("holds no field")
+            return with_notes(pa.table(fields.take(columns)), fields, plan)
+        except Mismatch as mismatch:
+            problem = mismatch.explain("").removesuffix(".")
+            raise SchemaError(
+                f"{history}: {problem}, which a Parquet column can't hold. "
+                "Convert the field with map, or leave it out with as_type."
+            ) from None
+
+    return map(table, gathered(plan, _ROW_GROUP, stored=True, seed=seed))
+
+
+def _write(groups: Iterator[Any], out: Writable) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(groups)
+    with pq.ParquetWriter(_Sink(out), first.schema) as writer:
+        for group in chain([first], groups):
+            if not group.schema.equals(writer.schema, check_metadata=True):
+                raise _Widened
+            if group.num_rows:
+                writer.write_table(group)
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self, out: Writable) -> None:
+        self._out = out
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._out.write(bytes(data))
+        return len(data)

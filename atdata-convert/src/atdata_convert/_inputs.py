@@ -1,0 +1,137 @@
+"""One file to convert, and the ways to read it."""
+
+from __future__ import annotations
+
+import io
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import IO, Any
+
+from atdata import Compression
+from atdata.errors import AtdataError, FormatError
+from atdata.kit.files import File, urls
+from atdata.kit.writing import Advance, unwatched
+
+_READ_AHEAD = 32 << 20
+
+
+@dataclass(frozen=True)
+class Input:
+    file: File
+    path: str
+    """Below the folder that the user named."""
+    split: str
+    compression: Compression | str | None = None
+    """Or the name of a module of the standard library that opens it."""
+    partitions: tuple[tuple[str, str], ...] = ()
+    """The columns that folders such as `lang=en` give to all its rows."""
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    @property
+    def size(self) -> int:
+        return self.file.info.size or 0
+
+    @property
+    def identity(self) -> tuple[str, str, int | None, str]:
+        """Changes when the file does. Without a version, that may be at any time."""
+        info = self.file.info
+        return urls.identity(self.file.url), self.path, info.size, info.version or secrets.token_hex(8)
+
+    @property
+    def seekable(self) -> bool:
+        return self.compression is None and self.file.ranged
+
+    def pieces(self, advance: Advance = unwatched, start: int = 0) -> Iterator[bytes]:
+        """Yield the content, inflated."""
+        stored = _counted(self.file.stream(start, _READ_AHEAD), advance)
+        if self.compression is None:
+            yield from stored
+            return
+        try:
+            if isinstance(self.compression, str):
+                with import_module(self.compression).open(io.BufferedReader(_Forward(stored))) as file:
+                    yield from iter(lambda: file.read(1 << 20), b"")
+            else:
+                yield from self.compression.inflate_stream(stored)
+        except AtdataError:
+            raise
+        except Exception as error:  # Each compression library has its own.
+            cause = "it is cut short" if isinstance(error, EOFError) else error
+            raise FormatError(f"{self} can't be inflated: {cause}. Copy or download it again.") from error
+
+    def stream(self, advance: Advance = unwatched) -> io.BufferedReader:
+        """Open the content for reading from front to back."""
+        return io.BufferedReader(_Forward(self.pieces(advance)), 1 << 16)
+
+    def open(self, buffer: int = 1 << 20) -> io.BufferedReader:
+        """Open the content so that it can seek, if it allows that."""
+        return io.BufferedReader(_Ranged(self.file), buffer) if self.seekable else self.stream()
+
+    @contextmanager
+    def seeking(self) -> Iterator[IO[bytes]]:
+        """Open a format with its table of contents at the end. What can't seek goes through the disk."""
+        with self.open(1 << 16) as file:
+            if self.seekable:
+                yield file
+            else:
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(file, copy)
+                    copy.seek(0)
+                    yield copy
+
+
+def _counted(pieces: Iterator[bytes], advance: Advance) -> Iterator[bytes]:
+    for piece in pieces:
+        yield piece
+        advance(len(piece))
+
+
+class _Forward(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._held = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        held = self._held or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(held))
+        buffer[:count], self._held = held[:count], held[count:]
+        return count
+
+
+class _Ranged(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._size, self._at = file, file.info.size or 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(offset + (0, self._at, self._size)[whence], 0)
+        return self._at
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(1 << 30), b""))
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(min(len(buffer), 1 << 30))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, most: int) -> bytes:
+        start, stop = self._at, min(self._at + most, self._size)
+        if start >= stop:
+            return b""
+        self._at = stop
+        return self._file.read(start, stop)

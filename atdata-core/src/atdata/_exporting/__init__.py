@@ -1,1 +1,0 @@
-"""A plan's samples in other forms: tables, pipelines and previews."""

@@ -1,0 +1,53 @@
+"""The one table of the plugins that the core names: those behind `atdata.convert`, `atdata.torch` and the like."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from atdata.errors import NotInstalledError, require
+
+_MODULES = {
+    "cli": "atdata_cli",
+    "convert": "atdata_convert.api",
+    "exports": "atdata_arrow.exports",
+    "local": "atdata_index_sqlite",
+    "media": "atdata_media",
+    "ray": "atdata_ray.data",
+    "s3": "atdata_s3",
+    "tables": "atdata_arrow.tables",
+    "testing": "atdata_arrow.testing",
+    "torch": "atdata_torch.api",
+    "transformers": "atdata_torch.transformers",
+}
+_LIBRARIES = {"torch": ("torch",), "transformers": ("torch", "accelerate", "transformers")}
+"""What some of those modules import at once. The extra that installs it has the same name."""
+ENGINES = ("ray",)
+
+
+def module(name: str, purpose: str = "This") -> Any:
+    """Import a plugin's module, or raise an error that says what to install."""
+    for library in _LIBRARIES.get(name, ()):
+        require(library, extra=name, purpose=purpose)
+    try:
+        return importlib.import_module(_MODULES[name])
+    except ModuleNotFoundError as error:
+        if error.name != (top := _MODULES[name].partition(".")[0]):
+            raise
+        package = top.replace("_", "-")
+        raise NotInstalledError(
+            f"{purpose} needs the plugin {package}, which is not installed. In a checkout of atdata, run pip "
+            f"install ./{package}."
+        ) from error
+
+
+def getter(name: str, names: list[str]) -> Callable[[str], Any]:
+    """Return the `__getattr__` of the module `atdata.<name>`, whose `names` are a plugin's."""
+
+    def get(attribute: str) -> Any:
+        if attribute not in names:
+            raise AttributeError(f"module 'atdata.{name}' has no attribute {attribute!r}")
+        return getattr(module(name, attribute), attribute)
+
+    return get

@@ -1,1 +1,0 @@
-"""Ray Data: reading a dataset in blocks, and writing shards in tasks."""

@@ -1,0 +1,206 @@
+"""The one rule by which datasets combine, and what it does to each one's samples."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from atdata._samples import kinds
+from atdata._samples.derived import fields_of, is_made
+from atdata._samples.layout import Field, is_sample_type, layout_of
+from atdata._samples.mismatch import Mismatch
+from atdata._samples.rebuild import rebuild
+from atdata._samples.sample import DictSample
+from atdata._samples.schema import Schema
+from atdata._samples.stored_schema import StoredSchema, schema_of, without_classes
+from atdata._samples.untyped import UNTYPED
+from atdata._samples.widening import Clash, widened
+from atdata.errors import SchemaError
+
+Numbers = Mapping[str, tuple[int, ...]]
+"""For some fields, the new number of each class."""
+
+
+@dataclass(frozen=True)
+class Cast:
+    """What takes the rows of one schema to another. Calling it converts a sample."""
+
+    sample_type: type | None = None
+    """The class to give them, or None if they keep theirs."""
+    numbers: Numbers = dataclasses.field(default_factory=dict)
+
+    def __call__(self, sample: Any) -> Any:
+        sample = converted(sample, self.sample_type) if self.sample_type else sample
+        return renumbered(sample, self.numbers) if self.numbers else sample
+
+
+def unify(schemas: Sequence[Schema]) -> tuple[Schema, list[Cast]]:
+    classes: dict[str, dict[tuple[str, int], int]] = {}
+    tables = []
+    for schema in schemas:
+        table = {
+            name: class_numbers(classes.setdefault(name, {}), names) for name, names in schema.classes.items()
+        }
+        tables.append({name: new for name, new in table.items() if new != tuple(range(len(new)))})
+    names = {name: [text for text, _ in known] for name, known in classes.items()}
+    typed = list({schema.sample_type: schema for schema in schemas if schema.sample_type}.values())
+    if not typed:
+        merged = {name: field for schema in reversed(schemas) for name, field in schema.items()}
+        whole = Schema([merged[name] for name in dict.fromkeys(n for schema in schemas for n in schema)])
+        return whole.naming(names), [Cast(None, table) for table in tables]
+    cls = _one_class(typed, names)
+    whole = Schema.of(cls, names)
+    for schema in schemas:
+        if schema.sample_type is None:
+            _check_untyped(schema, whole)
+    pairs = zip(schemas, tables, strict=True)
+    return whole, [Cast(None if schema.sample_type is cls else cls, table) for schema, table in pairs]
+
+
+def class_numbers(known: dict[tuple[str, int], int], names: Sequence[str]) -> tuple[int, ...]:
+    """Return the number of each name among those that are `known`, which gains the new ones."""
+    uses: Counter[str] = Counter()  # ImageNet has two classes named "crane", which must stay apart.
+    numbers = []
+    for name in names:
+        uses[name] += 1
+        numbers.append(known.setdefault((name, uses[name]), len(known)))
+    return tuple(numbers)
+
+
+def _one_class(typed: list[Schema], classes: Mapping[str, list[str]]) -> type:
+    """Return the first one's class if it holds them all, since it may have methods, and else a new one."""
+    types: list[Any] = [schema.sample_type for schema in typed]
+    first, own = types[0], {f.name: list(f.classes) for f in layout_of(types[0]).fields if f.classes}
+    if len(types) == 1 and (not own or own == classes):
+        return first
+    stored = list(map(_described, types))
+    try:
+        whole = reduce(widened, stored)
+    except Clash as clash:
+        raise _clash(clash.args[0], typed) from None
+    holds_all = all(
+        _essence(one) == _essence(two) for one, two in zip(stored[0]["types"], whole["types"], strict=False)
+    )
+    if holds_all and (own == classes or not is_made(first)):
+        return first
+    whole = Schema.of(rebuild(whole), classes).stored() or {}  # This drops the types that are no longer used.
+    return rebuild(whole)
+
+
+def _described(cls: type) -> StoredSchema:
+    try:
+        return without_classes(schema_of(layout_of(cls)))
+    except SchemaError:  # What a map returns need not be storable.
+        fields = [{"name": field.name, "type": field.kind.name} for field in layout_of(cls).fields]
+        return {"version": 1, "types": [{"name": cls.__name__, "fields": fields}]}
+
+
+def _essence(described: dict[str, Any]) -> Any:
+    return [(f["name"], f["type"], f.get("ragged"), f.get("pad")) for f in described.get("fields", ())]
+
+
+def _clash(name: str, schemas: Sequence[Schema]) -> SchemaError:
+    found = list(dict.fromkeys(schema[name].type if name in schema else "" for schema in schemas))
+    if "" in found:
+        return SchemaError(
+            f"The datasets' fields differ: only some have {name!r}. Leave it out with select_columns, or add it "
+            "to the others with map."
+        )
+    return SchemaError(
+        f"The datasets' fields differ: {name!r} is {' in one, and '.join(found[:2])} in another"
+        f"{', whose fields differ' * (len(found) < 2)}. Give it one type, with as_type or map."
+    )
+
+
+def _check_untyped(schema: Schema, whole: Schema) -> None:
+    """Its first sample must have the fields that the others declare, and no further ones."""
+    fields = layout_of(whole.sample_type or object).fields
+    taken = {name for field in fields for name in (field.name, *field.members)}
+    lacking = [
+        f.name
+        for f in fields
+        if f.default is None and not f.is_key and schema.keys().isdisjoint((f.name, *f.members))
+    ]
+    if odd := ([name for name in schema if name not in taken] or lacking) if schema else []:
+        raise _clash(odd[0], [schema, whole])
+    for declared in fields:
+        kind = kinds.required(declared.kind)
+        seen = schema[declared.name].type if declared.name in schema else "None"
+        fitting = (kind.name, "None", "int" * (kind.name == "float"))
+        if isinstance(kind, kinds.Scalar) and kind.wire is not bytes and seen not in fitting:
+            raise _clash(declared.name, [whole, schema])
+
+
+def reads_alike(source: type, target: type) -> bool:
+    """Whether reading stored samples as `target` gives what reading them as `source` and converting does."""
+    if not is_sample_type(source):
+        return True
+    old, new = layout_of(source), layout_of(target)
+    wanted = {field.name: field for field in new.fields}
+    return old.inert and new.inert and all(_same_source(field, wanted[field.name]) for field in old.fields)
+
+
+def _same_source(old: Field, new: Field) -> bool:
+    defaults = old.default is None or (new.default is not None and repr(old.default()) == repr(new.default()))
+    return defaults and old.members in ((), new.members)
+
+
+def converted(sample: Any, cls: type) -> Any:
+    """Return a sample as one of `cls`, which has its fields or some of them. No constructor runs again."""
+    if type(sample) is cls:
+        return sample
+    values = fields_of(sample)
+    result: Any = object.__new__(cls)
+    own = {f.name: f.kind for f in layout_of(type(sample)).fields} if is_sample_type(type(sample)) else {}
+    for target in layout_of(cls).fields:
+        name = next((name for name in (target.name, *target.members) if name in values), None)
+        value = (target.default or type(None))() if name is None else values[name]
+        kind = own.get(target.name, UNTYPED)
+        if name is not None and not _is_same(kind, target.kind):
+            try:
+                value = target.kind.decode(kind.encode(value))
+            except Mismatch as mismatch:
+                raise SchemaError(mismatch.within(target.name).explain(cls.__name__)) from None
+        object.__setattr__(result, target.attribute, value)
+    return result
+
+
+def _is_same(source: kinds.Kind, target: kinds.Kind) -> bool:
+    """Two classes or enums of one name may differ."""
+    source, target = kinds.required(source), kinds.required(target)
+    same_class = getattr(source, "cls", None) is getattr(target, "cls", None)
+    return target is UNTYPED or (source.name == target.name and same_class)
+
+
+def renumbered(sample: Any, numbers: Numbers) -> Any:
+    if isinstance(sample, Mapping):
+        sample = copy.copy(sample) if isinstance(sample, DictSample) else DictSample(sample)
+        sample.update(
+            {name: new_numbers(sample[name], numbers[name]) for name in numbers.keys() & sample.keys()}
+        )
+    elif is_sample_type(type(sample)):
+        sample = copy.copy(sample)
+        for field in layout_of(type(sample)).fields:
+            if table := next((numbers[n] for n in (field.name, *field.members) if n in numbers), None):
+                object.__setattr__(
+                    sample, field.attribute, new_numbers(getattr(sample, field.attribute), table)
+                )
+    return sample
+
+
+def new_numbers(value: Any, table: Sequence[int]) -> Any:
+    """Renumber a label, or a list or an array of them. One that names no class, such as -1, stays."""
+    if isinstance(value, list | tuple):
+        return type(value)(new_numbers(item, table) for item in value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        wide = np.promote_types(value.dtype, np.min_scalar_type(max(table)))
+        return np.array(new_numbers(value.tolist(), table), wide).reshape(value.shape)
+    value = kinds.as_python(value)
+    return table[value] if type(value) is int and 0 <= value < len(table) else value

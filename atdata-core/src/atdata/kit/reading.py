@@ -1,0 +1,30 @@
+"""For plugins that run a training loop of their own: epochs, steps, and workers."""
+
+from atdata._orders import checkpoint
+from atdata._orders.permutation import key_of
+from atdata._orders.rows import Pick, Whole
+from atdata._reading import views
+from atdata._reading.branch import Branch
+from atdata._reading.decoding import place
+from atdata._reading.epoch import Epoch
+from atdata._reading.iterator import Delivery, Loop, Skipped, deliver
+from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
+from atdata._reading.run_step import Outcome, run_step
+from atdata._reading.scan import ViewBlock
+from atdata._reading.seeding import drawn_seed, seed_globals, seeded
+from atdata._reading.steps import Step
+from atdata._workers import pickling
+from atdata._workers.buffers import SMALLEST, memory_file
+from atdata._workers.engines import cluster_for
+from atdata._workers.job import StepJob
+from atdata._workers.outcomes import Pool, Settings, rank_key
+from atdata._workers.processes import runner_for
+from atdata._workers.runner import Inline, Threads, free_cores, until_failure
+
+__all__ = [
+    "SMALLEST", "Branch", "Delivery", "Epoch", "Inline", "Loop", "OnError", "Options", "Outcome", "Pick",
+    "Pool", "Settings", "Shuffle", "Skipped", "Step", "StepJob", "Threads", "ViewBlock", "Whole",
+    "checkpoint", "cluster_for", "deliver", "drawn_seed", "free_cores", "key_of", "memory_file", "pickling",
+    "place", "rank_key", "run_step", "runner_for", "seed_globals", "seed_of", "seeded", "until_failure",
+    "views", "whole_number",
+]  # fmt: skip

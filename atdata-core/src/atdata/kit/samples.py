@@ -1,0 +1,36 @@
+"""For plugins that look inside sample types: their fields, kinds and stored schemas."""
+
+from atdata._builtin.codecs import Msgpack
+from atdata._samples import extensions, kinds, npy
+from atdata._samples.arrays import ArrayType
+from atdata._samples.batch import from_columns, from_samples, tuple_columns
+from atdata._samples.decoder import Decoder
+from atdata._samples.derived import fields_of
+from atdata._samples.extensions import Extensions
+from atdata._samples.file_tracker import StoredFile, note_picture
+from atdata._samples.files import PICTURES, format_of
+from atdata._samples.kinds import SCALARS, Kind, Moment, as_python, convert_each, required
+from atdata._samples.layout import TOO_DEEP, Field, SampleLayout, is_sample_type, kinds_of, layout_of
+from atdata._samples.markers import KEY
+from atdata._samples.media import Draws, Media, drawing, media_in
+from atdata._samples.members import MEMBERS
+from atdata._samples.mismatch import Mismatch, Unreadable, describe
+from atdata._samples.picture_files import plain_picture
+from atdata._samples.rebuild import dumps as pickled
+from atdata._samples.rebuild import rebuild
+from atdata._samples.sample import same
+from atdata._samples.schema import SchemaField, classes_in
+from atdata._samples.showing import counted, describe_file, is_pillow_image, size_text
+from atdata._samples.stacking import Allocate, stack
+from atdata._samples.stored_schema import VERSION, StoredSchema, schema_of, without_classes
+from atdata._samples.untyped import UNTYPED, Untyped
+
+__all__ = [
+    "KEY", "MEMBERS", "PICTURES", "SCALARS", "TOO_DEEP", "UNTYPED", "VERSION", "Allocate", "ArrayType",
+    "Decoder", "Draws", "Extensions", "Field", "Kind", "Media", "Mismatch", "Moment", "Msgpack",
+    "SampleLayout", "SchemaField", "StoredFile", "StoredSchema", "Unreadable", "Untyped", "as_python",
+    "classes_in", "convert_each", "counted", "describe", "describe_file", "drawing", "extensions",
+    "fields_of", "format_of", "from_columns", "from_samples", "is_pillow_image", "is_sample_type", "kinds",
+    "kinds_of", "layout_of", "media_in", "note_picture", "npy", "pickled", "plain_picture", "rebuild",
+    "required", "same", "schema_of", "size_text", "stack", "tuple_columns", "without_classes",
+]  # fmt: skip

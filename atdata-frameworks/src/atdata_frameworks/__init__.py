@@ -1,1 +1,0 @@
-"""atdata under Lightning, accelerate and transformers."""
