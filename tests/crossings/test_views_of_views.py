@@ -24,7 +24,7 @@ from support.training_data import resumed, saved
 COUNT = 240
 COMMANDS = """
 import sys
-from atdata._cli import main
+from atdata_cli import main
 for words in sys.argv[1:]:
     try:
         main(words.split())

@@ -188,7 +188,7 @@ def test_an_older_database_is_migrated_wholly_or_not_at_all(index, ds, monkeypat
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"format":1', '"format":3'), "format version 3.*Upgrade atdata"),
+        (lambda text: text.replace('"format":1', '"format":4'), "format version 4.*Upgrade atdata"),
         (lambda text: text[:-20], "is damaged"),
     ],
 )

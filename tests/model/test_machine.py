@@ -5,9 +5,11 @@ To add a view, write a function in `support/operations.py`. To add anything else
 shrunk, which would take minutes.
 """
 
+import inspect
 import os
 import random
 import shutil
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -55,6 +57,25 @@ sources = {
 def _flat(items):
     batches = (item if isinstance(item, atdata.SampleBatch) else [item] for item in items)
     return [sample.n for batch in batches for sample in batch]
+
+
+def _next_with_ctrl_c(loop, call):
+    """Python handles a signal as a function is entered. Return the batch, or None if it came in time."""
+    left, before = [call], sys.gettrace()
+
+    def trace(frame, event, argument):
+        left[0] -= frame.f_globals.get("__name__", "").startswith("atdata")
+        if left[0] == 0 and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            left[0] = -1
+            raise KeyboardInterrupt
+
+    try:
+        sys.settrace(trace)
+        return next(loop)
+    except KeyboardInterrupt:
+        return None
+    finally:
+        sys.settrace(before)
 
 
 class Machine(RuleBasedStateMachine):
@@ -135,6 +156,34 @@ class Machine(RuleBasedStateMachine):
         alone = all(job["world_size"] == 1 for job, _ in stages)
         in_order = not order and alone and not result.refused
         check(view, seen, result, in_order=in_order, skipping=on_error == "warn")
+
+    @rule(
+        view=views,
+        order=orders,
+        size=st.integers(1, 4),
+        presses=st.lists(st.tuples(st.integers(1, 12) | st.integers(1, 300), st.booleans()), max_size=5),
+    )
+    def train_with_ctrl_c(self, view, order, size, presses):
+        """After each press, the same loop goes on, or a new loader from the old one's state."""
+
+        def started(state=None):
+            options = {"shuffle": True, "seed": order["seed"], "window": order["window"]} if order else {}
+            loader = atdata.torch.DataLoader(view.ds, size, **options)
+            if state:
+                loader.load_state_dict(state)
+            return loader, iter(loader)
+
+        seen = []
+        with attempt(view) as result, suppress(StopIteration):
+            loader, loop = started()
+            for call, anew in presses:
+                if (batch := _next_with_ctrl_c(loop, call)) is not None:
+                    seen += batch.n.tolist()
+                elif anew and len(seen) < len(view.model):
+                    loader, loop = started(loader.state_dict())
+            for batch in loop:
+                seen += batch.n.tolist()
+        check(view, seen, result, in_order=not order, skipping=False)
 
     @rule(view=views)
     def read_a_column(self, view):

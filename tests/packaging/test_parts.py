@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import shutil
 import sys
 import tomllib
@@ -43,19 +44,45 @@ def test_all_have_one_version_python_and_licence(part):
     assert (ROOT / part / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 
-def test_the_bundle_needs_what_the_core_needs_and_has_an_extra_for_each_plugin():
-    assert sorted(BUNDLE["project"]["dependencies"]) == sorted(CORE["dependencies"])
+def test_the_bundle_needs_what_the_core_and_the_command_need_and_has_an_extra_for_each_other_library():
+    bundle = BUNDLE["project"]
+    assert sorted(bundle["dependencies"]) == sorted(CORE["dependencies"] + libraries_of("atdata-cli"))
     extras = {name.removeprefix("atdata-"): set(libraries_of(name)) for name in PLUGINS if libraries_of(name)}
-    extras["hub"] |= extras["parquet"]  # Most of the Hub's data is Parquet.
+    del extras["cli"]
     for part in PARTS.values():
         for name, needed in part["project"].get("optional-dependencies", {}).items():
             extras[name] = extras.get(name, set()) | set(needed)
-    assert {
-        name: set(needed) for name, needed in BUNDLE["project"]["optional-dependencies"].items()
-    } == extras
-    for plugin in PLUGINS.values():
-        siblings = [library for library in plugin["dependencies"] if library.startswith("atdata")]
-        assert siblings == [f"atdata-core=={atdata.__version__}"]
+    extras["convert"] |= extras.pop("pandas") | extras["hub"]  # A card may say what to convert.
+    extras["hub"] |= extras["parquet"]  # Most of the Hub's data is Parquet.
+    assert {name: set(needed) for name, needed in bundle["optional-dependencies"].items()} == extras
+
+
+def imported_by(plugin):
+    trees = (ast.parse(path.read_text()) for path in (ROOT / plugin / "src").rglob("*.py"))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {*names, *(name.name for node in nodes if isinstance(node, ast.Import) for name in node.names)}
+
+
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_a_plugin_declares_the_siblings_that_it_imports_and_takes_only_their_public_modules(plugin):
+    own = plugin.replace("-", "_")
+    others = {
+        name for name in imported_by(plugin) if name.startswith("atdata_") and name.split(".")[0] != own
+    }
+    assert [name for name in others if "._" in name] == []
+    needed = {"atdata-core", *(name.split(".")[0].replace("_", "-") for name in others)}
+    assert {f"{name}=={atdata.__version__}" for name in needed} <= set(PLUGINS[plugin]["dependencies"])
+
+
+def test_the_core_names_plugins_and_heavy_libraries_in_one_table():
+    """The check of layers sees import statements. This one sees the names that are imported as text."""
+    packages = "|".join(name.replace("-", "_") for name in PLUGINS)
+    heavy = r"(import_module|require)\(\s*.(PIL|datasets|pandas|pyarrow|ray|torch|typer)\b"
+    files = (ROOT / "atdata-core" / "src").rglob("*.py")
+    named = rf"(?<!_answers\()(?<!hooks\[)\"({packages})[.\"]"  # A hook has the name of a package.
+    found = [path.name for path in files if re.search(f"{named}|{heavy}", path.read_text())]
+    assert found == ["_forwarded.py"]
 
 
 def test_the_bundle_holds_every_package_and_entry_point():
@@ -70,7 +97,9 @@ def test_the_bundle_holds_every_package_and_entry_point():
     assert sorted(points(BUNDLE["project"])) == sorted(
         p for plugin in PLUGINS.values() for p in points(plugin)
     )
-    assert not any("scripts" in part["project"] for part in PARTS.values())
+    assert [project["scripts"] for project in PLUGINS.values() if "scripts" in project] == [
+        BUNDLE["project"]["scripts"]
+    ]
 
 
 def private_names(code):
@@ -92,6 +121,8 @@ def is_public(dotted):
     _, *names = dotted.split(".")
     if any(name.startswith("_") and not name.endswith("__") for name in names):
         return False
+    if len(names) > 2 and (ROOT / "atdata-core/src/atdata" / names[0] / f"{names[1]}.py").exists():
+        return names[2] in importlib.import_module(f"atdata.{names[0]}.{names[1]}").__all__
     if len(names) > 1 and isinstance(getattr(atdata, names[0], None), type(sys)):
         return names[1] in importlib.import_module(f"atdata.{names[0]}").__all__
     return hasattr(atdata, names[0])
@@ -110,6 +141,7 @@ def test_plugins_use_only_public_names():
         "import atdata._storage.urls",
         "from atdata.errors import _warn",
         "from atdata.plugins import Extensions",
+        "from atdata.kit.files import Any",
         "import atdata as a; a.plugins._source",
         "from atdata import errors; errors._suggest",
     ],
@@ -177,7 +209,9 @@ def beside_the_core(parts, tmp_path):
 def test_each_wheel_has_its_package_its_type_mark_and_nothing_else(parts):
     for name, site in parts.items():
         package = "atdata" if name == "atdata-core" else name.replace("-", "_")
-        assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == [package]
+        assert [
+            path.name for path in site.iterdir() if path.name != "bin" and path.suffix != ".dist-info"
+        ] == [package]
         assert (site / package / "py.typed").exists()
 
 

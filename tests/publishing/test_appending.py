@@ -68,7 +68,7 @@ class Wider:
     [
         ([one_field(str)("a")], {}, atdata.SchemaError, "Row samples"),
         ([Wider(1, "lost")], {}, atdata.SchemaError, "'note'"),
-        ([{"n": 1}], {}, atdata.SchemaError, "untyped"),
+        ([{"m": 1}], {}, atdata.SchemaError, "'n'|'m'"),
         (rows(1), {"codec": "json"}, atdata.SchemaError, "codec.'msgpack'"),
         (rows(1), {"overwrite": True}, ValueError, "only one"),
     ],

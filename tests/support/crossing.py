@@ -9,9 +9,10 @@ _CALLS = ("stat", "mkdir", "scandir", "listdir", "open", "rmdir", "pread")
 
 
 def _is_held(folder):
-    if not folder.exists():
+    try:
+        descriptor = os.open(folder / ".atdata.flock", os.O_RDONLY)
+    except FileNotFoundError:
         return False
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

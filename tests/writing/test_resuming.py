@@ -69,7 +69,7 @@ def test_a_write_that_is_stopped_twice_ends_with_the_same_bytes_and_repeats_abou
 def test_a_filter_that_decides_anew_neither_repeats_nor_loses_a_row(tmp_path):
     ds = source(tmp_path, 900)
     stopped(ds.filter(Watched(850, lambda row: row.n % 3 == 0)), tmp_path / "out")
-    assert numbers(resumed(ds.filter(lambda row: True), tmp_path / "out")) == [
+    assert numbers(resumed(ds.filter(lambda row: True), tmp_path / "out", resume="trust")) == [
         *range(0, 840, 3),
         *range(840, 900),
     ]
@@ -79,8 +79,31 @@ def test_a_dead_worker_is_an_error_and_the_write_resumes(tmp_path):
     ds = source(tmp_path, 60)
     with pytest.raises(AtdataError, match="orker"):
         resumed(ds.map(lambda row: os._exit(9) if row.n == 45 else row), tmp_path / "out", num_workers=2)
-    assert numbers(resumed(ds.map(function := Watched()), tmp_path / "out")) == list(range(60))
+    assert numbers(resumed(ds.map(function := Watched()), tmp_path / "out", resume="trust")) == [*range(60)]
     assert function.seen[0] == 40
+
+
+def adding(amount, stops):
+    def function(row):
+        if row.n in stops:
+            raise Stop
+        return Row(row.n + amount)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "below", [lambda ds: ds, lambda ds: atdata.mix([ds], [1], tag="t", seed=0)], ids=["top", "below"]
+)
+@pytest.mark.parametrize("other", [adding(2000, []), lambda row: Row(row.n + 2000)], ids=["value", "code"])
+def test_another_function_starts_afresh_unless_it_is_trusted(tmp_path, below, other):
+    ds = source(tmp_path, 40)
+    last = numbers(below(ds))[35]
+    for folder in "xy":
+        stopped(below(ds.map(adding(1000, [last]))), tmp_path / folder)
+    assert {n // 1000 for n in numbers(resumed(below(ds.map(other)), tmp_path / "x"))} == {2}
+    trusted = resumed(below(ds.map(other)), tmp_path / "y", resume="trust")
+    assert [n // 1000 for n in numbers(trusted)] == [1] * 30 + [2] * 10
 
 
 def test_finished_splits_are_kept_and_all_are_published_together(tmp_path):
@@ -138,7 +161,7 @@ def test_a_function_that_now_gives_another_type_is_refused(tmp_path):
     ds = source(tmp_path, 40)
     stopped(ds.map(Watched(35)), tmp_path / "out")
     with pytest.raises(SchemaError, match="Leave out resume=True"):
-        resumed(ds.map(lambda row: {"m": row.n}), tmp_path / "out")
+        resumed(ds.map(lambda row: {"m": row.n}), tmp_path / "out", resume="trust")
 
 
 def test_damage_can_be_skipped_from_where_it_stopped_the_write_but_not_forgotten(tmp_path):
@@ -154,9 +177,9 @@ def test_damage_can_be_skipped_from_where_it_stopped_the_write_but_not_forgotten
         stopped(ds.map(function := Watched(55, dark)), tmp_path / "out", on_error="warn")
     assert function.seen[0] == 20
     with pytest.raises(ShardError):
-        resumed(ds.map(dark), tmp_path / "out")
+        resumed(ds.map(Watched(None, dark)), tmp_path / "out")
     with pytest.warns(AtdataWarning, match="left out 1 damaged sample"):
-        assert len(resumed(ds.map(dark), tmp_path / "out", on_error="warn")) == 59
+        assert len(resumed(ds.map(Watched(None, dark)), tmp_path / "out", on_error="warn")) == 59
 
 
 def test_an_append_that_was_overtaken_while_stopped_still_numbers_its_keys_last(tmp_path):

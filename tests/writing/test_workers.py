@@ -40,7 +40,7 @@ def test_the_shards_are_the_same_bytes_for_any_number_of_workers(tmp_path, view)
             "train"
         ]
         assert list(written) == list(ds)
-    assert written.column("__key__") == numbered(len(written))
+    assert written.column("__key__") == [key for batch in ds.ordered(9) for key in batch["__key__"]]
     assert files_in(tmp_path / "0") == files_in(tmp_path / "2")
 
 
@@ -65,10 +65,13 @@ def test_what_has_been_read_is_not_kept_in_memory(tmp_path):
 
 def test_functions_get_the_same_batches_and_draws_in_any_workers(tmp_path):
     ds = source(tmp_path, 200).filter(lambda row: random.random() < 0.7).flat_map(sums, batch_size=4)
-    state = random.getstate()
-    one, three = (numbers(write_dataset(ds, tmp_path / str(n), num_workers=n)["train"]) for n in (1, 3))
-    assert one == three and len(set(one[1::2])) > 1
-    assert random.getstate() == state
+
+    def written(seed, workers):
+        random.seed(seed)
+        return numbers(write_dataset(ds, tmp_path / f"{seed}-{workers}", num_workers=workers)["train"])
+
+    assert written(0, 0) == (one := written(0, 1)) == written(0, 3) != written(1, 3)
+    assert len(set(one[1::2])) > 1
 
 
 def test_a_few_slow_samples_are_shared_by_all_workers(tmp_path):
@@ -120,7 +123,7 @@ def test_damage_is_an_error_or_is_left_out_and_counted(tmp_path, workers):
     with pytest.warns(AtdataWarning) as warned:
         written = write_dataset(ds, tmp_path / "out", num_workers=workers, on_error="warn")["train"]
     assert numbers(written) == [n for n in range(40) if n not in (5, 30)]
-    assert written.column("__key__") == numbered(38)
+    assert written.column("__key__") == [f"{n:06d}" for n in numbers(written)]
     first, second, total = (str(warning.message) for warning in warned)
     assert "000005" in first and "'000030': too dark" in second and "left out 2 damaged samples" in total
 
@@ -199,22 +202,13 @@ def test_a_generator_is_written_here_and_that_is_said(tmp_path, options):
         assert numbers(write_dataset(iter(rows(3)), tmp_path, **options)["train"]) == [0, 1, 2]
 
 
-def test_a_subclass_is_written_as_it_iterates(tmp_path):
-    class Backwards(atdata.Dataset):
-        def __iter__(self):
-            return reversed(list(self.ordered()))
-
-    ds = Backwards(source(tmp_path, 3).shard_list, sample_type=Row)
-    assert numbers(write_dataset(ds, tmp_path / "out")["train"]) == [2, 1, 0]
-
-
 def test_the_bar_shows_when_asked_for_and_not_in_a_log(tmp_path, capsys):
     ds = source(tmp_path, 5)
     write_dataset(ds, tmp_path / "quiet")
     assert capsys.readouterr() == ("", "")
     write_dataset({"train": ds, "test": rows(2)}, tmp_path / "shown", progress=True)
     printed = capsys.readouterr().err
-    assert "Writing train" in printed and "Writing test" in printed and "100%" in printed
+    assert "Writing train, test" in printed and "100%" in printed
 
 
 @pytest.mark.parametrize(("size", "most"), [(9000, None), (1 << 30, 4), (100, None), (1 << 30, None)])

@@ -56,7 +56,7 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
     With `stored`, pictures and sound come as their files, and keys that were given as a column.
     """
     fields = {field.name: field for field in plan.layout.fields} if plan.layout else {}
-    keyed = stored and has_given_keys(plan)
+    keyed = None if stored else False
     held, weight = Columns({}), 0
     for block, more in runs(plan, seed, stored):
         samples = block.sound_samples()
@@ -67,6 +67,8 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
         for name in {name for own in files for name in own}:
             pairs = zip(columns.values[name], files, strict=True)
             columns.values[name] = [file_of(value, fields.get(name), own.get(name)) for value, own in pairs]
+        if keyed is None and samples:
+            keyed = _has_given_keys(block)
         if keyed and samples:
             columns.values[KEY] = block.keys
         held.extend(columns)
@@ -74,10 +76,16 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
     yield held
 
 
-def has_given_keys(plan: Plan) -> bool:
-    """Whether its keys say more than the rows' numbers, and no field holds them."""
-    fields = plan.layout.fields if plan.layout else []
-    return None in plan.numberings and not plan.flat and not any(f.is_key or f.name == KEY for f in fields)
+def has_key_field(plan: Plan) -> bool:
+    return any(field.is_key or field.name == KEY for field in (plan.layout.fields if plan.layout else []))
+
+
+def _has_given_keys(first: ViewBlock) -> bool:
+    """Whether a dataset's keys say more than the rows' numbers, and no field holds them."""
+    plan = first.plan
+    if plan.flat or has_key_field(plan):
+        return False
+    return None in plan.numberings or not all(first.numbered(first.keys))
 
 
 def _weight(value: Any) -> int:

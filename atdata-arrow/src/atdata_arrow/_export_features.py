@@ -12,9 +12,10 @@ import pyarrow as pa
 from atdata import Schema
 from atdata.errors import SchemaError
 from atdata.kit import Plan
+from atdata.kit.samples import KEY
 from atdata_arrow import _features as features
 from atdata_arrow._export_arrays import PICTURE, Fields
-from atdata_arrow._export_columns import has_given_keys
+from atdata_arrow._export_columns import has_key_field
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
 
@@ -25,7 +26,7 @@ def with_notes(table: Any, fields: Fields, plan: Plan) -> Any:
         schema = plan.layout and Schema.of(plan.layout.cls, plan.classes).stored()
     own = fields.features()
     ours = {"version": features.VERSION, "schema": schema, "features": own | labels}
-    ours |= {"keys": True} if has_given_keys(plan) else {}
+    ours |= {"keys": True} if KEY in table.column_names and not has_key_field(plan) else {}
     files = (field for field in table.schema if str(PICTURE) in str(field.type))
     theirs = {field.name: _feature(field.type, own.get(field.name)) for field in files}
     notes = {b"huggingface": {"info": {"features": theirs | labels}}, features.KEY: ours}

@@ -92,8 +92,8 @@ class FormatShard(Part):
         stated = classes_in(stated_schema(stored))
         fields = [field for field in stored if field.name != KEY or not hides_keys(stored)]
         return Schema([
-            SchemaField(f.name, str(f.type), classes_of(noted.get(f.name)) or list(stated.get(f.name, ())) or None)
-            for f in fields
+            SchemaField(f.name, str(f.type), classes_of(noted.get(f.name)) or list(stated.get(f.name, ())) or
+            None) for f in fields
         ] + [SchemaField(name, "str") for name in self.constants])  # fmt: skip
 
     def count(self) -> int:

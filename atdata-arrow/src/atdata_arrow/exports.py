@@ -13,7 +13,7 @@ import numpy as np
 from atdata.errors import ArgumentError, SchemaError, require
 from atdata.kit import Plan
 from atdata.kit.files import Writable, location_of, open_source, urls
-from atdata.kit.reading import drawn_seed
+from atdata.kit.reading import plan_seed
 from atdata.kit.samples import Mismatch, kinds_of
 from atdata_arrow._export_columns import Columns, columns_of, gathered, runs
 
@@ -60,7 +60,7 @@ def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str
         raise ArgumentError(f"{urls.redact(url)} is a shard of this dataset. Write to another file.")
     source, fields = open_source(url, storage_options, cache=False), Fields(plan.layout)
     # A Parquet file has one schema. If late samples widen it, the first pass goes on to learn all of it.
-    seed = drawn_seed() if plan.needs_draws else 0
+    seed = plan_seed(plan)
     for _ in range(2):
         groups = _row_groups(plan, history, fields, seed)
         try:
@@ -81,7 +81,7 @@ def to_hf(plan: Plan, history: str) -> Any:
     from atdata_arrow._export_features import as_dataset
 
     fields = Fields(plan.layout)
-    seed = drawn_seed() if plan.needs_draws else 0
+    seed = plan_seed(plan)
     for _ in range(2):
         groups = list(_row_groups(plan, history, fields, seed))
         if all(group.schema == groups[-1].schema for group in groups):

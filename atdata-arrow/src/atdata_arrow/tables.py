@@ -1,4 +1,4 @@
-"""Arrow's values as atdata means them, for the core and for other plugins. pyarrow is imported on first use."""
+"""Arrow's values as atdata means them, for other plugins. pyarrow is imported on first use."""
 
 from atdata_arrow import _fitting as fitting
 from atdata_arrow._export_columns import Columns, gathered

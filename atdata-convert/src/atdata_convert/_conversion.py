@@ -85,7 +85,8 @@ class Conversion:
             if self._destination.fit(name, rebuild(self.schema) if self.schema else dict, {}).changes:
                 raise SchemaError(
                     f"The split '{name}' of {self._destination} has another type or other classes than these "
-                    "shards, which are copied byte for byte. Append with write_dataset(load_dataset(source), ...)."
+                    "shards, which are copied byte for byte. Append with "
+                    "write_dataset(load_dataset(source), ...)."
                 )
 
     def _runner(self, jobs: int = 2) -> Runner:
@@ -96,7 +97,9 @@ class Conversion:
         written = Written(target.codec, self.schema, keyed=target.keyed, given=self._has_given_keys())
         work = {name: jobs.jobs_of(parts, size, target, written) for name, parts in self.parts.items()}
         runner = self._runner(sum(map(len, work.values())))
-        return write_parts(work, self._destination, runner, progress=self._shown, sample_type=self._sample_type)
+        return write_parts(
+            work, self._destination, runner, progress=self._shown, sample_type=self._sample_type
+        )
 
     def _has_given_keys(self) -> bool:
         copies = [c.part for parts in self.parts.values() for c in parts if isinstance(c.part, Copy)]

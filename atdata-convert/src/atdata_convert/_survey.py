@@ -30,7 +30,7 @@ class ColumnSurvey:
     """The names for which its numbers stand."""
 
     def name_classes(self, names: list[str] | None, first: bool = False) -> None:
-        """Add classes after its own or, if `first`, before them. Each part renumbers its rows as it writes."""
+        """Add classes after its own or, if `first`, before them. Parts renumber their rows in writing."""
         lists = [names or [], self.classes or []][:: 1 if first else -1]
         whole, _ = Schema.unify(*(Schema.of_labels({"": own}) for own in lists))
         self.classes = whole[""].classes or None

@@ -112,8 +112,8 @@ def for_shards(
     whole, casts = Schema.unify(*map(Schema.of_labels, labels))
     if renumbered := [name for cast in casts for name in cast.numbers]:
         raise SchemaError(
-            f"The shards number the classes of {renumbered[0]!r} differently, and are copied byte for byte. To "
-            "number them alike, use write_dataset(atdata.Dataset([...]), dest)."
+            f"The shards number the classes of {renumbered[0]!r} differently, and are copied byte for "
+            "byte. To number them alike, use write_dataset(atdata.Dataset([...]), dest)."
         )
     if schema is None and all(schemas):
         with suppress(SchemaError):

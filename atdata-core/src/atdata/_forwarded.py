@@ -1,4 +1,4 @@
-"""The one table of the plugins that the core names: those behind `atdata.convert`, `atdata.torch` and the like."""
+"""The one table of the plugins that the core names: those behind `atdata.convert` and the like."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MODULES = {
 _LIBRARIES = {"torch": ("torch",), "transformers": ("torch", "accelerate", "transformers")}
 """What some of those modules import at once. The extra that installs it has the same name."""
 ENGINES = ("ray",)
+EXTRAS = {"atdata_codecs": "codecs"}
+"""The extra that installs a plugin which a stored schema may name."""
 
 
 def module(name: str, purpose: str = "This") -> Any:

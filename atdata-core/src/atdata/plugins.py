@@ -276,7 +276,7 @@ def _resolve() -> Extensions:
         claims.setdefault(codec.name.lower(), []).append((plugin, codec))
     conflicts = {}
     for name, claimants in claims.items():
-        # A plugin may take over a codec that is built in or `trylast`. Between two others, a choice is a guess.
+        # A plugin may take over a codec that is built in or `trylast`. Any other clash is an error.
         strong = (
             p for p in dict(claimants) if p.origin != "built in" and not p.hooks["atdata_codecs"].trylast
         )

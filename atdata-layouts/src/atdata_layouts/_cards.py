@@ -17,7 +17,7 @@ Splits = dict[str | None, list[str]]
 """Files under None get their splits from their names."""
 
 _LARGEST = 16 << 20
-_FRONT = re.compile(rb"[^!-~]*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_FRONT = re.compile(rb"[^!-~]*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz|tzst)$|(^|/)atdata\.json$", re.IGNORECASE)
 _NO_DATA = re.compile(r"(^|/)(\.|__|(atdata|config|_info|dataset_(infos?|dict))\.json$)|\.(md|offsets)$")
 
@@ -52,7 +52,7 @@ def _front(listing: Listing) -> str:
     data, card = listing.read(NAME), listing.at(NAME)
     if len(data) > _LARGEST:
         raise FormatError(f"{card} is over 16 MiB, the limit for a card. Name the files with data_files.")
-    front = _FRONT.match(data)
+    front = _FRONT.match(b"\n".join(data.splitlines()))
     if not (front and re.search(rb"^[\"']?configs\b", front[1], re.MULTILINE)):
         return ""
     try:
@@ -97,8 +97,8 @@ def _chosen(
         return next(iter(there if len(there) == 1 else usual))
     example = f", such as {next(iter(there.values()))!r}" if there else ""
     raise ArgumentError(
-        f"{url} has no default configuration, and its configurations don't belong in one dataset. Pass name=, "
-        f"{known}. To convert one, name its files with data_files{example}."
+        f"{url} has no default configuration, and its configurations don't belong in one dataset. Pass "
+        f"name=, {known}. To convert one, name its files with data_files{example}."
     )
 
 

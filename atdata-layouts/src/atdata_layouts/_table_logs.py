@@ -1,4 +1,4 @@
-"""Tables that keep a log: Delta, whose log says which files are current, and Iceberg and Hudi, which are refused."""
+"""Tables with a log: Delta's says which files are current. Iceberg and Hudi are refused."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class _Refused(FormatError, UnsupportedError):
 def layout_of(listing: Listing) -> Layout | None:
     """Return the files without those that a log has replaced, and without the log."""
     files = list(listing.files)
-    if not any(path.endswith(".parquet") for path in files):
-        return None
+    if any(".tar" in path for path in files) and not any(path.endswith(".parquet") for path in files):
+        return None  # A folder of shards is those shards.
     hidden = [".hoodie/"] * os.path.isdir(os.path.join(listing.url, ".hoodie"))  # A listing leaves it out.
     if log := next(filter(_OTHER_LOGS.search, files + hidden), None):
         raise _Refused(
-            f"{listing} holds a Hudi or an Iceberg table ({log}), whose files may have rows that were replaced. "
-            "Export it as Parquet, or name the current files with data_files."
+            f"{listing} holds a Hudi or an Iceberg table ({log}), whose files may have rows that were "
+            "replaced or deleted. Export it as Parquet, or name the current files with data_files."
         )
     logged = (path.partition("_delta_log/") for path in files if re.search(r"(^|/)_delta_log/", path))
     for table in (tables := dict.fromkeys(prefix for prefix, _, _ in logged)):

@@ -39,7 +39,7 @@ class LoaderLoop(Loop[Any]):
 
     @property
     def last(self) -> bool:
-        """Whether the batch that was returned last ends the epoch. Only a loop that holds one ahead can tell."""
+        """Whether the batch that was returned last ends the epoch. Only a loop that reads ahead can tell."""
         return bool(self._last)
 
     def _ended(self) -> None:
@@ -47,7 +47,7 @@ class LoaderLoop(Loop[Any]):
             self._epochs.finish()
 
 
-# These are no methods, so that a loop that is dropped ends its workers at once, without waiting for a collection.
+# These are not methods, so that dropping a loop ends its workers at once, without a garbage collection.
 
 
 def _followed(batches: Delivery, epochs: Epochs, name: object, epoch: Epoch) -> Delivery:

@@ -71,9 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         warnings.simplefilter("default", AtdataWarning)
         warnings.showwarning = lambda message, *_, **__: output.remark("warning", _reworded(message))
         try:
-            for command in every_answer("atdata_commands", FunctionType):
-                if all(known.callback is not command for known in app.registered_commands):
-                    app.command()(command)
+            _add_commands_of_plugins(sys.argv[1:] if arguments is None else arguments)
             status = app(arguments, prog_name="atdata", standalone_mode=False)
         except (KeyboardInterrupt, typer.Abort):
             status = 130
@@ -82,6 +80,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
                 raise
             status = _report(error)
     sys.exit(status or 0)
+
+
+def _add_commands_of_plugins(arguments: Sequence[str]) -> None:
+    """A command of our own needs none of them, and no plugin can replace it."""
+    known = typer.main.get_group(app).commands
+    if not (arguments and arguments[0] in known):
+        for command in every_answer("atdata_commands", FunctionType):
+            if typer.main.get_command_name(command.__name__) not in known:
+                app.command()(command)
 
 
 def _report(error: Any) -> int:

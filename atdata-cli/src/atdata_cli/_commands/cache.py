@@ -76,7 +76,8 @@ def fill(
             "Raise ATDATA_CACHE_SIZE, or choose a --split."
         )
     for shard in output.with_progress("Downloading", shards):
-        _ = shard.ours  # This fetches its offsets, if it has any.
+        if shard.ours:
+            shard.open()  # This fetches its offsets.
         deque(shard.file.stream(), maxlen=0)  # This also mends a damaged copy.
     if missing := [shard for shard in shards if not shard.file.on_disk]:
         raise StorageError(

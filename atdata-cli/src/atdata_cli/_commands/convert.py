@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from atdata.errors import ArgumentError, require
+from atdata.errors import ArgumentError
 from atdata.kit import plan_of
 from atdata.kit.files import urls
 from atdata.kit.samples import counted, is_sample_type, size_text
@@ -53,7 +53,6 @@ def convert(
     ] = False,
 ) -> None:
     """Turn JSON Lines, CSV, Parquet, pictures and more into shards."""
-    require("atdata_convert", extra="convert", purpose="atdata convert")
     from atdata_convert.planning import Conversion, summary  # The other commands start sooner.
 
     conversion = Conversion(

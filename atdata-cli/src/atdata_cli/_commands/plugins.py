@@ -49,9 +49,8 @@ def _facts() -> list[dict[str, Any]]:
     provided: dict[tuple[int, str], list[str]] = {}
     for hook in _LISTING_HOOKS:
         for plugin, item in answers(hook, object, True):
-            provided.setdefault((id(plugin), hook), []).append(
-                getattr(item, "name", None) or getattr(item, "operation", None) or item.__name__
-            )
+            names = (getattr(item, name, None) for name in ("name", "operation", "__name__"))
+            provided.setdefault((id(plugin), hook), []).append(next(filter(None, names), str(item)))
     return [
         {
             "name": plugin.name,

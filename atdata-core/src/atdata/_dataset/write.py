@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import TracebackType
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
@@ -18,14 +18,14 @@ from atdata._finding.suffixes import Suffixes
 from atdata._publishing.destination import Destination
 from atdata._publishing.driver import Job, Output, or_nothing, write_parts
 from atdata._publishing.encoder import Written
-from atdata._publishing.job_name import job_name
+from atdata._publishing.job_name import functions_name, job_name
 from atdata._publishing.originals import codec_for, numbers_clash
 from atdata._publishing.plan_job import PlanJob, new_encoder
 from atdata._publishing.progress import is_shown
 from atdata._reading.branch import Renumber
 from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
-from atdata._reading.seeding import drawn_seed
+from atdata._reading.seeding import plan_seed
 from atdata._samples.layout import is_sample_type
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema
@@ -35,6 +35,7 @@ from atdata._workers.engines import cluster_for
 from atdata.errors import ArgumentError, SchemaError, _warn
 
 T = TypeVar("T")
+Resume = bool | Literal["trust"]
 _NUMBERED = re.compile(r"[^/]+-[0-9]{6,}\.[^/]+")
 
 
@@ -61,7 +62,7 @@ def write_dataset(
     samples: Mapping[str, Iterable[T]], path: Location, *, split: str = ..., max_shard_size: int | str = ...,
     max_shard_samples: int | None = ..., codec: str = ..., compression: str | None = ...,
     overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ..., num_workers: int = ...,
-    engine: str = ..., append: bool = ..., resume: bool = ..., on_error: OnError = ...,
+    engine: str = ..., append: bool = ..., resume: Resume = ..., on_error: OnError = ...,
     progress: bool | None = ...,
 ) -> DatasetDict[T]: ...
 @overload
@@ -69,7 +70,7 @@ def write_dataset(
     samples: Iterable[T], path: Location, *, split: str = ..., max_shard_size: int | str = ...,
     max_shard_samples: int | None = ..., codec: str = ..., compression: str | None = ...,
     overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ..., num_workers: int = ...,
-    engine: str = ..., append: bool = ..., resume: bool = ..., on_error: OnError = ...,
+    engine: str = ..., append: bool = ..., resume: Resume = ..., on_error: OnError = ...,
     progress: bool | None = ...,
 ) -> DatasetDict[T]: ...
 # fmt: on
@@ -87,7 +88,7 @@ def write_dataset(
     num_workers: int = 0,
     engine: str = "local",
     append: bool = False,
-    resume: bool = False,
+    resume: Resume = False,
     on_error: OnError = "raise",
     progress: bool | None = None,
 ) -> DatasetDict[Any]:
@@ -97,15 +98,18 @@ def write_dataset(
     is added beside the old ones. To replace one pass `overwrite=True`, and to add to one `append=True`.
 
     A `Dataset`'s functions run in `num_workers` processes, which changes no byte of the shards. With
-    `engine="ray"`, Ray tasks each read and write a part of it. With `resume=True`, finished shards outlast an error or a kill, and the
-    same call goes on from them. `on_error="warn"` leaves out damaged samples. `progress=None` shows a bar
-    for a `Dataset` if stderr is a terminal.
+    `engine="ray"`, Ray tasks each read and write a part of it. With `resume=True`, finished shards outlast an
+    error or a kill, and the same call goes on from them. `resume="trust"` does so even if a function has
+    changed. `on_error="warn"` leaves out damaged samples. `progress=None` shows a bar for a `Dataset` if
+    stderr is a terminal.
     """
     parts = dict(samples) if isinstance(samples, Mapping) else {split: samples}
     if not parts or any(isinstance(p, str | bytes) or not isinstance(p, Iterable) for p in parts.values()):
         raise ArgumentError(
             "samples must be an iterable of samples, or a mapping of split to such iterables."
         )
+    if resume not in (True, False, "trust"):
+        raise ArgumentError(f"resume must be True, False or 'trust', not {resume!r}.")
     form = sharding_of(max_shard_size, max_shard_samples, compression)
     cluster = cluster_for(engine)
     options, workers = Options(on_error=on_error), whole_number("num_workers", num_workers, 0)
@@ -115,14 +119,18 @@ def write_dataset(
             "num_workers, engine and resume apply to a Dataset, and other samples are written by this "
             "process from their start. Write or convert the input first, and do the work in its map."
         )
-        resume = resume and len(plans) == len(parts)
-    job = (
-        repr((codec, bool(cluster), [(name, job_name(plan)) for name, plan in plans.items()]))
-        if resume
-        else None
-    )
+        resume = len(plans) == len(parts) and resume
+    job = repr((codec, bool(cluster), [(name, job_name(plan)) for name, plan in plans.items() if resume]))
     destination = Destination(
-        path, parts, form, overwrite=overwrite, storage_options=storage_options, append=append, job=job
+        path,
+        parts,
+        form,
+        overwrite=overwrite,
+        storage_options=storage_options,
+        append=append,
+        job=job if resume else None,
+        functions=functions_name(plans.values()) if resume else "",
+        trust=resume == "trust",
     )
     shown = is_shown(progress) if plans else bool(progress)
     jobs: dict[str, Sequence[Any]] = {}
@@ -163,7 +171,7 @@ def plan_job(
     encoder = new_encoder(destination, split, chosen, plan.classes)
     if is_sample_type(plan.sample_type):
         encoder.declare(plan.sample_type)
-    seed = destination.seed(split, drawn_seed() if plan.needs_draws else 0)
+    seed = destination.seed(split, plan_seed(plan))
     counted = shown and (plan.listed or not plan.streamable or not plan.whole)
     renumber = destination.appends or numbers_clash(plan)
     return PlanJob(

@@ -1,4 +1,4 @@
-"""Asking the plugins whether a folder has a known layout. `load_dataset` and `convert` both go by the answer."""
+"""Asking the plugins whether a folder has a known layout, for `load_dataset` and `convert` alike."""
 
 from __future__ import annotations
 
@@ -62,5 +62,6 @@ def layout_of_folder(listing: Listing) -> Layout | None:
 
 def no_configurations(url: str, name: str) -> ArgumentError:
     return ArgumentError(
-        f"{urls.redact(url)} has no configurations, so there is no {name!r}. Leave name out.{plugins._failures()}"
+        f"{urls.redact(url)} has no configurations, so there is no {name!r}. Leave name out."
+        + plugins._failures()
     )

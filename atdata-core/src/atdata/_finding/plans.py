@@ -12,7 +12,7 @@ from atdata._finding.finder import Contents, Finder, Found
 from atdata._finding.patterns import Location, has_magic, location_of
 from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
-from atdata._reading.combining import unified
+from atdata._reading.combining import numbered_alike, unified
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
@@ -31,7 +31,8 @@ def plans_of(contents: Contents, sample_type: type | None, where: str) -> dict[s
         by_split.setdefault(found.split, []).append(found)
     names = splits.in_order(by_split)
     sample_type = sample_type or tables.type_of([found.shard for found in contents.shards], where)
-    return {name: _plan(by_split[name], sample_type, where, contents.empty.get(name)) for name in names}
+    plans = [_plan(by_split[name], sample_type, where, contents.empty.get(name)) for name in names]
+    return dict(zip(names, numbered_alike(plans), strict=True))
 
 
 def narrowed(contents: Contents, split: str) -> Contents:

@@ -156,7 +156,8 @@ class _Opener:
             if issubclass(known, Part) and known.operation == saved.op:
                 return known.restored([self.plan(part, None) for part in saved.parts], saved.arguments)
         raise NotInstalledError(
-            f"{self.origin.reference} is made by the operation {saved.op!r}, which nothing installed provides. "
+            f"{self.origin.reference} is made by the operation {saved.op!r}, which nothing installed "
+            "provides. "
             f"Install the plugin that saved it.{plugins._failures()}"
         )
 

@@ -19,7 +19,7 @@ from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 3
-"""A join, a pack, a mixture, a fold or another format than tar needs 2. Renumbered labels, or a plugin's view, 3."""
+"""Joins, packs, mixtures, folds and Parquet need 2. Renumbered labels and plugins' views need 3."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 

@@ -86,7 +86,7 @@ def described(plan: Plan) -> SavedSplit:
 
 
 def needs_copy(plan: Plan) -> bool:
-    """Whether a record can't say what its samples are: they come of code, or of parts that nobody can restore."""
+    """Whether a record can't say what its samples are: they come of code, or of parts that can't be saved."""
     parts = (part for below in plan.tree for part in below.shards)
     deep = plan.depth + max(below.rows.depth for below in plan.tree) > _DEEPEST
     return deep or plan.has(Map | Convert) or any(not (part.file or part.operation) for part in parts)

@@ -36,7 +36,7 @@ class Destination:
     """It pickles, so that other processes can write shards.
 
     `job` stands for the input and options of a write that can be resumed. Its stages outlive a failure, and
-    the same job finds them again.
+    the same job finds them again. They are emptied if its `functions` have changed, unless it has `trust`.
     """
 
     def __init__(
@@ -49,6 +49,8 @@ class Destination:
         storage_options: Mapping[str, Any] | None,
         append: bool = False,
         job: str | None = None,
+        functions: str = "",
+        trust: bool = False,
     ) -> None:
         self.folder, self.form = location_of(path), form
         self._overwrite, self.appends, self._resumable = overwrite, append, job is not None
@@ -72,11 +74,13 @@ class Destination:
         self._sent_files: set[str] = set()
         self.published = False
         """Whether the data is in the folder. A job that was stopped may have got that far."""
-        found = self._resumed() if self._resumable else self._folder.survey()
+        found = self._resumed(None if trust else functions) if self._resumable else self._folder.survey()
         self.manifest = found.manifest
         """The dataset as it was found, and once this write is published, as it left it."""
         if not self.published:
             self._check_early(found)
+            for name in self._stages if functions else ():
+                self.note(name, "functions", [], functions)
         self._firsts = {name: appending.next_key(self.existing(name), self._folder) for name in self._stages}
 
     def __str__(self) -> str:
@@ -101,11 +105,11 @@ class Destination:
             notes.write_note(self._folder, self._stages[split], task, entries, extra)
 
     def seed(self, split: str, drawn: int) -> int:
-        """Return the seed of a split's functions: that of the job's first run, which is `drawn` if this is it."""
-        if not drawn:
+        """Return the seed of the job's first run, which is `drawn` if this is that run."""
+        if not (drawn and self._resumable):
             return drawn
-        if found := self.notes(split).get("seed"):
-            return int(found[1])
+        if found := notes.read_extra(self._folder, self._stages[split], "seed"):
+            return int(found)
         self.note(split, "seed", [], drawn)
         return drawn
 
@@ -171,13 +175,17 @@ class Destination:
     def _about(self, split: str) -> str:
         return f"The split '{split}' of {self}"
 
-    def _resumed(self) -> Survey:
+    def _resumed(self, functions: str | None) -> Survey:
         """See whether the job's earlier run had published, and finish any write that involves its stages."""
         found = self._folder.survey()
         involved = {*found.manifest.abandoned, *map(stages.of_file, final_names(found.manifest))}
         if involved.intersection(self._stages.values()):
             self._folder.publish(lambda found, hold: None)
             found = self._folder.survey()
+        noted = (notes.read_extra(self._folder, stage, "functions") for stage in self._stages.values())
+        if functions and any(then not in (None, functions) for then in noted):
+            self._folder.remove(path for stage in self._stages.values() for path in self._folder.below(stage))
+            return self._folder.survey()
         receipts = {
             name: notes.read_receipt(self._folder, stage)
             for name, stage in self._stages.items()

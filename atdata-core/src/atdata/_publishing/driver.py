@@ -124,9 +124,7 @@ def write_parts(
         return
     with or_nothing(destination):
         tasks = [task for split, jobs in parts.items() for task in _tasks(destination, split, jobs)]
-        _run(
-            tasks, runner or Inline(), f"Writing {next(iter(parts)) if len(parts) == 1 else 'shards'}", shown
-        )
+        _run(tasks, runner or Inline(), f"Writing {', '.join(parts)}", shown)
         by_split = {split: [out for _, out in tasks if out.split == split] for split in parts}
         _renumber([out for outs in by_split.values() for out in _misnumbered(outs)], runner or Inline())
         wholes = {split: _whole(split, outs) for split, outs in by_split.items()}
@@ -234,6 +232,6 @@ def _check_types(written: Mapping[str, Written]) -> None:
     for split, one in typed[1:]:
         if without_classes(one.schema or {}) != without_classes(typed[0][1].schema or {}):
             raise SchemaError(
-                f"The samples of '{split}' are {one.type_name}, and those before are {typed[0][1].type_name}. "
-                "A dataset has one type: use as_type, or separate folders."
+                f"The samples of '{split}' are {one.type_name}, and those before are "
+                f"{typed[0][1].type_name}. A dataset has one type: use as_type, or separate folders."
             )

@@ -71,7 +71,7 @@ class SplitEncoder:
         first: int = 0,
         classes: Classes | None = None,
     ) -> None:
-        """`fit` says how samples of a class are stored. `classes` names the numbers in some of their fields."""
+        """`fit` says how samples of a class are stored. `classes` names the numbers in their labels."""
         self.shards, self._where, self.count = shards, where, first
         self._fit, self._classes = fit or fit_alone, classes or {}
         self._fitted = Fit(None, {}, Cast())
@@ -204,7 +204,7 @@ class SplitEncoder:
             self._next = max(self._next, int(name) + 1) if name.isdigit() and len(name) <= 18 else self._next
 
     def add_numbered(self, payloads: Sequence[bytes], keys: Sequence[bytes | None] = ()) -> bool:
-        """Add documents at once, unless `keys` has others than their numbers. Return whether that was done."""
+        """Add documents at once, and return True, unless `keys` has others than their numbers."""
         if self._keys is not None or self._next > self.count or max(map(len, payloads)) > tar.MAX_DATA:
             return False
         if any(keys):

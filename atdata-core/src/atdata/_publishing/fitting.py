@@ -58,7 +58,7 @@ def fit_alone(sample_type: type, classes: Classes) -> Fit:
 
 
 def fit_after(old: Split, where: str, sample_type: type, classes: Classes) -> Fit:
-    """Fit samples to a split that they are appended to. Its own rows keep their numbers and need no change."""
+    """Fit samples to a split that they are appended to. The rows that it has need no change."""
     alone = fit_alone(sample_type, classes)
     if not (old.shards or old.schema):
         return alone
@@ -73,6 +73,7 @@ def fit_after(old: Split, where: str, sample_type: type, classes: Classes) -> Fi
         whole, [_, cast] = Schema.unify(Schema.of(before), new)
     except SchemaError as error:
         raise SchemaError(
-            f"{where} holds {before.__name__} samples, so {sample_type.__name__} samples can't be appended. {error}"
+            f"{where} holds {before.__name__} samples, so {sample_type.__name__} samples can't be appended. "
+            f"{error}"
         ) from None
     return Fit(whole.stored(), {}, Cast(None, cast.numbers))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType
@@ -17,7 +18,7 @@ _DEEPEST = 4
 
 
 def job_name(plan: Plan) -> str:
-    """Stand for all that decides a dataset's samples, in its whole tree, as far as that can be seen."""
+    """Stand for all that decides a dataset's samples, in its whole tree, but for what its functions do."""
     tree = [
         [
             (b.width, _type(b.decoder.sample_type), b.classes, [*map(_operation, b.operations)])
@@ -30,11 +31,17 @@ def job_name(plan: Plan) -> str:
     return xxhash.xxh3_128_hexdigest(ascii([plan.identity, tree, versions]).encode())
 
 
+def functions_name(plans: Iterable[Plan]) -> str:
+    """Stand for what the functions do, as far as that can be seen. Without any, it is empty."""
+    facts = [_function(step.function) for plan in plans for step in plan.functions]
+    return xxhash.xxh3_128_hexdigest(ascii(facts).encode()) if facts else ""
+
+
 def _operation(step: Operation) -> Any:
     if isinstance(step, Map):
-        return step.batch_size, step.flat, step.rng, _type(step.returns), _function(step.function)
+        return step.batch_size, step.flat, step.rng, _type(step.returns)
     if isinstance(step, Filter):
-        return _function(step.function)
+        return "filter"
     if isinstance(step, Convert):
         return _type(step.returns), step.names
     return step.numbers if isinstance(step, Renumber) else _type(step.decoder.sample_type)
@@ -72,6 +79,5 @@ def _function(value: Any, depth: int = 0) -> Any:
         return getattr(value, "__qualname__", None) if isinstance(value, type) else None
     held = [item for item in getattr(value, "__dict__", {}).values() if isinstance(item, FunctionType)]
     call = type(value).__call__
-    return inner(call) if isinstance(call, FunctionType) else getattr(value, "__name__", None), inner(
-        tuple(held)
-    )
+    own = inner(call) if isinstance(call, FunctionType) else getattr(value, "__name__", None)
+    return own, inner(tuple(held))

@@ -64,6 +64,12 @@ def read_notes(folder: Folder, stage: str) -> dict[str, tuple[list[ShardEntry], 
     return {task: (note.entries, note.extra) for task, note in found if note}
 
 
+def read_extra(folder: Folder, stage: str, task: str) -> Any:
+    """Return the value of a note that lists no shards, or None."""
+    note = _read(folder, f"{stage}/note-{task}.json", _Note)
+    return note and note.extra
+
+
 def write_receipt(folder: Folder, stage: str, receipt: Receipt) -> None:
     _write(folder, f"{stage}/{stages.RECEIPT}", receipt)
 

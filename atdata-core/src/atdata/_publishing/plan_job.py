@@ -83,7 +83,7 @@ class PlanJob(Job):
         return _Run(self, out).write()
 
     def for_cluster(self, destination: Destination) -> list[PlanJob]:
-        """Cut it into jobs that each read their own rows. The cuts depend on the input and the options alone."""
+        """Cut it into jobs that each read their own rows. Only the input and the options decide the cuts."""
         plan, form, job = self.plan, destination.form, replace(self, num_workers=0, quiet=True)
         if plan.whole and len(plan.shards) > 1 and not plan.rows.measurable():  # Counting would read it all.
             return [
@@ -214,8 +214,8 @@ class _Run:
             self._type, self._encoder.names = made.sample_type, made.names
             if (earlier := self._out.written) and earlier.schema != self._encoder.written().schema:
                 raise SchemaError(
-                    f"The stopped write of '{self._out.split}' to {self._out.destination} made samples of another "
-                    f"type than {self._type.__name__}. Leave out resume=True to start afresh."
+                    f"The stopped write of '{self._out.split}' to {self._out.destination} made samples of "
+                    f"another type than {self._type.__name__}. Leave out resume=True to start afresh."
                 )
         return made
 

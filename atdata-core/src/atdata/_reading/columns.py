@@ -57,6 +57,8 @@ def names_of(plan: Plan) -> list[str]:
     """Without a class, they are those of the first sample."""
     if is_sample_type(plan.sample_type):
         return [field.name for field in layout_of(plan.sample_type).fields]
+    if len(plan.shards) == 1 and not plan.transforms and (stated := plan.shards[0].field_names()):
+        return stated
     if not plan.transforms and (block := next(scan(plan, seed=0), None)) is not None:
         with suppress(ShardError):
             members = list(block.members_at(0) or ())

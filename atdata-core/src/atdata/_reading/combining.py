@@ -35,11 +35,24 @@ def unified(plans: Sequence[Plan], *, check_untyped: bool = False) -> list[Plan]
         and (odd := [n for n in whole if not all(n in s for s in filled)])
     ):
         raise SchemaError(
-            f"The datasets' fields differ: only some have {odd[0]!r}. Give them the same, with select_columns, "
-            "as_type or map."
+            f"The datasets' fields differ: only some have {odd[0]!r}. Give them the same, with "
+            "select_columns, as_type or map."
         )
     cast_of = dict(zip(schemas, casts, strict=True))
     return [plan.with_branches(partial(_cast, cast_of[id(plan)], whole.classes)) for plan in plans]
+
+
+def numbered_alike(plans: Sequence[Plan]) -> list[Plan]:
+    """Return a dataset's splits, in which each label means the same class. Their types stay."""
+    if all(plan.classes == plans[0].classes for plan in plans):
+        return list(plans)
+    whole, casts = Schema.unify(*(Schema.of_labels(plan.classes) for plan in plans))
+    return [
+        plan.with_branches(partial(_cast, cast, {name: whole.classes[name] for name in plan.classes}))
+        if cast.numbers
+        else plan
+        for plan, cast in zip(plans, casts, strict=True)
+    ]
 
 
 def _schema(plan: Plan, look: bool) -> Schema:

@@ -20,7 +20,7 @@ from atdata._reading import prefetch, streams
 from atdata._reading.branch import after_flat_map
 from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
 from atdata._reading.plan import Plan
-from atdata._reading.seeding import drawn_seed
+from atdata._reading.seeding import plan_seed
 from atdata._reading.steps import Cutter, Ready, Step, pass_key
 from atdata._reading.streams import Mark
 from atdata._samples.stacking import Allocate
@@ -50,9 +50,7 @@ class Epoch:
         self._marks: deque[Mark] = deque([saved.mark] if saved and saved.mark else [])
         if shuffle:
             seed = shuffle.seed, shuffle.epoch
-        self.seed = seed or (
-            (saved.seed, saved.epoch) if saved else (drawn_seed() if plan.needs_draws else 0, 0)
-        )
+        self.seed = seed or ((saved.seed, saved.epoch) if saved else (plan_seed(plan), 0))
         self.draw_key = pass_key(*self.seed)
         self._key = self.draw_key if shuffle else 0
         self._broken = False

@@ -85,8 +85,8 @@ def _with_new_fields(sample: Any, returns: type | None) -> Any:
     if returns or not is_made(cls):
         name = next(iter(new))
         raise Unfit(
-            f"a {cls.__name__} on which it has set {name!r}, which is no field of that class. Add the field to "
-            f"the class, or return a dict, as in {{**row, {name!r}: ...}}"
+            f"a {cls.__name__} on which it has set {name!r}, which is no field of that class. Add the field "
+            f"to the class, or return a dict, as in {{**row, {name!r}: ...}}"
         )
     columns = (*(Borrowed(field.name, cls) for field in fields), *starmap(Borrowed.like, new.items()))
     return layout_of(derived(cls.__name__, columns)).build([*fields_of(sample).values(), *new.values()])

@@ -25,7 +25,7 @@ Delivery = Generator[tuple[Any, int]]
 def deliver(
     epoch: Epoch, outcomes: Iterable[Outcome], skip: Callable[[str], None], finish: Callable[[Any], Any]
 ) -> Delivery:
-    """Yield samples or full batches. `finish` makes a batch of an outcome's items, or of a list of samples."""
+    """Yield samples or full batches. `finish` makes a batch of an outcome's items, or of samples."""
     size, ranks, drop_last = epoch.options.batch_size, epoch.options.world_size, epoch.options.drop_last
     held: list[Any] = []
     sources: list[tuple[Any, int, int]] = []
@@ -101,8 +101,8 @@ class Skipped:
 class Loop(Generic[T_co]):
     """Hands out what `deliver` yields, and keeps `epoch.position` at what the caller has received.
 
-    After an exception, Ctrl-C included, the next call goes on with the item that was not returned. Threads may
-    share it.
+    After an exception, Ctrl-C included, the next call goes on with the item that was not returned. Threads
+    may share it.
     """
 
     def __init__(self, epoch: Epoch | None) -> None:

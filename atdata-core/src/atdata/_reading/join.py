@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,7 +19,6 @@ from atdata._samples.derived import Borrowed, derived
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._shards.block import Block, Fields
-from atdata._shards.part import CLASHING
 from atdata._shards.side_by_side import Side, SideBySide
 from atdata.errors import ArgumentError, SchemaError
 
@@ -86,9 +85,6 @@ class Joined(Composite):
         ) + (Side(tuple(constants)),) * bool(constants)
         self._known = frozenset(name for side in self._sides for name in (*side.names, *side.aliases, KEY))
         self._count, self._size = first.rows.count(), sum(child.sample_size for child in children)
-        numberings = set(first.numberings)
-        once = len(numberings) == 1 and len(set(first.shards)) == len(first.shards)
-        self._numbering = None if None in numberings else numberings.pop() if once else CLASHING
         self._alive: weakref.WeakValueDictionary[Any, SideBySide] = weakref.WeakValueDictionary()
 
     @classmethod
@@ -108,9 +104,8 @@ class Joined(Composite):
     def data_size(self) -> int:
         return self._count * min(self._size, _LARGEST_ROW)
 
-    @property
-    def numbering(self) -> Hashable | None:
-        return self._numbering
+    def field_names(self) -> list[str] | None:
+        return [name for side in self._sides for name in side.names] or None
 
     def child_with(self, fields: Sequence[str]) -> Plan | None:
         pairs = zip(self.children, self._sides, strict=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -129,6 +129,10 @@ class Packed(Composite):
                 "on in the next row, or truncate=True to drop the rest."
             )
         return WholeDocuments(self.lengths, self._length, _kernel.native)
+
+    @property
+    def numbering(self) -> Hashable | None:
+        return id(self)
 
     def count(self) -> int:
         return len(self._rows)

@@ -34,6 +34,7 @@ from atdata._storage.readahead import each
 from atdata.errors import AtdataError, UnsupportedError, _warn
 
 _children: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
+_NOT_PICKLED = ("memo", "tree", "_twin")
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,12 @@ class Plan:
         """A deep tree is pickled from the bottom up, so that no level waits on the stack for the next."""
         deep = self.depth + self.rows.depth > 16
         below = walk(self, _below)[:-1] if deep else ()
-        return below, {name: value for name, value in vars(self).items() if name not in ("memo", "tree")}
+        return below, {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1])
-        if "token" in vars(self):
-            _children.setdefault(self.token, self)
+        if "token" in vars(self) and (known := _children.setdefault(self.token, self)) is not self:
+            vars(self)["_twin"] = known  # The token must be found for as long as either copy lives.
 
     @cached_property
     def token(self) -> str:

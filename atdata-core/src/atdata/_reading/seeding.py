@@ -24,6 +24,7 @@ import numpy as np
 
 from atdata._orders.permutation import key_of
 from atdata._reading.branch import Filter, Map
+from atdata._reading.plan import Plan
 
 T = TypeVar("T")
 
@@ -43,6 +44,11 @@ class Generator(NamedTuple):
 def drawn_seed() -> int:
     """Return the seed of a pass that was given none. `random.seed` fixes it, and it fits any JSON reader."""
     return random.getrandbits(53)
+
+
+def plan_seed(plan: Plan) -> int:
+    """Like `drawn_seed`, but without functions it is 0, so that each pass in order has the same crops."""
+    return drawn_seed() if plan.functions else 0
 
 
 def _of_python(source: Any) -> Generator:
@@ -178,7 +184,7 @@ class _Step:
     @contextmanager
     def active(self) -> Iterator[_Step]:
         global _turns
-        # Threads share the global generators. The wait is bounded, since a function may wait for another thread.
+        # Threads share the global generators. The wait is bounded, since a function may wait for one.
         seeds = self.busy
         locked = seeds and _lock.acquire(timeout=10)
         _turns += seeds

@@ -110,8 +110,8 @@ def _clash(name: str, schemas: Sequence[Schema]) -> SchemaError:
     found = list(dict.fromkeys(schema[name].type if name in schema else "" for schema in schemas))
     if "" in found:
         return SchemaError(
-            f"The datasets' fields differ: only some have {name!r}. Leave it out with select_columns, or add it "
-            "to the others with map."
+            f"The datasets' fields differ: only some have {name!r}. Leave it out with select_columns, or "
+            "add it to the others with map."
         )
     return SchemaError(
         f"The datasets' fields differ: {name!r} is {' in one, and '.join(found[:2])} in another"

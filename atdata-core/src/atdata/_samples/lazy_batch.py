@@ -1,4 +1,4 @@
-"""A batch whose files are decoded only if a function looks at them. A copy then keeps the others as they are."""
+"""A batch whose files are decoded only if a function looks at them. A write keeps the others as they are."""
 
 from __future__ import annotations
 

@@ -18,6 +18,7 @@ from typing import Annotated, Any, Literal, Optional
 import cloudpickle
 import msgspec
 
+from atdata import _forwarded
 from atdata._samples import extensions
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import SCALARS
@@ -174,7 +175,7 @@ def _annotation(described: Any, classes: list[Any], known: Extensions) -> Any:
                     return found.annotation
             package = described.get("package") if isinstance(described, dict) else None
             remedy = f"Install the plugin that provides it ({package!r} wrote it)."
-            remedy = _install_hint("codecs") if package == "atdata_codecs" else remedy
+            remedy = _install_hint(extra) if (extra := _forwarded.EXTRAS.get(str(package))) else remedy
             raise NotInstalledError(f"the field type {name!r} is not installed. {remedy}{known.failures}")
         case {"ref": int(number)} if number >= 0:
             return classes[number]

@@ -16,7 +16,7 @@ class Clash(Exception):
 
 
 def widened(first: StoredSchema, second: StoredSchema) -> StoredSchema:
-    """Return a schema with the fields of both, in the order of the first. Class names are left to the caller."""
+    """Return a schema with the fields of both, in the order of the first. It leaves class names out."""
     types = deepcopy(first["types"]) + _shifted(second["types"], len(first["types"]))
     _Widener(types).struct(0, len(first["types"]))
     return {"version": VERSION, "types": types}
@@ -116,7 +116,7 @@ def _one_scalar(a: set[str], b: set[str], mixed: bool) -> Any:
 
 
 def _one_array(a: Any, b: Any) -> Any:
-    """An array of any dtype takes the other's. So does a marker, such as `Picture()`, take a file or an array."""
+    """An array of any dtype takes the other's dtype, and a marker such as `Picture()` takes a plain file."""
     for plain, other in ((a, b), (b, a)):
         if plain == "array" and isinstance(other, str) and other.startswith("array["):
             return plain

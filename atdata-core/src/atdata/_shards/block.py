@@ -99,7 +99,7 @@ class Block(ABC):
         return batch
 
     def with_columns(self, **columns: Any) -> Block:
-        """Return the block with these columns, in place of any of the same name. The others stay undecoded."""
+        """Return the block with these columns, in place of any of the same name. No other is decoded."""
         from atdata._shards.side_by_side import overlaid
 
         return overlaid(self, ColumnBlock(columns, None))

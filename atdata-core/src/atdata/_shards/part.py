@@ -72,8 +72,8 @@ class Request:
 class Part(ABC):
     """Rows that can be read by number. Views, orders, checkpoints, workers and writers take any part alike.
 
-    A subclass supplies `count`, `fingerprint` and `read`, and declares whatever else holds of it. It is called
-    from several threads, and is pickled into workers.
+    A subclass supplies `count`, `fingerprint` and `read`, and declares whatever else holds of it. It is
+    called from several threads, and is pickled into workers.
     """
 
     __slots__ = ()
@@ -107,7 +107,7 @@ class Part(ABC):
 
     @property
     def access(self) -> Access:
-        """Whether any "row" is cheap alone, only with a "block" of its neighbours, or only going "forward"."""
+        """Whether a "row" is cheap alone, only with a "block" of its neighbours, or only going "forward"."""
         return "block" if any(child.compressed for child in self.children) else "row"
 
     def data_size(self) -> int:
@@ -146,6 +146,10 @@ class Part(ABC):
     def on_this_disk(self) -> DiskRows | None:
         """Return where its rows lie as plain tar records on this disk, for the kernel to read them."""
         return None
+
+    def field_names(self) -> list[str] | None:
+        """Return the names of its first row's fields, if they are known without reading it."""
+        return None if self.schema is None else list(self.schema)
 
     def whole_column(self, field: Field) -> Any:
         """Return a field of all rows as one array, if the part stores it so, and else None."""
@@ -226,5 +230,5 @@ class Part(ABC):
 
     @property
     def numbering(self) -> Hashable | None:
-        """Stands for the parts whose rows were numbered together with its own. None if its keys were given."""
+        """Stands for the parts whose rows were numbered along with its own. None if its keys were given."""
         return str(self) if self.file else id(self)

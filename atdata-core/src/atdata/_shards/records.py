@@ -30,8 +30,8 @@ class Lost:
 class Records(Spans):
     """Spans, each with its shard and row. Taking and joining them copies no data.
 
-    A damaged one has a `Lost` for its buffer. `single` is None unless all are sound, and alike. A row that is no
-    tar record has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
+    A damaged one has a `Lost` for its buffer. `single` is None unless all are sound, and alike. A row that is
+    no tar record has a `Block` for its buffer, its place in that for its start, and a length that is a guess.
     """
 
     __slots__ = ("single",)
@@ -152,7 +152,7 @@ class Records(Spans):
         return sound.losing(self.problems()) if self.single is None else sound
 
     def merged(self) -> Records:
-        """Return rows of blocks as one block in their order, if those can, so that a batch is a mere slice."""
+        """Return rows of blocks as one block in their order, if those can, so that a batch is a slice."""
         first = self.buffers[0] if self.buffers else None
         whole = (
             first.merge(self.buffers, self.table[:, BUFFER], self.starts)

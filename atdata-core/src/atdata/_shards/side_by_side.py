@@ -10,6 +10,7 @@ from typing import Any
 
 from atdata._ints import Ints
 from atdata._nesting import nesting
+from atdata._samples import file_tracker
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import LACKING, Borrowed, derived, fields_of
@@ -74,7 +75,8 @@ class SideBySide(Block):
         decoder = decoder or Decoder.of(self._own_type)
         if not self.shared:
             return self._decode(places, decoder, draws)
-        asked = decoder.sample_type, places.tobytes(), None if draws is None else draws.tobytes()
+        drawn = None if draws is None else draws.tobytes()
+        asked = decoder.sample_type, places.tobytes(), drawn, file_tracker.current.get()
         if self._last is None or self._last[0] != asked:
             self._last = asked, self._decode(places, decoder, draws)
         return copy.deepcopy(self._last[1])  # A function may change its sample.

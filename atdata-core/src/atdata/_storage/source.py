@@ -98,8 +98,8 @@ class Source(ABC):
     def create_over(self, file: FileInfo, data: bytes) -> FileInfo:
         """Replace this version of a small file and describe the new one, or raise `DatasetExistsError`.
 
-        Override this, and set `conditional_writes`, if the store can do both in one step. A writer that stalls between the two
-        steps here can undo another's write.
+        Override this, and set `conditional_writes`, if the store can do both in one step. A writer that
+        stalls between the two steps here can undo another's write.
         """
         with suppress(MissingFileError):
             now = self.stat(file.url)

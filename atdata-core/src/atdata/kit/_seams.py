@@ -100,7 +100,7 @@ def destination(
     job: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Destination:
-    """Return a folder to write some splits to. A write with a `job`, which names its input, can be resumed."""
+    """Return a folder to write some splits to. With a `job`, which names the input, it can resume."""
     from atdata._dataset.write import sharding_of
     from atdata._publishing.destination import Destination
 

@@ -11,7 +11,7 @@ from atdata._reading.iterator import Delivery, Loop, Skipped, deliver
 from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
 from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.scan import ViewBlock
-from atdata._reading.seeding import drawn_seed, seed_globals, seeded
+from atdata._reading.seeding import drawn_seed, plan_seed, seed_globals, seeded
 from atdata._reading.steps import Step
 from atdata._workers import pickling
 from atdata._workers.buffers import SMALLEST, memory_file
@@ -22,9 +22,42 @@ from atdata._workers.processes import runner_for
 from atdata._workers.runner import Inline, Threads, free_cores, until_failure
 
 __all__ = [
-    "SMALLEST", "Branch", "Delivery", "Epoch", "Inline", "Loop", "OnError", "Options", "Outcome", "Pick",
-    "Pool", "Settings", "Shuffle", "Skipped", "Step", "StepJob", "Threads", "ViewBlock", "Whole",
-    "checkpoint", "cluster_for", "deliver", "drawn_seed", "free_cores", "key_of", "memory_file", "pickling",
-    "place", "rank_key", "run_step", "runner_for", "seed_globals", "seed_of", "seeded", "until_failure",
-    "views", "whole_number",
+    "SMALLEST",
+    "Branch",
+    "Delivery",
+    "Epoch",
+    "Inline",
+    "Loop",
+    "OnError",
+    "Options",
+    "Outcome",
+    "Pick",
+    "Pool",
+    "Settings",
+    "Shuffle",
+    "Skipped",
+    "Step",
+    "StepJob",
+    "Threads",
+    "ViewBlock",
+    "Whole",
+    "checkpoint",
+    "cluster_for",
+    "deliver",
+    "drawn_seed",
+    "free_cores",
+    "key_of",
+    "memory_file",
+    "pickling",
+    "place",
+    "plan_seed",
+    "rank_key",
+    "run_step",
+    "runner_for",
+    "seed_globals",
+    "seed_of",
+    "seeded",
+    "until_failure",
+    "views",
+    "whole_number",
 ]  # fmt: skip

@@ -22,6 +22,8 @@ THREADS = 8
 _SECONDS = 120
 _CHILD = """
 import pickle, sys
+
+__all__ = ["THREADS", "at_once", "in_new_process"]
 sys.path[:] = pickle.load(sys.stdin.buffer)
 out, sys.stdout = sys.stdout.buffer, sys.stderr
 pickle.dump(pickle.load(sys.stdin.buffer)(), out)

@@ -158,11 +158,13 @@ def test_an_export_is_read_as_the_type_that_it_had():
     assert list(atdata.load_dataset("a.parquet")["train"]) == list(atdata.load_dataset("shards")["train"])
 
 
-def test_files_that_number_their_classes_differently_are_refused():
+def test_files_that_number_their_classes_differently_are_renumbered():
     for split, names in (("train", ["a", "b"]), ("test", ["b", "a"])):
         parquet(f"t/{split}.parquet", with_features({"x": {"_type": "ClassLabel", "names": names}}, x=[0]))
-    with pytest.raises(atdata.SchemaError, match="classes of 'x' differently"):
-        atdata.load_dataset("t")
+    for splits in (atdata.load_dataset("t"), atdata.convert("t", "out")):
+        names = {name: ds.schema["x"].classes[ds[0].x] for name, ds in splits.items()}
+        assert names == {"train": "a", "test": "b"}
+        assert splits["train"].schema["x"].classes == splits["test"].schema["x"].classes
 
 
 def test_files_whose_columns_differ():

@@ -62,11 +62,11 @@ def test_folders_below_the_root_give_columns():
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
-def test_a_table_with_a_log_is_refused_since_its_files_hold_old_rows(log):
+def test_a_table_whose_log_is_not_understood_is_refused(log):
     parquet("t/old.parquet", id=[1])
     Path("t", log).parent.mkdir()
     Path("t", log).write_text("{}")
-    with pytest.raises(UnsupportedError, match="replaced or deleted"):
+    with pytest.raises(UnsupportedError, match=r"replaced or deleted|lacks some of its commits"):
         atdata.load_dataset("t")
     assert found("t", data_files="old.parquet") == {"train": [1]}
 

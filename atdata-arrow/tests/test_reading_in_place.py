@@ -9,12 +9,12 @@ import sys
 from itertools import islice
 from pathlib import Path
 
-import atdata_arrow
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import atdata
+import atdata_arrow
 from atdata.errors import AtdataWarning, CheckpointError, NotInstalledError, UnsupportedError
 from atdata.testing import ShardFormatTests
 from support.http_server import FileServer

@@ -14,7 +14,7 @@ from atdata.torch import DataLoader
 from atdata.transformers import Trainer
 from support.training_data import UNEVEN, flat, steps, uneven
 
-STORED = Path(__file__).parents[1] / "compatibility" / "checkpoints" / "transformers-1.1.0.json"
+STORED = Path(__file__).parents[3] / "tests/compatibility/checkpoints/transformers-1.1.0.json"
 
 
 class Model(torch.nn.Module):

@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import atdata
-from atdata.errors import AtdataWarning
 
 
 @pytest.fixture
@@ -44,8 +43,8 @@ def test_a_split_that_knows_more_of_them_joins_the_others(converted, tmp_path):
     assert atdata.Dataset(both.shard_list).sample_type.__name__ == "Row"
 
 
-def test_datasets_that_number_their_classes_differently_join_with_a_warning(converted, tmp_path):
+def test_datasets_that_number_their_classes_differently_are_renumbered(converted, tmp_path):
     pets, pests = converted("a", ["cat", "dog"], "pets"), converted("b", ["ant", "rat"], "pests")
-    with pytest.warns(AtdataWarning, match="'label' stand for different classes"):
-        both = atdata.concatenate([pets["train"], pests["train"]])
-    assert names_in(both, tmp_path / "copy") is None and len(both) == 4
+    both = atdata.concatenate([pets["train"], pests["train"]])
+    assert both.column("label").tolist() == [0, 1, 2, 3]
+    assert names_in(both, tmp_path / "copy") == ["cat", "dog", "ant", "rat"]

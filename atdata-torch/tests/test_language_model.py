@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from training.test_distributed import torchrun
+from support.launching import torchrun
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_language_model.py"
 

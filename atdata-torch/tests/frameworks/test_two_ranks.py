@@ -11,7 +11,7 @@ import pytest
 
 from support.training_data import UNEVEN, flat, make, uneven
 
-SCRIPT = Path(__file__).parents[1] / "support" / "two_ranks.py"
+SCRIPT = Path(__file__).parents[3] / "tests" / "support" / "two_ranks.py"
 ALL = list(range(43))
 
 

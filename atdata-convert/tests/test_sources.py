@@ -192,12 +192,11 @@ def test_an_importer_that_gives_other_rows_the_second_time_is_caught(tmp_path):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 11, 50])
 def test_jobs_that_are_cut_anywhere_and_run_twice_give_each_sample_once(tmp_path, monkeypatch, size):
-    def run(work, tasks, engine, num_workers):
+    def run(self, work, tasks):
         for task in tasks:
             yield [pickle.loads(cloudpickle.dumps(partial(work, task)))() for _ in range(2)][1]
 
-    monkeypatch.setattr("atdata_convert._jobs.run", run)
-    monkeypatch.setattr("atdata._publishing.jobs.run", run)
+    monkeypatch.setattr("atdata_ray._runner.RayTasks.run", run)
     expected = [1, "x" * 30, 22, 333, None, 4]
     content = "\ufeff" + jsonl({"n": n} for n in expected).replace("}\n", "}\r\n\n", 2)
     ds = convert_file(tmp_path, "a.jsonl", content, engine="ray", max_shard_size=size)
@@ -212,7 +211,7 @@ def test_progress_goes_to_stderr_if_asked_for(tmp_path, capsys):
     assert capsys.readouterr() == ("", "")
     atdata.convert([{"n": 1}], tmp_path / "shown", progress=True)
     out, err = capsys.readouterr()
-    assert out == "" and "Writing shards" in err and "100%" in err
+    assert out == "" and "Writing train" in err and "100%" in err
 
 
 def test_json_lines_and_csv_need_no_heavy_library(tmp_path):

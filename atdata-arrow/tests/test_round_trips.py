@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import atdata
-from atdata.errors import FormatError
 from support.converting import put_files
 
 
@@ -100,18 +99,19 @@ def test_nested_features_are_restored_and_exported(tmp_path):
         assert [page.getpixel((0, 0))[0] for page in pages] == [5, 6]
 
 
-def test_labels_that_mean_other_classes_are_refused(tmp_path):
+def test_labels_that_mean_other_classes_are_renumbered(tmp_path):
     def labelled(*names):
         features = datasets.Features({"label": datasets.ClassLabel(names=list(names))})
         return datasets.Dataset.from_dict({"label": [0]}, features=features)
 
     atdata.convert(labelled("no", "yes"), tmp_path)
-    for source in (
-        {"test": labelled("yes", "no")},
-        {"a": labelled("no", "yes", "x"), "b": labelled("no", "x")},
+    for source, names in (
+        ({"test": labelled("yes", "no")}, ["yes"]),
+        ({"a": labelled("no", "yes", "x"), "b": labelled("x", "no")}, ["no", "x"]),
     ):
-        with pytest.raises(FormatError, match=r"'label', the class \d is"):
-            atdata.convert(source, tmp_path)
+        made = atdata.convert(source, tmp_path)
+        assert [made[split].schema["label"].classes[made[split][0].label] for split in source] == names
+        assert made[next(iter(source))].schema["label"].classes[:2] == ["no", "yes"]
 
 
 def test_to_hf_gives_features(tmp_path):

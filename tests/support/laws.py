@@ -1,0 +1,243 @@
+"""The kinds of part and the views of the test of laws. Each view acts on a dataset and on a plain list."""
+
+import io
+import json
+import random
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import count
+
+import numpy as np
+import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import atdata
+from atdata import kit
+from atdata.local import LocalIndex
+
+ROWS = 9
+FIELDS = ["n", "label", "image", "noise"]
+
+
+@dataclass(frozen=True)
+class Expected:
+    key: str
+    n: int
+    label: str
+    file: bytes
+
+
+@dataclass(frozen=True)
+class Pile:
+    """A dataset, and the rows that it should have."""
+
+    ds: atdata.Dataset
+    rows: list[Expected]
+    noisy: bool = False
+    """Whether a function gives each row a new `noise` as it is read."""
+
+
+@cache
+def jpeg(n):
+    pixels = np.random.default_rng(n).integers(0, 256, (8, 8, 3), np.uint8)
+    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+class Backwards(kit.Composite):
+    """A part as a plugin would write it."""
+
+    def count(self):
+        return self.children[0].rows.count()
+
+    def read_children(self, rows, fields, strict):
+        return kit.read(self.children[0], self.count() - 1 - rows, fields, strict)
+
+
+class Sources:
+    """One dataset of each kind of part. Each numbers its classes in a way of its own."""
+
+    KINDS = ("parquet", "tar", "gzip", "join", "plugin")
+
+    def __init__(self, root):
+        self._root, self._names = root, count()
+        self.piles = {kind: self._pile(kind, number) for number, kind in enumerate(self.KINDS)}
+        self.counting = atdata.write_dataset(({"n": n} for n in range(500)), self.folder())["train"]
+
+    def folder(self):
+        return self._root / f"d{next(self._names)}"
+
+    def _pile(self, kind, number):
+        classes = random.Random(number).sample(["ant", "bee", "cat", "dog"], 3)
+        numbers = range(100 * number, 100 * number + ROWS)
+        rows = [Expected(f"key{n}", n, classes[n % 3], jpeg(n)) for n in numbers]
+        path = self.folder().with_suffix(".parquet")
+        self._table(path, rows, classes)
+        table = atdata.load_dataset(path, split="train").select_columns(FIELDS)
+        if kind == "parquet":
+            return Pile(table, rows)
+        compression = "gzip" if kind == "gzip" else None
+        tar = atdata.write_dataset(table, self.folder(), max_shard_samples=4, compression=compression)[
+            "train"
+        ]
+        if kind == "join":
+            return Pile(atdata.join([tar.select_columns(FIELDS[:2]), table.select_columns(FIELDS[2:])]), rows)
+        if kind == "plugin":
+            part = Backwards([kit.plan_of(tar)], {})
+            part.schema = tar.schema
+            return Pile(kit.dataset(part), rows[::-1])
+        return Pile(tar, rows)
+
+    @staticmethod
+    def _table(path, rows, classes):
+        columns = {
+            "__key__": [row.key for row in rows],
+            "n": [row.n for row in rows],
+            "label": [classes.index(row.label) for row in rows],
+            "image": [{"bytes": row.file, "path": "a.jpg"} for row in rows],
+            "noise": [0.0] * len(rows),
+        }
+        features = {"label": {"_type": "ClassLabel", "names": classes}, "image": {"_type": "Image"}}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        pq.write_table(pa.table(columns, metadata=metadata), path, row_group_size=4)
+
+
+VIEWS = {}
+
+
+def view(function):
+    """A view takes a pile, another to combine it with, a `random.Random` and the sources."""
+    VIEWS[function.__name__] = function
+    return function
+
+
+def _picked(pile, pick, sources):
+    """Apply a view that only chooses rows. Which it chooses shows on a dataset that counts."""
+    places = pick(sources.counting[: len(pile.rows)]).column("n")
+    return replace(pile, ds=pick(pile.ds), rows=[pile.rows[place] for place in places])
+
+
+@view
+def sliced(pile, other, chance, sources):
+    part = slice(chance.choice([None, 1, -4]), None, chance.choice([1, 2, -1]))
+    return replace(pile, ds=pile.ds[part], rows=pile.rows[part])
+
+
+@view
+def selected(pile, other, chance, sources):
+    places = chance.choices(range(len(pile.rows)), k=7)
+    return replace(pile, ds=pile.ds.select(places), rows=[pile.rows[place] for place in places])
+
+
+@view
+def shuffled(pile, other, chance, sources):
+    seed = chance.randrange(9)
+    return _picked(pile, lambda ds: ds.shuffle(seed), sources)
+
+
+@view
+def sorted_(pile, other, chance, sources):
+    return replace(pile, ds=pile.ds.sort("n"), rows=sorted(pile.rows, key=lambda row: row.n))
+
+
+@view
+def filtered(pile, other, chance, sources):
+    ds = pile.ds.filter(lambda row: row["n"] % 4 != 1, eager=True)
+    return replace(pile, ds=ds, rows=[row for row in pile.rows if row.n % 4 != 1])
+
+
+@view
+def reordered_columns(pile, other, chance, sources):
+    return replace(pile, ds=pile.ds.select_columns(chance.sample(FIELDS, len(FIELDS))))
+
+
+def _in_place(row):
+    row["n"] += 1000
+    return row
+
+
+def _batch_in_place(batch):
+    batch["n"] = [n + 1000 for n in batch["n"]]
+    return batch
+
+
+@view
+def mapped(pile, other, chance, sources):
+    ways = [
+        lambda ds: ds.map(_in_place),
+        lambda ds: ds.map(lambda row: {**row, "n": row["n"] + 1000}),
+        lambda ds: ds.map(_batch_in_place, batch_size=4),
+        lambda ds: ds.map(lambda batch: {**batch, "n": np.add(batch["n"], 1000)}, batch_size=3),
+    ]
+    rows = [replace(row, n=row.n + 1000) for row in pile.rows]
+    return replace(pile, ds=chance.choice(ways)(pile.ds), rows=rows)
+
+
+@view
+def noisy(pile, other, chance, sources):
+    held = np.random.default_rng(0)
+    ways = [
+        lambda ds: ds.map(lambda row: {**row, "noise": random.random()}),
+        lambda ds: ds.map(lambda row: {**row, "noise": np.random.rand()}),
+        lambda ds: ds.map(lambda row: {**row, "noise": held.random()}),
+        lambda ds: ds.map(lambda row, rng: {**row, "noise": rng.random()}, rng=True),
+    ]
+    return Pile(chance.choice(ways)(pile.ds), pile.rows, noisy=True)
+
+
+def _combined(pile, other, combine, sources):
+    rows, counting = pile.rows + other.rows, sources.counting
+    places = combine([counting[: len(pile.rows)], counting[len(pile.rows) : len(rows)]]).column("n")
+    return Pile(combine([pile.ds, other.ds]), [rows[place] for place in places], pile.noisy and other.noisy)
+
+
+@view
+def concatenated(pile, other, chance, sources):
+    return Pile(atdata.concatenate([pile.ds, other.ds]), pile.rows + other.rows, pile.noisy and other.noisy)
+
+
+@view
+def interleaved(pile, other, chance, sources):
+    return _combined(pile, other, atdata.interleave, sources)
+
+
+@view
+def mixed(pile, other, chance, sources):
+    return _combined(pile, other, lambda both: atdata.mix(both, [2, 1], 14, seed=3), sources)
+
+
+@view
+def tagged(pile, other, chance, sources):
+    both = _combined(pile, other, lambda both: atdata.mix(both, [1, 1], 12, seed=1, tag="tag"), sources)
+    return replace(both, ds=both.ds.select_columns(FIELDS))
+
+
+@view
+def joined(pile, other, chance, sources):
+    names, cut = chance.sample(FIELDS, len(FIELDS)), chance.randint(1, 3)
+    return replace(pile, ds=atdata.join([pile.ds.select_columns(own) for own in (names[:cut], names[cut:])]))
+
+
+@view
+def written(pile, other, chance, sources):
+    return Pile(atdata.write_dataset(pile.ds, sources.folder(), max_shard_samples=5)["train"], pile.rows)
+
+
+@view
+def named(pile, other, chance, sources):
+    LocalIndex().save(name := sources.folder().name, pile.ds)
+    return Pile(atdata.load_dataset(f"@local/{name}", split="train"), pile.rows)
+
+
+def pile_of(seed, sources, most=4):
+    """Return a random pile of views, and the words that tell how it was made."""
+    chance = random.Random(seed)
+    kind = chance.choice(sources.KINDS)
+    pile, told = sources.piles[kind], kind
+    for name in chance.choices(sorted(VIEWS), k=chance.randint(0, most)):
+        other, other_told = pile_of(chance.random(), sources, most=1) if most > 1 else (pile, told)
+        made = VIEWS[name](pile, other, chance, sources)
+        if 0 < len(made.rows) <= 40:
+            pile, told = made, f"{name}({told}; {other_told})"
+    return pile, told
