@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 EXTRAS := s3,gcs,torch,ray,images,audio,video,convert,codecs,parquet,hub,hf,lightning,transformers
 FUZZ_SECONDS ?= 120
 KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
@@ -9,13 +10,16 @@ KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 # Tests and benchmarks start hundreds of interpreters, and each would compile atdata anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench fuzz
+.PHONY: demo test test-all lint format bench fuzz
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/test.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/test.stamp
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/test.stamp
 	$(BIN)/ruff check .

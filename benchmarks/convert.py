@@ -79,7 +79,7 @@ def _json_lines(folder: Path) -> list[Row]:
     rates = _race({"atdata": _ours(source), "loop": loop, "hf": hf}, folder)
     return [
         _ratio("JSON Lines to shards, against json.loads and TarWriter", rates, "loop", 5),
-        _ratio("JSON Lines to shards, against HF datasets' JSON to Arrow", rates, "hf", 0.5),
+        _ratio("JSON Lines to shards, against HF datasets' JSON to Arrow", rates, "hf", 1),
     ]
 
 

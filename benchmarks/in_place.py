@@ -49,6 +49,7 @@ def run(folder: Path) -> list[Row]:
     for kind, count in ((Text, scaled(150_000)), (Tokens, scaled(15_000))):
         paths = _written(root / kind.__name__.lower(), kind, count)
         rows += [_in_order(paths, kind), _shuffled(paths, kind), _fetched(paths, kind)]
+        rows += [_column(paths)] if kind is Text else []
     return [*rows, _api_calls(root)]
 
 
@@ -92,6 +93,18 @@ def _in_order(paths: list[Path], kind: type) -> Row:
     ours, theirs = (_count(paths) / times[name] for name in ("ours", "arrow"))
     what = f"{kind.__name__.lower()}: in order, against pyarrow's iter_batches"
     return Row(what, ours / theirs, "x", 0.8, detail=_rates(ours, theirs))
+
+
+def _column(paths: list[Path]) -> Row:
+    jobs = {
+        "ours": lambda: _load(paths[0].parent, Text).column("label"),
+        "arrow": lambda: pq.read_table(paths, columns=["label"])["label"].to_numpy(),
+    }
+    assert np.array_equal(jobs["ours"](), jobs["arrow"]())
+    times = race(jobs, 9)
+    ours, theirs = (_count(paths) / times[name] for name in jobs)
+    what = "`ds.column` of a number, against pyarrow's read_table"
+    return Row(what, ours / theirs, "x", 0.5, detail=_rates(ours, theirs))
 
 
 def _shuffled(paths: list[Path], kind: type) -> Row:

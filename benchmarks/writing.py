@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from tests.support.cloud import running_s3
 
 import atdata
@@ -32,9 +33,40 @@ DELAY = 0.03
 def run(folder: Path) -> list[Row]:
     texts, out = atdata.load_dataset(TEXT.ours(folder), TEXT.sample_type, split="train"), folder / "written"
     try:
-        return [*_catalogue(texts), _python_bound(texts, out), _memory(folder, out), _tokenizing(texts, out)]
+        rows = [_python_bound(texts, out), _memory(folder, out), _tokenizing(texts, out), _relabelling(out)]
+        return [*_catalogue(texts), *rows]
     finally:
         shutil.rmtree(out, ignore_errors=True)
+
+
+def _relabelling(out: Path) -> Row:
+    """Both sides wait for the disk, as a write of atdata always does."""
+    from PIL import Image
+
+    shutil.rmtree(out, ignore_errors=True)
+    random = np.random.default_rng(0)
+    for number in range(count := scaled(4000)):
+        (folder := out / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (288, 288, 3), np.uint8)).save(folder / f"{number}.jpg")
+    photos = atdata.convert(out / "photos", out / "shards", progress=False)["train"]
+
+    def relabel(batch: Any) -> Any:
+        return {**batch, "label": [1 - label for label in batch["label"]]}
+
+    def copy() -> None:
+        shutil.copytree(out / "shards", out / "copy")
+        for path in (out / "copy").iterdir():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+
+    ours = partial(atdata.write_dataset, photos.map(relabel, batch_size=256), out / "copy", progress=False)
+    times = race({"ours": ours, "copy": copy}, 5, lambda: shutil.rmtree(out / "copy", ignore_errors=True))
+    size = sum(map(os.path.getsize, photos.shard_list))
+    detail = f"{size / count / 1000:.0f} KB each; " + " against ".join(
+        f"{size / seconds / 1e6:,.0f}" for seconds in times.values()
+    )
+    what = "a batched `map` that changes the label of JPEGs, against copying the shards"
+    return Row(what, times["copy"] / times["ours"], "x", at_least=0.3, detail=f"{detail} MB/s")
 
 
 def _tokenizing(texts: atdata.Dataset[Any], out: Path) -> Row:

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 import atdata
 from atdata.media import Frames, Picture, Sound
-from atdata_convert._formats import large_pages
 from fuzz.targets import Target, _read_every_way, _tar, _with_odd_values
 from support import media_files
 
@@ -98,12 +97,6 @@ def _convert(source: Path, folder: Path) -> None:
         return
     for split in splits.values():
         list(split)
-
-
-def _large_pages(folder: Path, data: bytes) -> None:
-    (folder / "a.parquet").write_bytes(data)
-    with mock.patch.multiple(large_pages, LARGE_VALUE=0, LARGE_COLUMN=0):
-        _convert(folder / "a.parquet", folder)
 
 
 _TEXTS = [
@@ -189,7 +182,6 @@ TARGETS = {
     "sounds": Target(_sound_seeds, _decoding(Sound(), Sound(8000, mono=False))),
     "clips": Target(_clip_seeds, _decoding(Frames(3, (8, 8)))),
     "parquet": Target(_parquet_seeds, _in_place),
-    "parquet-pages": Target(_parquet_seeds, _large_pages),
     "parquet-notes": Target(_note_seeds, _notes),
     "tables": Target(lambda folder: _TEXTS, _text),
     "card": Target(_card_seeds, _card),

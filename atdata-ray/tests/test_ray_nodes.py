@@ -24,7 +24,8 @@ source = atdata.write_dataset(blobs, here / "source", max_shard_samples=100)["tr
 local = {"node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
 checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
 with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-    head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": folder, "_system_config": checks}
+    os.environ["RAY_TMPDIR"] = folder
+    head = {"num_cpus": 0, "include_dashboard": False, "_system_config": checks}
     cluster = Cluster(initialize_head=True, head_node_args=head | local)
     try:
         doomed, _ = (cluster.add_node(num_cpus=1, **local) for _ in range(2))

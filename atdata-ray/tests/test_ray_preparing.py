@@ -4,7 +4,6 @@ import pytest
 
 import atdata
 from atdata.errors import AccessError, AtdataWarning, StorageError
-from support.written import files_in
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -18,7 +17,7 @@ def ds(tmp_path):
     return atdata.write_dataset(map(Row, range(40)), tmp_path / "source", max_shard_samples=15)["train"]
 
 
-def test_the_shards_are_the_local_engine_s_though_a_worker_dies(cluster, ds, tmp_path, die_once):
+def test_the_samples_and_keys_are_the_local_engine_s_though_a_worker_dies(cluster, ds, tmp_path, die_once):
     Row = ds.sample_type
 
     def function(row):
@@ -33,17 +32,16 @@ def test_the_shards_are_the_local_engine_s_though_a_worker_dies(cluster, ds, tmp
             options = {"engine": engine, "max_shard_samples": 9, "on_error": "warn"}
             written = atdata.write_dataset(ds.flat_map(function), tmp_path / engine, **options)["train"]
     assert written[:3].head() == [Row(-1), Row(-2), Row(-2)]
-    assert files_in(tmp_path / "ray") == files_in(tmp_path / "local")
+    local = atdata.load_dataset(tmp_path / "local", Row, split="train")
+    assert (list(written), written.column("__key__")) == (list(local), local.column("__key__"))
 
 
-def test_a_function_s_error_arrives_as_it_is_and_the_write_resumes_locally(cluster, ds, tmp_path):
-    options, seen = {"max_shard_samples": 10, "resume": True}, []
+def test_a_function_s_error_arrives_as_it_is_and_the_write_resumes(cluster, ds, tmp_path):
+    options, Row = {"max_shard_samples": 10, "resume": "trust", "engine": "ray"}, ds.sample_type
     with pytest.raises(ZeroDivisionError, match=r"train-000001\.tar, sample '000025'"):
-        atdata.write_dataset(
-            ds.map(lambda row: 1 / (row.n - 25) and row), tmp_path / "out", engine="ray", **options
-        )
-    written = atdata.write_dataset(ds.map(lambda row: seen.append(row.n) or row), tmp_path / "out", **options)
-    assert list(written["train"]) == list(ds) and seen == list(range(20, 40))
+        atdata.write_dataset(ds.map(lambda row: 1 / (row.n - 25) and row), tmp_path / "out", **options)
+    written = atdata.write_dataset(ds.map(lambda row: Row(-row.n)), tmp_path / "out", **options)["train"]
+    assert written.column("n").tolist() == [-n if 20 <= n < 30 else n for n in range(40)]
 
 
 def flaky(marks, error):

@@ -75,7 +75,7 @@ VIEWS = {
     "map": lambda ds: ds.map(lambda row: {"number": -row.number}),
     "filter of a slice": lambda ds: ds[170:20:-1].filter(lambda row: row.number % 2),
     "shuffle of a filter": lambda ds: ds.filter(lambda row: row.number % 2).shuffle(seed=0),
-    "concatenate": lambda ds: atdata.concatenate([ds, ds.map(lambda row: {"number": -row.number})]),
+    "concatenate": lambda ds: atdata.concatenate([ds, ds.map(lambda row: {**row, "number": -row.number})]),
     "empty": lambda ds: ds[:0],
 }
 

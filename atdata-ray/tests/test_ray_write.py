@@ -141,14 +141,14 @@ def test_what_rays_own_operations_return_is_accepted(tmp_path):
     assert [list(split) for split in atdata.ray.write(splits, tmp_path, Embedded).values()] == [expected] * 2
 
 
-def test_an_arrow_map_is_pairs_unless_a_dict_is_declared_and_zones_keep_their_names(tmp_path):
+def test_an_arrow_map_is_a_dict_and_zones_keep_their_names(tmp_path):
     @atdata.packable
     class Mapped:
-        pairs: list[tuple[str, int]]
+        pairs: dict[str, int]
         moments: dict[str, dt.datetime]
         at: dt.datetime
 
-    pairs, noon = [("a", 1), ("a", 2)], dt.datetime(2024, 6, 1, 12, tzinfo=ZoneInfo("Europe/Oslo"))
+    pairs, noon = [("a", 1), ("b", 2)], dt.datetime(2024, 6, 1, 12, tzinfo=ZoneInfo("Europe/Oslo"))
     moment = pa.timestamp("us", "Europe/Oslo")
     table = pa.table({
         "pairs": pa.array([pairs], pa.map_(pa.string(), pa.int64())),
@@ -156,7 +156,7 @@ def test_an_arrow_map_is_pairs_unless_a_dict_is_declared_and_zones_keep_their_na
         "at": pa.array([noon], moment),
     })  # fmt: skip
     (sample,) = atdata.ray.write(ray.data.from_arrow(table), tmp_path, Mapped)["train"]
-    assert (sample.pairs, sample.moments, sample.at) == (pairs, {"a": noon}, noon)
+    assert (sample.pairs, sample.moments, sample.at) == (dict(pairs), {"a": noon}, noon)
     assert sample.at.tzinfo is sample.moments["a"].tzinfo is noon.tzinfo
 
 

@@ -24,6 +24,7 @@ MODULES = [
     ".torch",
     ".transformers",
 ]
+PRIVATE_BASES = ("ABC", "Generic", "Loop")
 PROTOCOLS = {"__init__", "__len__", "__iter__", "__next__", "__getitem__", "__bool__", "__enter__"}
 
 
@@ -35,7 +36,7 @@ def signature(function):
 
 def class_lines(name, cls):
     bases = [base.__name__ for base in cls.__mro__[1:-1] if base.__name__[0] != "_"]
-    yield f"{name}: {', '.join(base for base in bases if base not in ('ABC', 'Generic')) or 'object'}"
+    yield f"{name}: {', '.join(base for base in bases if base not in PRIVATE_BASES) or 'object'}"
     members = {}
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("atdata"):

@@ -40,9 +40,11 @@ def is_kept(line, now):
 @pytest.mark.parametrize(
     "released", sorted(public_api.SNAPSHOT.parent.glob("public_api-*.txt")), ids=lambda path: path.stem
 )
-def test_no_line_of_a_release_s_public_api_has_gone(released):
+def test_no_line_of_a_release_s_public_api_has_gone_without_an_upgrade_step(released):
     now = public_api.SNAPSHOT.read_text().splitlines()
-    assert [line for line in released.read_text().splitlines() if not is_kept(line, now)] == []
+    gone = [line for line in released.read_text().splitlines() if not is_kept(line, now)]
+    steps = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    assert [line for line in gone if f"`{line.rpartition('.')[2]}`" not in steps] == []
     assert not is_kept("f(a, b=1)", ["f(a, c=1, b=1)", "f(a, b=1, c)", "f(a, b=2)"])
 
 

@@ -213,8 +213,8 @@ def test_interleave_follows_its_weights_and_its_seed(tmp_path):
 
 
 @pytest.mark.parametrize("combine", [atdata.concatenate, atdata.interleave])
-def test_datasets_of_two_types_do_not_combine(ds, combine):
-    with pytest.raises(SchemaError, match="Row and Number"):
+def test_datasets_with_other_fields_do_not_combine(ds, combine):
+    with pytest.raises(SchemaError, match="only some have 'pixels'"):
         combine([ds, ds.as_type(Number)])
 
 

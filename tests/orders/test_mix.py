@@ -140,7 +140,7 @@ def test_weights_that_make_no_sense_are_refused(sources, weights, problem):
 
 def test_sources_must_have_the_same_fields(sources, tmp_path):
     other = atdata.write_dataset(rows(3), tmp_path)["train"]
-    with pytest.raises(atdata.SchemaError, match=r"0 has the fields \['number', 'values'\], and 1 has"):
+    with pytest.raises(atdata.SchemaError, match="only some have 'values'"):
         atdata.mix([sources[4], other], [1, 1])
     alike = [ds.select_columns(["number"]) for ds in (sources[4], other, other.as_type(dict), other[:0])]
     assert len(next(atdata.mix(alike, [1, 1, 1, 0]).ordered(6)).number) == 6

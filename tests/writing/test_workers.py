@@ -40,7 +40,8 @@ def test_the_shards_are_the_same_bytes_for_any_number_of_workers(tmp_path, view)
             "train"
         ]
         assert list(written) == list(ds)
-    assert written.column("__key__") == [key for batch in ds.ordered(9) for key in batch["__key__"]]
+    flat = "flat_map" in repr(ds)
+    assert written.column("__key__") == (numbered(len(written)) if flat else ds.column("__key__"))
     assert files_in(tmp_path / "0") == files_in(tmp_path / "2")
 
 

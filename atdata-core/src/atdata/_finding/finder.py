@@ -19,6 +19,7 @@ from atdata._shards.part import Part
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.local import LocalSource
+from atdata._storage.moving_file import MovingFile
 from atdata._storage.readahead import each
 from atdata._storage.source import Source
 from atdata.errors import AccessError, ArgumentError, MissingFileError, ShardError, UnsupportedError, _warn
@@ -212,8 +213,17 @@ class Finder:
                     f"{urls.redact(folder)}: left out {some(strays)}, which its manifest doesn't list. "
                     "To include them, pass data_files."
                 )
+        finals = manifests.final_names(manifest)
+
+        def shard(entry: ShardEntry) -> Part:
+            url, final = urls.join(folder, entry.path), finals.get(entry.path)
+            file = (
+                MovingFile(self._source, url, urls.join(folder, final)) if final else File(self._source, url)
+            )
+            return self._suffixes.shard(file, entry, 0)
+
         found = [
-            Found(self._shard(urls.join(folder, entry.path), entry), name, "the manifest says so", split)
+            Found(shard(entry), name, "the manifest says so", split)
             for name, split in manifest.splits.items()
             for entry in split.shards
         ]

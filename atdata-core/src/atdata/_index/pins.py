@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import xxhash
 from msgspec.structs import replace
@@ -15,15 +13,16 @@ from msgspec.structs import replace
 from atdata._index.record import SavedShard
 from atdata._publishing.replaced_shards import kept_path
 from atdata._shards.counts import over
+from atdata._shards.manifest import STAGING
 from atdata._shards.part import Part
 from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.file import File
+from atdata._storage.moving_file import MovingFile
 from atdata._storage.remote import replaced
-from atdata._storage.source import FileInfo, Source
-from atdata.errors import AtdataError, MissingFileError, ShardError
+from atdata._storage.source import Source
+from atdata.errors import MissingFileError, ShardError
 
-T = TypeVar("T")
 MOST_HASHED = 2 << 30
 """Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
 
@@ -36,76 +35,22 @@ class Origin:
     lineage: tuple[str, ...]
 
 
-class _Following(File):
-    """Goes on where it was kept aside, if it is replaced while it is being read."""
-
-    __slots__ = ()
-
-    def read(self, start: int, stop: int) -> bytes:
-        return self._following(partial(super().read, start, stop))
-
-    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        return self._following(partial(super().read_many, starts, lengths))
-
-    def read_all(self, limit: int) -> bytes:
-        return self._following(partial(super().read_all, limit))
-
-    def _following(self, read: Callable[[], T]) -> T:
-        url = self.url
-        try:
-            return read()
-        except (MissingFileError, ShardError):
-            if not self.follow() and self.url == url:
-                raise
-        return read()
-
-
-class PinnedFile(_Following):
+class PinnedFile(MovingFile):
     """A shard of an entry. One that atdata wrote is checked by its digest, and any other here."""
 
-    __slots__ = ("home", "origin", "saved")
+    __slots__ = ("origin", "saved")
 
     def __init__(self, source: Source, url: str, saved: SavedShard, origin: Origin) -> None:
-        super().__init__(source, url)
+        kept = saved.digest and urls.join(urls.parent(url), kept_path(url, saved.digest, saved.size))
+        super().__init__(source, url, kept)
         self.saved, self.origin = saved, origin
-        self.home = url
-        """Where it was written. Its `url` is another once an overwrite has kept it aside."""
 
-    def follow(self) -> bool:
-        if self.saved.digest and self.url == self.home:
-            kept = urls.join(urls.parent(self.home), kept_path(self.home, self.saved.digest, self.saved.size))
-            with suppress(AtdataError):
-                self._info, self.url = self.source.stat(kept), kept
-                return True
-        return False
-
-    @property
-    def info(self) -> FileInfo:
-        if self._info is None:
-            file = File(self.source, self.url)
-            try:
-                same = file.info and (self.saved.digest or self._is_unchanged(file))
-            except MissingFileError as error:
-                if self.follow():
-                    return self.info
-                raise self.missing() from error
-            if not same:
-                raise ShardError(
-                    f"{self} has changed since {self.origin.reference} was saved, so its rows may be others. "
-                    "Restore the file with its modification time, or save the dataset again."
-                )
-            if file.url != self.url:  # Another thread has followed it.
-                return self.info
-            self._info = file.info
-        return self._info
-
-    def offsets_file(self) -> File:
-        if not self.saved.digest:
-            return super().offsets_file()
-        # An overwrite replaces the offsets first. So if they are still the saved ones, this was the shard.
-        with suppress(MissingFileError):
-            _ = self.info
-        return _PinnedOffsets(self)
+    def _check(self, file: File) -> None:
+        if not (file.info and (self.saved.digest or self._is_unchanged(file))):
+            raise ShardError(
+                f"{self} has changed since {self.origin.reference} was saved, so its rows may be others. "
+                "Restore the file with its modification time, or save the dataset again."
+            )
 
     def _is_unchanged(self, file: File) -> bool:
         saved = self.saved
@@ -120,28 +65,6 @@ class PinnedFile(_Following):
             f"{self} is gone, and {self.origin.reference} needs it. Put it back, or save the dataset again "
             "from where it is now."
         )
-
-    def afresh(self) -> File:
-        fresh = PinnedFile(self.source, self.home, self.saved, self.origin)
-        fresh.url = self.url
-        return fresh
-
-
-class _PinnedOffsets(_Following):
-    """Offsets that don't fit in memory are read for as long as their shard is."""
-
-    __slots__ = ("_shard",)
-
-    def __init__(self, shard: PinnedFile) -> None:
-        super().__init__(shard.source, urls.offsets_of(shard.url))
-        self._shard = shard
-
-    def follow(self) -> bool:
-        self._shard.follow()
-        if (kept := urls.offsets_of(self._shard.url)) == self.url:
-            return False
-        self._info, self.url = self.source.stat(kept), kept
-        return True
 
 
 def pinned(shards: Sequence[Part]) -> list[SavedShard]:
@@ -159,6 +82,13 @@ def pinned(shards: Sequence[Part]) -> list[SavedShard]:
 
 
 def _pin(shard: Any, hash_local: bool) -> SavedShard:
+    if f"/{STAGING}/" in shard.file.url and shard.file.afresh().info.url != shard.file.url:
+        shard.file.follow()
+    if f"/{STAGING}/" in shard.file.url:
+        raise ShardError(
+            f"A write to {str(shard.file).partition(STAGING)[0]} hasn't finished, so its shards have yet to "
+            "move. Let it finish or run it again, and then save."
+        )
     file, url = shard.file, _location(shard.file)
     if file.local and _stamp(File(file.source, file.url)) != _stamp(file):
         raise replaced(file.url)

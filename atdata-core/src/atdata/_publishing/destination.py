@@ -16,14 +16,14 @@ from atdata._finding.sources import open_source
 from atdata._finding.suffixes import Suffixes
 from atdata._publishing import appending, notes, replaced_shards, stages
 from atdata._publishing.fitting import Fit, fit_after, fit_alone
-from atdata._publishing.folder import Folder, Survey, checked_name, final_names
+from atdata._publishing.folder import Folder, Survey
 from atdata._publishing.notes import Receipt
 from atdata._samples.compare import differences
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Classes
 from atdata._samples.stored_schema import StoredSchema
-from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
+from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split, checked_name, final_names
 from atdata._shards.writer import Sharding, ShardsWriter
 from atdata._storage import urls
 from atdata._storage.lock import Hold

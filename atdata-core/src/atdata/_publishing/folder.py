@@ -16,9 +16,7 @@ send. None of those does harm:
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import os
-import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,14 +27,14 @@ from atdata._finding import splits
 from atdata._finding.finder import Finder
 from atdata._publishing import stages
 from atdata._shards import manifest as manifests
-from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split
+from atdata._shards.manifest import STAGING, Manifest, ShardEntry, Split, final_names
 from atdata._storage import urls
 from atdata._storage.conditional import Seen, look, swap
 from atdata._storage.local import TEMPORARY, LocalSource, explained, files_still_in
 from atdata._storage.lock import Hold, Overtaken, locked
 from atdata._storage.readahead import each
 from atdata._storage.source import Source
-from atdata.errors import AccessError, ArgumentError, StorageError
+from atdata.errors import AccessError, StorageError
 
 _ATTEMPTS = 20
 
@@ -233,28 +231,6 @@ class Folder:
         return settled
 
 
-def final_names(manifest: Manifest) -> dict[str, str]:
-    """Return the name that each staged shard is to get. They count on from those that the split has."""
-    finals, retired = {}, set(manifest.retired)
-    for name, split in manifest.splits.items():
-        if split.staged:
-            named = [entry.path for entry in split.shards if not stages.is_staged(entry.path)]
-            ours = re.compile(rf"{re.escape(checked_name(name))}-([0-9]{{6,18}})\.")
-            taken = (int(match[1]) + 1 for path in named if (match := ours.match(path)))
-            numbers = itertools.count(max([len(named), *taken]))
-            for path in filter(stages.is_staged, (entry.path for entry in split.shards)):
-                suffix = urls.name(path).partition(".")[2]
-                free = (f"{name}-{number:06d}.{suffix}" for number in numbers)
-                finals[path] = next(final for final in free if final not in retired)
-    return finals
-
-
 def _leftovers(manifest: Manifest) -> set[str]:
     """Return the replaced shards whose names no new shard takes."""
     return set(manifest.obsolete) - set(final_names(manifest).values())
-
-
-def checked_name(split: object) -> str:
-    if not isinstance(split, str) or not re.fullmatch(r"\w[\w.-]{0,99}", split):
-        raise ArgumentError(f"A split's name is up to 100 letters, digits, '_', '-' and '.', not {split!r}.")
-    return split

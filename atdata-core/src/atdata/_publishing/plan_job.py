@@ -25,7 +25,7 @@ from atdata._publishing.steps import Encoded, Work, encoded, steps_of
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
-from atdata._reading.steps import Step, pass_key
+from atdata._reading.steps import Step, ordered_key
 from atdata._samples.layout import is_sample_type
 from atdata._samples.schema import Classes
 from atdata._shards import tar
@@ -139,7 +139,7 @@ class _Run:
     def write(self) -> Written:
         job, out, encoder = self._job, self._out, self._encoder
         resumed = msgspec.convert(out.mark, _Mark) if out.mark else _Mark()
-        steps = steps_of(job.plan, job.options, resumed.step, job.offset, pass_key(job.seed))
+        steps = steps_of(job.plan, job.options, resumed.step, job.offset, ordered_key(job.seed))
         with closing(self._results(steps)) as results:
             out.advance(resumed.step)
             for step, made in results:

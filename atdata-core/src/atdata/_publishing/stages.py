@@ -31,10 +31,6 @@ def of_file(path: str) -> str:
     return "/".join(path.split("/")[:2])
 
 
-def is_staged(path: str) -> bool:
-    return path.startswith(f"{STAGING}/")
-
-
 def is_for(stage: str, split: str) -> bool:
     return stage.removeprefix(f"{STAGING}/").rpartition(".")[0] in (split, _label(split))
 

@@ -21,7 +21,7 @@ from atdata._reading.branch import after_flat_map
 from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
 from atdata._reading.plan import Plan
 from atdata._reading.seeding import plan_seed
-from atdata._reading.steps import Cutter, Ready, Step, pass_key
+from atdata._reading.steps import Cutter, Ready, Step, ordered_key, pass_key
 from atdata._reading.streams import Mark
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
@@ -51,7 +51,7 @@ class Epoch:
         if shuffle:
             seed = shuffle.seed, shuffle.epoch
         self.seed = seed or ((saved.seed, saved.epoch) if saved else (plan_seed(plan), 0))
-        self.draw_key = pass_key(*self.seed)
+        self.draw_key = (pass_key if shuffle else ordered_key)(*self.seed)
         self._key = self.draw_key if shuffle else 0
         self._broken = False
         self._window, self._planner = shuffle.window if shuffle else None, None

@@ -369,4 +369,4 @@ def _encoded(recipe: Recipe) -> msgspec.Raw:
 
 
 def _below(node: Any) -> Sequence[Any]:
-    return [node.rows, *node._children] if isinstance(node, Plan) else node.below
+    return [*node._children, node.rows] if isinstance(node, Plan) else node.below

@@ -51,6 +51,11 @@ def pass_key(seed: int, epoch: int = 0) -> int:
     return key_of("shuffle", seed, epoch)
 
 
+def ordered_key(seed: int, epoch: int = 0) -> int:
+    """Like `pass_key`, for a pass in order. Saved views have the crops of the key 0."""
+    return pass_key(seed, epoch) if seed or epoch else 0
+
+
 @dataclass
 class Ready:
     """A step that needs no more work."""

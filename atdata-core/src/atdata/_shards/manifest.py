@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -12,7 +14,7 @@ from atdata._shards import tar
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.source import Source
-from atdata.errors import FormatError, ShardError
+from atdata.errors import ArgumentError, FormatError, ShardError
 
 NAME = "atdata.json"
 STAGING = ".atdata-staging"
@@ -21,8 +23,6 @@ VERSION = 2
 """The newest that this release reads. It writes the lowest that holds the content."""
 LARGEST = 512 << 20
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 42)]
-
-
 _Key = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -61,7 +61,7 @@ class Split(msgspec.Struct, frozen=True):
     @property
     def staged(self) -> bool:
         """Whether its shards still wait for their final names."""
-        return any(entry.path.startswith(f"{STAGING}/") for entry in self.shards)
+        return any(is_staged(entry.path) for entry in self.shards)
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -135,3 +135,29 @@ def dump(manifest: Manifest) -> bytes:
     special = manifest.appended or (manifest.retired and manifest.unsettled)
     lowest = msgspec.structs.replace(manifest, version=2 if special else 1)
     return msgspec.json.format(msgspec.json.encode(lowest), indent=1) + b"\n"
+
+
+def final_names(manifest: Manifest) -> dict[str, str]:
+    """Return the name that each staged shard is to get. They count on from those that the split has."""
+    finals, retired = {}, set(manifest.retired)
+    for name, split in manifest.splits.items():
+        if split.staged:
+            named = [entry.path for entry in split.shards if not is_staged(entry.path)]
+            ours = re.compile(rf"{re.escape(checked_name(name))}-([0-9]{{6,18}})\.")
+            taken = (int(match[1]) + 1 for path in named if (match := ours.match(path)))
+            numbers = itertools.count(max([len(named), *taken]))
+            for path in filter(is_staged, (entry.path for entry in split.shards)):
+                suffix = urls.name(path).partition(".")[2]
+                free = (f"{name}-{number:06d}.{suffix}" for number in numbers)
+                finals[path] = next(final for final in free if final not in retired)
+    return finals
+
+
+def is_staged(path: str) -> bool:
+    return path.startswith(f"{STAGING}/")
+
+
+def checked_name(split: object) -> str:
+    if not isinstance(split, str) or not re.fullmatch(r"\w[\w.-]{0,99}", split):
+        raise ArgumentError(f"A split's name is up to 100 letters, digits, '_', '-' and '.', not {split!r}.")
+    return split

@@ -63,7 +63,7 @@ class File:
         return File(self.source, urls.offsets_of(self.url))
 
     def follow(self) -> bool:
-        """Move to where a replaced shard was kept aside, and tell whether there is such a place."""
+        """Go to where a writer has moved it, and tell whether there is such a place."""
         return False
 
     def read(self, start: int, stop: int) -> bytes:

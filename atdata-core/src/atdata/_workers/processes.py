@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import time
 import weakref
 from collections import deque
@@ -142,6 +143,7 @@ class Processes:
         owner, crew, source = os.getpid(), self._crew(work), until_failure(tasks, failed)
         given, keep = 0, self.persistent
         pending: deque[_Ticket] = deque()
+        exiting = sys.is_finalizing  # By then this module's names are gone, and so are the workers.
 
         def hand_out() -> None:
             nonlocal given
@@ -169,7 +171,7 @@ class Processes:
             keep = False
             raise
         finally:
-            if not keep:
+            if not keep and not exiting():
                 _stop(crew, owner)
         if failed:
             raise failed.pop()

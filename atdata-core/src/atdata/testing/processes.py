@@ -16,14 +16,14 @@ from typing import Any, TypeVar
 import cloudpickle
 import pytest
 
+__all__ = ["THREADS", "at_once", "in_new_process"]
+
 T = TypeVar("T")
 
 THREADS = 8
 _SECONDS = 120
 _CHILD = """
 import pickle, sys
-
-__all__ = ["THREADS", "at_once", "in_new_process"]
 sys.path[:] = pickle.load(sys.stdin.buffer)
 out, sys.stdout = sys.stdout.buffer, sys.stderr
 pickle.dump(pickle.load(sys.stdin.buffer)(), out)
