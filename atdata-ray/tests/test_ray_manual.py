@@ -5,7 +5,7 @@ import pytest
 
 import atdata
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 def test_the_manuals_examples_run(cluster, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from support.installing import script
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 PROGRAM = """
 import json, os, tempfile, threading, time

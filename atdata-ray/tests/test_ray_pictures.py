@@ -4,7 +4,7 @@ import pytest
 import atdata
 from support.pictures import picture_folder
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 def test_a_converted_picture_folder_goes_through_ray_and_back(cluster, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import atdata
 from atdata.errors import AccessError, AtdataWarning, StorageError
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import atdata
 from support.http_server import FileServer
 
-pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]
 
 
 def write_numbers(folder, count=200, **options):

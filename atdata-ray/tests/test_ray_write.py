@@ -17,7 +17,7 @@ import atdata
 from atdata.errors import AtdataWarning
 from support.cloud import s3_bucket, s3_server  # noqa: F401
 
-pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]
 
 
 @pytest.fixture

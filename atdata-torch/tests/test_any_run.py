@@ -13,6 +13,8 @@ import atdata
 from support.http_server import FileServer
 from support.training_data import KINDS, flat, make, resumed, saved, steps, warnings_allowed
 
+pytestmark = pytest.mark.slow
+
 VIEWS = {
     "whole": (lambda ds: ds, lambda numbers: numbers),
     "odd": (lambda ds: ds[1::2], lambda numbers: numbers[1::2]),

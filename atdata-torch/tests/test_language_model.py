@@ -5,8 +5,11 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support.launching import torchrun
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_language_model.py"
 

@@ -234,6 +234,7 @@ assert first == stored.head(4)[::-1] and type(first[0]) is stored.sample_type
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_lambdas_and_types_of_a_notebook_or_the_index(ds, tmp_path, start):
     command = [sys.executable, "-c", NOTEBOOK, tmp_path / "ds", start]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)

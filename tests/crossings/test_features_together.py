@@ -12,6 +12,8 @@ from support.cloud import running_s3
 from support.pictures import picture_folder
 from support.tars import rows
 
+pytestmark = pytest.mark.slow
+
 RANK = """
 import json, sys
 import atdata

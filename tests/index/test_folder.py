@@ -24,6 +24,7 @@ class TestInAFolder(IndexTests):
         return FolderIndex("team", tmp_path / "catalog")
 
 
+@pytest.mark.slow
 class TestInS3(IndexTests):
     @pytest.fixture
     def index(self, s3_bucket):

@@ -104,6 +104,7 @@ def killed_at(step, job):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("job", ["first save", "save", "remove"])
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_index_whole(ds, tmp_path, job):
     old, new = [0, 1], [0, 2, 4]
     for step in count():

@@ -51,6 +51,7 @@ def fail_at_every_step(folder, fault, old, split):
 
 @pytest.mark.parametrize("fault", ENDS)
 @pytest.mark.parametrize(("old", "split"), STARTS.values(), ids=STARTS)
+@pytest.mark.slow
 def test_a_write_that_stops_at_any_step_leaves_the_old_or_the_new_and_can_run_again(
     tmp_path, fault, old, split
 ):

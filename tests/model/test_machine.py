@@ -34,6 +34,8 @@ from support.operations import OPERATIONS, seeds
 from support.view_data import KINDS, numbers, row
 from support.world import PER_SHARD, PLACES, View, World, attempt, check, damaged, rewrite
 
+pytestmark = pytest.mark.slow
+
 SECONDS = float(os.environ.get("ATDATA_MACHINE_SECONDS", 0))
 MOST_ROWS = 200
 fractions = st.floats(0, 0.999)

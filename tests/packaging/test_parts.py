@@ -206,6 +206,7 @@ def beside_the_core(parts, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_each_wheel_has_its_package_its_type_mark_and_nothing_else(parts):
     for name, site in parts.items():
         package = "atdata" if name == "atdata-core" else name.replace("-", "_")
@@ -215,6 +216,7 @@ def test_each_wheel_has_its_package_its_type_mark_and_nothing_else(parts):
         assert (site / package / "py.typed").exists()
 
 
+@pytest.mark.slow
 def test_the_core_works_alone(beside_the_core):
     code = """
         print(atdata.write_dataset([{"a": 1}], "set", compression="gzip")["train"][0].a)
@@ -227,6 +229,7 @@ def test_the_core_works_alone(beside_the_core):
     assert beside_the_core(code) == ["1", "True", "True"]
 
 
+@pytest.mark.slow
 def test_the_index_works_beside_the_core(beside_the_core):
     code = """
         atdata.local.LocalIndex().save("a", atdata.write_dataset([{"a": 1}], "set"))
@@ -236,6 +239,7 @@ def test_the_index_works_beside_the_core(beside_the_core):
 
 
 @pytest.mark.parametrize("store", ["s3", "gcs"])
+@pytest.mark.slow
 def test_a_store_works_beside_the_core(store, beside_the_core, request):
     bucket = request.getfixturevalue(f"{store}_bucket")
     code = f"""
@@ -271,12 +275,14 @@ def reads_of_what_the_codecs_wrote(tmp_path):
     """
 
 
+@pytest.mark.slow
 def test_the_codecs_work_beside_the_core(beside_the_core, reads_of_what_the_codecs_wrote):
     found = beside_the_core(reads_of_what_the_codecs_wrote, "atdata-codecs")
     assert found == ["Image", "ndarray", "int", "int", "int", "int"]
 
 
 @pytest.mark.parametrize("plugin", [None, "atdata-codecs"], ids=["no plugin", "no libraries"])
+@pytest.mark.slow
 def test_without_the_codecs_their_data_says_what_to_install(
     plugin, beside_the_core, reads_of_what_the_codecs_wrote
 ):

@@ -8,6 +8,8 @@ import pytest
 import atdata
 from support.installing import ROOT, copied, install, python, script
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples" / "plugins"
 
 

@@ -27,6 +27,7 @@ class TestLocalFiles(SourceTests):
         return open_source(folder)
 
 
+@pytest.mark.slow
 class TestBuckets(SourceTests):
     @pytest.fixture(params=["s3_bucket", "gcs_bucket"])
     def bucket(self, request):
@@ -41,6 +42,7 @@ class TestBuckets(SourceTests):
         return open_source(bucket.url, bucket.options)
 
 
+@pytest.mark.slow
 class TestCachedBucket(SourceTests):
     @pytest.fixture
     def folder(self, s3_bucket):

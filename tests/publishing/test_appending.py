@@ -143,6 +143,7 @@ def test_an_append_killed_at_any_step_leaves_the_old_or_the_new_and_no_write_rep
     assert states == {((0, 1), 1, False), ((0, 1, *NEW), 2, True), ((0, 1, *NEW), 1, False)}
 
 
+@pytest.mark.slow
 def test_an_append_that_is_resumed_after_a_kill_at_any_step_lands_once(tmp_path):
     write_dataset(rows(2), tmp_path / "start")
     landed = 0

@@ -66,6 +66,7 @@ def test_a_version_that_is_in_use_during_the_overwrite_follows_its_shards(folder
 @pytest.mark.parametrize("count", [1, 4], ids=["fewer shards", "shards of the same size"])
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("paged", [False, True], ids=["offsets in memory", "paged offsets"])
+@pytest.mark.slow
 def test_a_reader_of_a_version_goes_on_whenever_the_overwrite_comes(
     tmp_path, monkeypatch, paged, compression, count
 ):
@@ -162,6 +163,7 @@ def test_if_an_index_cannot_be_asked_all_is_kept_with_a_warning(folder, atdata_h
     assert numbers(named("x")) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_version_outlives_an_overwrite_that_is_killed_at_any_step_and_the_one_after(tmp_path):
     write(tmp_path / "start", 2)
     for run in failing_writer.killed_at_each_step(tmp_path, "named"):

@@ -13,6 +13,8 @@ from support.gcs_stand_in import running_stand_in
 from support.stalling_writer import running_writers
 from support.typed_data import Row, contents, numbers
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class Place:

@@ -12,7 +12,7 @@ import pytest
 from support.http_server import in_process
 from support.remote_data import bare_tar, load, numbers, put, rows, write_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork")]
 
 
 def run(program):

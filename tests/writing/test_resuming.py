@@ -193,6 +193,7 @@ def test_an_append_that_was_overtaken_while_stopped_still_numbers_its_keys_last(
 @pytest.mark.parametrize(
     ("mode", "where"), [("fresh", "disk"), ("overwrite", "disk"), ("append", "disk"), ("append", "bucket")]
 )
+@pytest.mark.slow
 def test_a_kill_at_any_write_leaves_the_old_or_the_new_and_resumes_to_the_new_once(
     tmp_path, request, mode, where
 ):

@@ -7,6 +7,8 @@ import atdata
 from atdata.torch import DataLoader
 from support.training_data import damage, steps
 
+pytestmark = pytest.mark.slow
+
 LOADERS = {
     "length": lambda ds: DataLoader(ds, 7, True, seed=0),
     "no length": lambda ds: DataLoader(ds.filter(lambda item: item.number % 3), 4, True, seed=0),

@@ -14,7 +14,10 @@ from atdata.errors import AtdataWarning
 from atdata.torch import DataLoader
 from support.training_data import flat, steps
 
-pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning"),
+]
 
 
 class Module(lightning.LightningModule):

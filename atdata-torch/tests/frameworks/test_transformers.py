@@ -14,6 +14,8 @@ from atdata.torch import DataLoader
 from atdata.transformers import Trainer
 from support.training_data import UNEVEN, flat, steps, uneven
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[3] / "tests/compatibility/checkpoints/transformers-1.1.0.json"
 
 

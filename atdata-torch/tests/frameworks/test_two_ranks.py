@@ -11,6 +11,8 @@ import pytest
 
 from support.training_data import UNEVEN, flat, make, uneven
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[3] / "tests" / "support" / "two_ranks.py"
 ALL = list(range(43))
 

@@ -147,7 +147,10 @@ def write_dataset(
                 )
             ]
     write_parts(jobs, destination, cluster, shown)
-    types = [*(plan.sample_type for plan in plans.values()), *(own[0].sample_type for own in jobs.values())]
+    types = [
+        *(plan.sample_type for plan in plans.values()),
+        *(job.sample_type for own in jobs.values() for job in own),
+    ]
     return written_dataset(destination, _own_type(destination, types))
 
 
@@ -197,7 +200,6 @@ class _Iterated(Job):
     samples: Iterable[Any]
     codec: str
     size: int | None
-    sample_type: type | None = None
     portable = False
 
     def write(self, out: Output) -> Written:

@@ -35,6 +35,8 @@ class Job(ABC):
     """How many samples it writes, if that is known. The next job numbers its keys from there."""
     portable = True
     """Whether it can run in another process."""
+    sample_type: type | None = None
+    """Of its samples, if they have a class. It may set this as it writes."""
 
     @abstractmethod
     def write(self, out: Output) -> Written:
@@ -163,17 +165,17 @@ def _run(tasks: list[tuple[Job, Output]], runner: Runner, title: str, shown: boo
         sent = [] if isinstance(runner, Inline) else [(job, out) for job, out in left if job.portable]
         for job, out in (task for task in left if isinstance(runner, Inline) or not task[0].portable):
             out.advance = advance
-            out.finished, out.written = _stage((job, out))
+            out.finished, out.written, _ = _stage((job, out))
             out.advance = unwatched
         with closing(runner.run(_stage, sent) if sent else Inline().run(_stage, ())) as results:
             for (job, out), result in zip(sent, results, strict=True):
-                out.finished, out.written = result
+                out.finished, out.written, job.sample_type = result
                 for problem in out.written.problems:
                     _warn(f"Skipped: {problem}")
                 advance(job.size or 0)
 
 
-def _stage(task: tuple[Job, Output]) -> tuple[list[ShardEntry], Written]:
+def _stage(task: tuple[Job, Output]) -> tuple[list[ShardEntry], Written, type | None]:
     job, out = task
     # An attempt that a cluster has given up on may still be writing, so no two share a file.
     out.shards = out.destination.writer(out.split, f"{out.number}-{secrets.token_hex(4)}-")
@@ -182,7 +184,7 @@ def _stage(task: tuple[Job, Output]) -> tuple[list[ShardEntry], Written]:
         written = job.write(out)
         out.shards.close()
         out.note(written, last=True)
-        return out.finished, written
+        return out.finished, written, job.sample_type
     except BaseException:
         out.shards.abort()
         raise

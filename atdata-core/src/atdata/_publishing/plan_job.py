@@ -73,8 +73,6 @@ class PlanJob(Job):
     """Whether it runs where nobody sees a warning."""
     size: int | None = None
     rows: int | None = None
-    sample_type: type | None = None
-    """Of the samples, once it has run in this process."""
 
     def accepts(self, mark: Any, written: Written) -> bool:
         return not (written.skipped and self.options.on_error == "raise")
