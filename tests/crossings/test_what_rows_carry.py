@@ -69,6 +69,11 @@ def test_every_batch_has_its_keys(workers):
         ]
 
 
+def test_each_function_of_a_chain_can_ask_for_the_key():
+    ds = counting(3).map(lambda row: {"m": row.n}).map(lambda row: {"was": row["__key__"]})
+    assert [(row.was, row["__key__"]) for row in ds[1:]] == [("000001", "000001"), ("000002", "000002")]
+
+
 # Files
 
 

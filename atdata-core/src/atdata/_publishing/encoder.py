@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,7 +19,7 @@ from atdata._publishing.originals import Original
 from atdata._publishing.payloads import Packer, Payload
 from atdata._samples import extensions
 from atdata._samples.casts import Cast
-from atdata._samples.kinds import Kind
+from atdata._samples.kinds import SCALARS, Kind
 from atdata._samples.layout import Field, SampleLayout, is_sample_type
 from atdata._samples.markers import KEY
 from atdata._samples.members import MEMBERS
@@ -31,6 +33,8 @@ from atdata._shards.manifest import ShardEntry, Split
 from atdata._shards.writer import ShardsWriter
 from atdata.errors import ArgumentError, AtdataError, AtdataWarning, SchemaError
 
+Key = bytes | int | None
+"""A sample's own key, the number that it had in the dataset that is being copied, or None."""
 _BAD_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[/.]|/[/.]|/$|^__[^/]*__/")
 
 
@@ -87,6 +91,8 @@ class SplitEncoder:
         self._packer: Packer | None = None
         self.sample_type: type | None = None
         self._key_field: Field | None = None
+        self._scalars: Sequence[Field] = ()
+        """The fields of its class, if msgpack takes all of them as they are."""
         self._schema: StoredSchema | None = None
         self._keys: set[bytes] | None = None  # Of the open shard, once any key was not a number of ours.
         self._shard_start, self._copying = first, False
@@ -97,6 +103,8 @@ class SplitEncoder:
         kind = kind_of(self._fitted.cast.sample_type or sample_type)
         if isinstance(kind, SampleLayout):
             self._key_field = next((field for field in kind.fields if field.is_key), None)
+            plain = all(field.kind.name in SCALARS and not field.members for field in kind.fields)
+            self._scalars = kind.fields if plain and self._quick and not self._fitted.changes else ()
         self.sample_type = sample_type if is_sample_type(sample_type) else None
         self._schema, self._packer = self._fitted.schema, Packer(kind, self._codec)
         return kind
@@ -148,7 +156,9 @@ class SplitEncoder:
         return None if key is None else checked_key(key), payload
 
     def encode_plain(self, samples: list[Any]) -> list[bytes] | None:
-        """Return the payloads of dicts without keys that hold only plain data, and None for any others."""
+        """Return the payloads of samples without keys that hold only plain data, and None for any others."""
+        if self._scalars and set(map(type, samples)) == {self.sample_type}:
+            return self._encode_scalars(samples)
         if (
             self._schema
             or self._fitted.changes
@@ -167,13 +177,24 @@ class SplitEncoder:
             return list(map(msgspec.msgpack.encode, samples))
         return None
 
+    def _encode_scalars(self, samples: list[Any]) -> list[bytes] | None:
+        """Check a column at a time that each value is just of its field's type."""
+        with suppress(AttributeError, ValueError, OverflowError):  # `encode` explains it.
+            columns = {f.name: list(map(attrgetter(f.attribute), samples)) for f in self._scalars}
+            if all(set(map(type, columns[f.name])) == {SCALARS[f.kind.name]} for f in self._scalars):
+                rows = map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True)))
+                return list(map(msgspec.msgpack.encode, rows))
+        return None
+
     def pack(self, plain: dict[str, Any]) -> Payload:
         """Return the payload of the stored values of a sample of the declared type."""
         assert self._packer is not None
         return self._packer.pack(plain)
 
-    def add(self, key: bytes | None, payload: Payload) -> None:
-        number = b"%06d" % self.progress
+    def add(self, key: Key, payload: Payload) -> None:
+        if isinstance(key, int):
+            key = _CopiedNumber(b"%06d" % key)
+        number = b"%06d" % (self._next if self._next > self.count else self.count)
         name, own = key or number, key
         if key == number and self._keys is None and self._next <= self.count:
             key = None
@@ -203,13 +224,13 @@ class SplitEncoder:
             self._given |= own is not None and type(own) is not _CopiedNumber
             self._next = max(self._next, int(name) + 1) if name.isdigit() and len(name) <= 18 else self._next
 
-    def add_numbered(self, payloads: Sequence[bytes], keys: Sequence[bytes | None] = ()) -> bool:
+    def add_numbered(self, payloads: Sequence[bytes], keys: Sequence[Key] = ()) -> bool:
         """Add documents at once, and return True, unless `keys` has others than their numbers."""
         if self._keys is not None or self._next > self.count or max(map(len, payloads)) > tar.MAX_DATA:
             return False
-        if any(keys):
-            numbers = [b"%06d" % number for number in range(self.count, self.count + len(keys))]
-            if set(map(type, keys)) != {_CopiedNumber} or list(keys) != numbers:
+        if set(map(type, keys)) - {type(None)}:
+            ours = [int(key) if type(key) is _CopiedNumber else key for key in keys]
+            if ours != list(range(self.count, self.count + len(keys))):
                 return False
             self._keyed = True
         before = len(self.shards.entries)

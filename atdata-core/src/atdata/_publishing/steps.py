@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from atdata._publishing.encoder import SplitEncoder, copied_key
+from atdata._publishing.encoder import Key, SplitEncoder, copied_key
 from atdata._publishing.originals import copies_records, keys_in_copy, originals
 from atdata._reading.branch import Branch, Retype
 from atdata._reading.epoch import Epoch
@@ -101,16 +101,24 @@ def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder, ren
     single = step.records.single
     documents = tracker.empty if tracker else single is not None and single.extension == "msgpack"
     if documents and (payloads := encoder.encode_plain(samples)):
-        made.samples = list(zip(map(copied_key, *keys_in_copy(block, renumber)), payloads, strict=True))
+        made.samples = list(zip(_copied_keys(block, renumber), payloads, strict=True))
         return made
-    samples = originals(block, renumber)
+    bare = tracker is not None and tracker.empty  # Then a row carries nothing but its key.
+    keys = _copied_keys(block, renumber) if bare else [None] * len(samples)
     try:
-        for sample in samples:
-            made.samples.append(encoder.encode(sample))
+        for sample, key in zip(samples if bare else originals(block, renumber), keys, strict=True):
+            own, payload = encoder.encode(sample)
+            made.samples.append((own or key, payload))
             encoder.count += 1  # Errors name a sample by its number.
     finally:
         encoder.count = count
     return made
+
+
+def _copied_keys(block: ViewBlock, renumber: bool) -> Sequence[Key]:
+    if not block.plan.flat and (numbers := block.numbers(block.keys_at(np.array(block.places, np.int64)))):
+        return [None] * len(numbers) if renumber else numbers
+    return list(map(copied_key, *keys_in_copy(block, renumber)))
 
 
 @dataclass(frozen=True)

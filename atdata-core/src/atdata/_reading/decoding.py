@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from atdata._ints import grouped
 from atdata._reading.plan import Plan
-from atdata._samples.batch import SampleBatch
+from atdata._samples.batch import SampleBatch, woven
 from atdata._samples.decoder import Decoder
 from atdata._samples.media import Draws
 from atdata._samples.stacking import Allocate
 from atdata._shards.keys import keys_of
 from atdata._shards.records import Records
 from atdata._shards.tar_block import TarBlock, named
+
+_WORTH_COLUMNS = 4
+"""Rows for each of a batch's blocks, below which making samples is quicker."""
 
 
 def place(plan: Plan, records: Records, number: int) -> str:
@@ -31,6 +36,13 @@ def batch_of(
             return TarBlock(plan.shards, records).decode_batch(None, decoder, allocate, draws)
         case [(block, _, _)] if block is not None:
             return block.decode_batch(records.starts, decoder, allocate, draws)
+        case blocks if len(records) >= _WORTH_COLUMNS * len(blocks):
+            pieces = []
+            for _, places, some in blocks:
+                if (batch := batch_of(plan, decoder, some, np.empty, taken(draws, places))) is None:
+                    return None
+                pieces.append((places, batch))
+            return woven(pieces, allocate)
     return None
 
 

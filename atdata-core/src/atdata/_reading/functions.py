@@ -57,12 +57,14 @@ def _declared(function: Callable[[Any], Any]) -> Any:
 
 def as_sample(value: Any, returns: type | None) -> Any:
     """Other mappings than `dict` keep their class and its methods, unless a `dict` was declared."""
+    if returns is None and type(value) is dict:
+        return DictSample(value)
     if type(value) is dict or (returns is DictSample and isinstance(value, Mapping)):
         value = value if isinstance(value, DictSample) else DictSample(value)
-    if value is None or not isinstance(value, returns or object):
+    if value is None or (returns and not isinstance(value, returns)):
         raise Unfit(f"{describe(value)}, not {returns.__name__ if returns else 'a sample'}")
     count = _field_count(type(value))  # type: ignore[arg-type]
-    return value if count is None or len(vars(value)) <= count else _with_new_fields(value, returns)
+    return value if count is None or len(value.__dict__) <= count else _with_new_fields(value, returns)
 
 
 @lru_cache(maxsize=256)

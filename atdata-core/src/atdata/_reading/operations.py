@@ -24,7 +24,6 @@ from atdata._samples.batch import SampleBatch, from_samples
 from atdata._samples.casts import converted, renumbered
 from atdata._samples.derived import fields_of
 from atdata._samples.lazy_batch import LazyBatch
-from atdata._samples.markers import KEY
 from atdata._samples.media import Draws
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
@@ -45,8 +44,11 @@ class Raised:
     error: Exception
 
 
+_UNSOUND = frozenset([Failed, Raised])
+
+
 def all_sound(items: list[Item]) -> bool:
-    return {Failed, Raised}.isdisjoint(map(type, map(itemgetter(1), items)))
+    return _UNSOUND.isdisjoint(map(type, map(itemgetter(1), items)))
 
 
 def _cut_at_flat_map(branch: Branch) -> tuple[Branch, Branch]:
@@ -67,10 +69,14 @@ class Operations:
         items = self._on_batches()
         if items is None:
             items = self._on(samples_of(self.plan, self.records, self.strict, self.draws))
-        if self.plan.transforms and not self.plan.flat:
-            for number, sample in items:
-                if type(sample) is DictSample and KEY not in sample:
-                    keyed(sample, self._keys[number])
+        return items
+
+    def with_keys(self) -> list[Item]:
+        """Like `items`, for samples that are handed out one by one, and so must know their keys."""
+        items = self.items()
+        for number, sample in items if self.plan.transforms and not self.plan.flat else ():
+            if type(sample) is DictSample and not sample._aliases:
+                keyed(sample, self._keys[number])
         return items
 
     @property
@@ -168,28 +174,50 @@ class Operations:
     def _each(self, operations: list[Operation], mapped: bool, items: list[Item]) -> list[Item]:
         if not operations and all_sound(items):
             return items
-        done = []
+        done: list[Item] = []
         calls = [
-            (op, caller_of(op, self.draws) if isinstance(op, Map | Filter) else None) for op in operations
+            (op, type(op), caller_of(op, self.draws) if isinstance(op, Map | Filter) else None)
+            for op in operations
         ]
+        sound, one = all_sound(items), self._one
+        if sound and len(calls) == 1 and calls[0][1:] in ((Map, None), (Filter, None)) and not mapped:
+            items = self._until_error(calls[0][0], items, done)
         for number, sample in items:
-            try:
-                if operations and type(sample) not in (Failed, Raised):
-                    sample = self._one(calls, mapped, number, sample)
-            except Exception as error:
-                sample = self._failure(error, number, "map")
+            if sound or type(sample) not in _UNSOUND:
+                try:
+                    sample = one(calls, mapped, number, sample)
+                except Exception as error:
+                    sample = self._failure(error, number, "map")
             if sample is not None:
                 done.append((number, sample))
-                if self._stops(sample):
+                if type(sample) in _UNSOUND and self._stops(sample):
                     break
         return done
 
-    def _one(self, calls: list[tuple[Any, Any]], mapped: bool, number: int, sample: Any) -> Any:
-        for operation, call in calls:
-            if (kind := type(operation)) is Map:
-                sample, mapped = as_sample(call(sample, number), operation.returns), True
+    def _until_error(self, operation: Any, items: list[Item], done: list[Item]) -> list[Item]:
+        """The usual case in a tight loop: one function, on sound samples. Return the items still to do."""
+        function, add, rest, number = operation.function, done.append, iter(items), 0
+        try:
+            if type(operation) is Filter:
+                for number, sample in rest:
+                    if function(sample):
+                        add((number, sample))
+            else:
+                for number, sample in rest:
+                    add((number, as_sample(function(sample), operation.returns)))
+        except Exception as error:
+            add((number, self._failure(error, number, "map")))
+        return [] if done and self._stops(done[-1][1]) else list(rest)
+
+    def _one(self, calls: list[tuple[Any, type, Any]], mapped: bool, number: int, sample: Any) -> Any:
+        for operation, kind, call in calls:
+            if mapped and type(sample) is DictSample and not (sample._aliases or self.plan.flat):
+                keyed(sample, self._keys[number])  # The next function may ask for it.
+            if kind is Map:
+                result = call(sample, number) if call else operation.function(sample)
+                sample, mapped = as_sample(result, operation.returns), True
             elif kind is Filter:
-                if not call(sample, number):
+                if not (call(sample, number) if call else operation.function(sample)):
                     return None
             elif kind is Renumber:
                 sample = renumbered(sample, operation.numbers)
@@ -257,7 +285,8 @@ class Operations:
         try:
             if batched := operation.batch_size is not None:
                 given._keys = lambda: [self._keys[number] for number in numbers]
-            result = caller_of(operation, self.draws)(given, numbers[0])
+            call = caller_of(operation, self.draws)
+            result = call(given, numbers[0]) if call else operation.function(given)
             results = as_samples(result, operation.returns, columns=batched)
             if operation.flat:
                 return [(numbers[0], sample) for sample in results]

@@ -37,14 +37,19 @@ class Outcome:
     """Finds those of the step's records. It is set in the process that delivers the items."""
 
 
-def run_step(plan: Plan, step: Step, options: Options, allocate: Allocate = np.empty) -> Outcome:
+def run_step(
+    plan: Plan, step: Step, options: Options, allocate: Allocate = np.empty, *, keyed: bool = True
+) -> Outcome:
+    """Without `keyed`, the caller finds the keys itself, so single samples need not be given theirs."""
     records, decoder, strict = step.records, plan.only_decodes, options.on_error == "raise"
     outcome = Outcome([], step.start, step.stop)
+    operations = Operations(plan, records, strict, step.draws)
+    work = operations.with_keys if keyed and options.batch_size is None else operations.items
     if plan.functions:
         seeding = plan.memo.get("seeding") or plan.memo.setdefault("seeding", Seeding(plan.functions))
-        items = seeding.run(Operations(plan, records, strict, step.draws).items)
+        items = seeding.run(work)
     elif decoder is None:
-        items = Operations(plan, records, strict, step.draws).items()
+        items = work()
     else:
         batch = batch_of(plan, decoder, records, allocate, step.draws) if options.batch_size else None
         if batch is not None:

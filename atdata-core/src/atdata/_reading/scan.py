@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from atdata._ints import Ints
+from atdata._ints import Ints, distinct
 from atdata._reading.decoding import batch_of, place, taken
 from atdata._reading.epoch import steps_in_order
 from atdata._reading.iterator import results_before
@@ -39,6 +39,7 @@ from atdata._shards.tar_block import TarBlock
 if TYPE_CHECKING:
     from atdata._workers.runner import Runner
 
+_DIGITS = frozenset(range(6, 19))
 Files = dict[str, StoredFile]
 """By the name of their field."""
 
@@ -53,7 +54,7 @@ class Decoded:
 
 def decoded(plan: Plan, options: Options, tracker: FileTracker | None, step: Step) -> Decoded:
     with tracker.active() if tracker else nullcontext():
-        outcome = run_step(plan, step, options)
+        outcome = run_step(plan, step, options, keyed=not (tracker and tracker.may_defer))
         if tracker is None or tracker.empty:
             return Decoded(outcome, None if tracker is None else [{}] * len(outcome.items))
         places = range(len(outcome.items)) if outcome.places is None else outcome.places
@@ -179,19 +180,25 @@ class ViewBlock(Block):
 
     def numbered(self, keys: Keys) -> list[bool]:
         """Return for each row's key whether it is a number that we gave."""
-        plan, shards = self.plan, self.step.records.shards[self.places].tolist()
-        # The releases before 2.0 didn't note whose the keys are. A date is far above the number of rows.
-        ours = {number for number in set(shards) if plan.numberings[number] is not None}
-        most = 10**6 + 100 * plan.numbered_rows
-        return [
-            number in ours
-            and key is not None
-            and len(key) >= 6
-            and key.isascii()
-            and key.isdigit()
-            and int(key) < most
-            for key, number in zip(keys, shards, strict=True)
-        ]
+        if self.numbers(keys) is not None:
+            return [True] * len(keys)
+        shards = self.step.records.shards[self.places].tolist()
+        return [self._numbers([key], [shard]) is not None for key, shard in zip(keys, shards, strict=True)]
+
+    def numbers(self, keys: Keys) -> list[int] | None:
+        """Return the rows' keys as numbers, if all are numbers that we gave."""
+        return self._numbers(keys, distinct(self.step.records.shards))
+
+    def _numbers(self, keys: Any, parts: Iterable[int]) -> list[int] | None:
+        if None in keys or any(self.plan.numberings[number] is None for number in parts):
+            return None
+        text, lengths = "".join(keys), set(map(len, keys))
+        if not (text.isascii() and text.isdigit() and lengths <= _DIGITS):
+            return None
+        numbers = list(map(int, keys))
+        # Older manifests don't say whose the keys are. A date is far above the number of rows.
+        small = max(numbers) < 10**6 + 100 * self.plan.numbered_rows
+        return numbers if small and (lengths == {6} or keys == [f"{n:06d}" for n in numbers]) else None
 
     def take(self, rows: Ints) -> Block:
         if self.plan.filtered or self._decoded:

@@ -7,6 +7,7 @@ others are checked at the end of each step, and a step in which one was used aft
 
 from __future__ import annotations
 
+import ctypes
 import os
 import random
 import sys
@@ -15,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -29,6 +30,8 @@ from atdata._reading.plan import Plan
 T = TypeVar("T")
 
 _WATCHED_CALLS = 16
+_TWISTER_BYTES = 4 * 624 + 4
+"""The words of a Mersenne Twister, and its place among them."""
 _MOST_SEARCHED, _MOST_ITEMS = 5000, 100
 """Objects that a function holds, and items of one list or dict, among which generators are looked for."""
 
@@ -73,13 +76,32 @@ def _of_torch(source: Any) -> Generator:
     return Generator(source.get_state, source.set_state, source.manual_seed)
 
 
+@lru_cache(maxsize=1)
+def _of_global_numpy(bits: Any) -> Generator:
+    """Copying its state takes 50 µs, so a look at the state's bytes first tells whether it has changed."""
+    plain, last = _of_legacy_numpy(np.random), (b"", dict[str, Any]())
+    if type(bits) is not np.random.MT19937:
+        return plain
+
+    def get() -> Any:
+        nonlocal last
+        now, (then, state) = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES), last
+        if now != then or state["has_gauss"]:
+            last = now, (state := plain.get())
+        return state
+
+    return plain._replace(get=get)
+
+
 def _globals() -> list[Generator]:
-    found = [_of_python(random), _of_legacy_numpy(np.random)]
+    found = [_of_python(random), _of_global_numpy(np.random.mtrand.get_bit_generator())]
     torch = getattr(sys.modules.get("torch"), "default_generator", None)
     return found if torch is None else [*found, _of_torch(torch)]
 
 
 def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
     if type(a) is dict:
         return all(_same(value, b.get(name)) for name, value in a.items())
     if hasattr(a, "shape"):  # An array or a tensor.
@@ -222,8 +244,8 @@ class _Step:
                 self._expected[number] = self._generators[number].get()
         self.busy = self._all_seeded or bool(seeding.used)
 
-    def key(self, operation: Map | Filter, draw: int) -> int:
-        return draw ^ self._seeding.salts.get(operation.token, 0)
+    def salt(self, operation: Map | Filter) -> int:
+        return self._seeding.salts.get(operation.token, 0)
 
 
 _current: ContextVar[_Step | None] = ContextVar("seeding", default=None)
@@ -239,19 +261,22 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def caller_of(operation: Map | Filter, draws: Any) -> Callable[[Any, int], Any]:
-    """Return what calls an operation's function on a value, for the row at a place of `draws`."""
-    step, function, rng = _current.get(), operation.function, isinstance(operation, Map) and operation.rng
+def caller_of(operation: Map | Filter, draws: Any) -> Callable[[Any, int], Any] | None:
+    """Return what calls an operation's function on a value, for the row at a place of `draws`.
+
+    Return None if a plain call will do, since nothing has to be seeded.
+    """
+    step, rng = _current.get(), isinstance(operation, Map) and operation.rng
+    if not (rng or (step and step.busy)):
+        return None
+    function: Any = operation.function
+    salt, keys = step.salt(operation) if step else 0, None if draws is None else draws.tolist()
 
     def call(value: Any, place: int) -> Any:
-        if not (rng or (step and step.busy)):
-            return function(value)
-        key = 0 if draws is None else int(draws[place])
-        if step:
-            key = step.key(operation, key)
-            if step.busy:
-                step.seed(key)
-        return function(value, np.random.default_rng(key)) if rng else function(value)  # type: ignore[call-arg]
+        key = salt ^ (keys[place] if keys else 0)
+        if step and step.busy:
+            step.seed(key)
+        return function(value, np.random.default_rng(key)) if rng else function(value)
 
     return call
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -51,22 +53,24 @@ class SampleBatch(Generic[T]):
     ) -> None:
         self._length, self._shapes, self._columns, self._keys = len(samples), {}, {}, None
         classes = set(map(type, samples))
-        cls = classes.pop() if len(classes) == 1 else object
+        cls = next(iter(classes)) if len(classes) == 1 else object
         if is_sample_type(cls):
             self._layout = layout if layout and layout.cls is cls else layout_of(cls)
             self._samples = None if self._layout.inert else list(samples)
             for field in self._layout.fields:
-                column: Any = [getattr(sample, field.attribute) for sample in samples]
+                column: Any = list(map(attrgetter(field.attribute), samples))
                 name = field.attribute
                 if field.stacks and field.name not in unstacked:
                     column, self._shapes[name] = stack(name, column, field.batching, allocate)
                 self._columns[name] = column
             return
         self._layout, self._samples = None, list(samples)
-        if all(isinstance(sample, Mapping) for sample in samples):
-            for name in dict.fromkeys(name for sample in samples for name in sample):
-                column = [sample.get(name) for sample in samples]
-                arrays = all(isinstance(value, np.ndarray) for value in column)
+        if all(issubclass(cls, Mapping) for cls in classes):
+            names = dict.fromkeys(chain.from_iterable(samples))
+            complete = set(map(len, samples)) == {len(names)}
+            for name in names:
+                column = list(map(itemgetter(name) if complete else methodcaller("get", name), samples))
+                arrays = all(issubclass(cls, np.ndarray) for cls in set(map(type, column)))
                 self._columns[name] = stack(name, column, None, allocate)[0] if arrays else column
 
     def __len__(self) -> int:
@@ -204,3 +208,24 @@ def tuple_columns(batch: SampleBatch[Any], column: Callable[[str, list[Any]], An
         return None
     parts = [column(str(number), list(part)) for number, part in enumerate(zip(*samples, strict=True))]
     return getattr(samples[0], "_make", tuple)(parts)
+
+
+def woven(pieces: Sequence[tuple[Any, SampleBatch[Any]]], allocate: Allocate) -> SampleBatch[Any] | None:
+    """Join batches of one type, each with the places of its rows. Return None if their columns differ."""
+    layout, count = pieces[0][1]._layout, sum(len(batch) for _, batch in pieces)
+    if layout is None or any(
+        batch._layout is not layout or any(batch._shapes.values()) for _, batch in pieces
+    ):
+        return None
+    order, columns = np.argsort(np.concatenate([places for places, _ in pieces])).tolist(), dict[str, Any]()
+    for field in layout.fields:
+        own = [batch._columns[field.attribute] for _, batch in pieces]
+        if set(map(type, own)) == {list}:
+            columns[field.attribute] = list(map(list(chain(*own)).__getitem__, order))
+        elif set(map(type, own)) == {np.ndarray} and len({(a.shape[1:], a.dtype) for a in own}) == 1:
+            columns[field.attribute] = whole = allocate((count, *own[0].shape[1:]), own[0].dtype)
+            for (places, _), array in zip(pieces, own, strict=True):
+                whole[places] = array
+        else:
+            return None
+    return from_columns(layout, columns, count, {})

@@ -180,7 +180,8 @@ def sample_from(row: dict[str, Any], key: str | None, decoder: Decoder | None, d
 
 def keyed(sample: DictSample, key: str | None) -> DictSample:
     if key is not None:
-        object.__setattr__(sample, "_aliases", {**sample._aliases, KEY: key})
+        aliases = sample._aliases
+        sample.__dict__["_aliases"] = {**aliases, KEY: key} if aliases else {KEY: key}
     return sample
 
 
