@@ -8,27 +8,24 @@ import pickle
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import partial
 from itertools import islice
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from atdata import _forwarded
 from atdata._dataset.dataset_dict import DatasetDict
+from atdata._dataset.readable import _Readable
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
 from atdata._reading import columns, views
 from atdata._reading.branch import Filter, Map
-from atdata._reading.epoch import Epoch
 from atdata._reading.functions import return_type
-from atdata._reading.iterator import DatasetIterator, Outcomes
-from atdata._reading.options import Budget, OnError, Options, Shuffle, seed_of, whole_number
+from atdata._reading.options import OnError, Options, seed_of, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples import rebuild, showing
 from atdata._samples.batch import SampleBatch
 from atdata._samples.schema import Schema
 from atdata._storage.source import Source
-from atdata._workers.outcomes import outcomes
 from atdata.errors import ArgumentError, ShardError, UnsupportedError
 
 T = TypeVar("T")
@@ -45,13 +42,12 @@ class _Typed(GenericAlias):
         return origin(*arguments, **{"sample_type": declared if known else None, **options})
 
 
-class Dataset(Generic[T]):
+class Dataset(_Readable[T]):
     """A lazy, typed sequence of samples in tar shards. Views return a new dataset, and copy nothing.
 
     `Dataset[T](shards)` takes a path or a pattern, a list of them, or an `S3Source`, and detects no splits.
     """
 
-    _plan: Plan
     _split: str | None
     """The split that it was loaded as."""
     _history: str
@@ -146,65 +142,6 @@ class Dataset(Generic[T]):
     def head(self, n: int = 5) -> list[T]:
         """Return the first `n` samples."""
         return list(islice(self, whole_number("n", n, 0)))
-
-    # fmt: off
-    @overload
-    def ordered(
-        self, batch_size: None = None, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
-        num_workers: int = ...,
-    ) -> DatasetIterator[T]: ...
-    @overload
-    def ordered(
-        self, batch_size: int | Budget, *, drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
-        num_workers: int = ...,
-    ) -> DatasetIterator[SampleBatch[T]]: ...
-    def ordered(
-        self, batch_size: int | Budget | None = None, *, drop_last: bool = False, rank: int = 0,
-        world_size: int = 1, equal_steps: bool = True, on_error: OnError = "raise",
-        group_by: str | None = None,
-        num_workers: int = 0,
-    ) -> DatasetIterator[Any]:
-        """Yield samples, or with `batch_size` batches, in stored order.
-
-        Ranks get disjoint parts and the same number of steps. `equal_steps=False` gives up the latter
-        so that no sample is ever left out. `on_error="warn"` skips what is damaged, and counts it.
-        A `Budget` makes batches of like size, and `group_by` batches whose samples share a field's value.
-        `num_workers` decode and map in parallel, and change no batch.
-        """
-        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by)
-        return DatasetIterator(Epoch(self._plan, options, None), _run_by(num_workers))
-
-    @overload
-    def shuffled(
-        self, batch_size: None = None, *, seed: int | None = ..., epoch: int = ...,
-        window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
-        num_workers: int = ...,
-    ) -> DatasetIterator[T]: ...
-    @overload
-    def shuffled(
-        self, batch_size: int | Budget, *, seed: int | None = ..., epoch: int = ...,
-        window: int | str | None = ..., drop_last: bool = ..., rank: int = ..., world_size: int = ...,
-        equal_steps: bool = ..., on_error: OnError = ..., group_by: str | None = ...,
-        num_workers: int = ...,
-    ) -> DatasetIterator[SampleBatch[T]]: ...
-    def shuffled(
-        self, batch_size: int | Budget | None = None, *, seed: int | None = None, epoch: int = 0,
-        window: int | str | None = "auto", drop_last: bool = False, rank: int = 0, world_size: int = 1,
-        equal_steps: bool = True, on_error: OnError = "raise", group_by: str | None = None,
-        num_workers: int = 0,
-    ) -> DatasetIterator[Any]:
-        """Like `ordered`, in an order that the data, `seed`, `epoch` and `window` fix for good.
-
-        `window=None` shuffles the whole dataset exactly. `window="256MB"` shuffles blocks, then the
-        samples within that much data. `"auto"` is exact for local plain tars, and 100 MB otherwise.
-        """
-        options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by)
-        shuffle = Shuffle.of(self._plan, seed, epoch, window, options.world_size)
-        return DatasetIterator(Epoch(self._plan, options, shuffle), _run_by(num_workers))
-    # fmt: on
 
     def select(self, rows: Iterable[int]) -> Dataset[T]:
         """Return these rows, in this order."""
@@ -397,10 +334,6 @@ class Dataset(Generic[T]):
     def to_parquet(self, path: Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write all samples to one Parquet file, in constant memory."""
         _forwarded.module("exports").to_parquet(self._plan, self._history, path, storage_options)
-
-
-def _run_by(num_workers: int) -> Outcomes:
-    return partial(outcomes, num_workers=whole_number("num_workers", num_workers, 0))
 
 
 def _name_of(function: Any) -> str:

@@ -157,8 +157,7 @@ class _Opener:
                 return known.restored([self.plan(part, None) for part in saved.parts], saved.arguments)
         raise NotInstalledError(
             f"{self.origin.reference} is made by the operation {saved.op!r}, which nothing installed "
-            "provides. "
-            f"Install the plugin that saved it.{plugins._failures()}"
+            f"provides. Install the plugin that saved it.{plugins._failures()}"
         )
 
     def _shard(self, saved: SavedShard) -> Part:
