@@ -153,7 +153,7 @@ PyObject *column_of(const Field *field, const Value *values, Py_ssize_t step, Py
 PyObject *unless_bad_text(PyObject *result) {
     if (result || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return result;
     PyErr_Clear();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *decode(const Spans *records, Py_ssize_t skip, const Field *fields, Py_ssize_t count, Value *values) {
@@ -166,7 +166,7 @@ static PyObject *decode(const Spans *records, Py_ssize_t skip, const Field *fiel
                take_record((Range){record.at + skip, record.end}, fields, count, values + i * count);
     }
     if (thread) PyEval_RestoreThread(thread);
-    if (!sure) Py_RETURN_NONE;
+    if (!sure) return Py_NewRef(Py_None);
     PyObject *columns = PyList_New(count);
     for (Py_ssize_t n = 0; columns && n < count; n++) {
         PyObject *column = fields[n].code == ARRAY ? as_places(values + n, count, records)

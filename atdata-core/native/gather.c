@@ -247,7 +247,7 @@ static PyObject *gather_start(PyObject *object, PyObject *Py_UNUSED(nothing)) {
         self->running = pthread_create(&self->thread, NULL, help, self) == 0;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Return whether the result is whole. After a fork the thread is gone, with the piece that it had. */
@@ -264,14 +264,14 @@ static bool finish(Gather *self) {
 static PyObject *gather_wait(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     Gather *self = (Gather *)object;
     if (finish(self)) self->whole = true;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *gather_result(PyObject *object, PyObject *arguments) {
     Gather *self = (Gather *)object;
     Py_ssize_t batch = 0;
     if (!PyArg_ParseTuple(arguments, "|n", &batch)) return NULL;
-    if (!self->whole) Py_RETURN_NONE;
+    if (!self->whole) return Py_NewRef(Py_None);
     return self->batches ? batches_columns(self->batches, batch) : Py_NewRef(self->buffer);
 }
 

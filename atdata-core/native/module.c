@@ -68,7 +68,7 @@ PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
     spans_close(&spans);
     if (!sums || done == spans.count) return sums;
     Py_DECREF(sums);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *kernel_join(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -95,16 +95,16 @@ static PyObject *kernel_join(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 /* Whether each item of a list is a list of ints and floats, and none is of a subclass. */
 static PyObject *kernel_lists_of_numbers(PyObject *Py_UNUSED(module), PyObject *lists) {
-    if (!PyList_CheckExact(lists)) Py_RETURN_FALSE;
+    if (!PyList_CheckExact(lists)) return Py_NewRef(Py_False);
     for (Py_ssize_t i = PyList_Size(lists); i--;) {
         PyObject *list = PyList_GetItem(lists, i);
-        if (!PyList_CheckExact(list)) Py_RETURN_FALSE;
+        if (!PyList_CheckExact(list)) return Py_NewRef(Py_False);
         for (Py_ssize_t n = PyList_Size(list); n--;) {
             PyObject *item = PyList_GetItem(list, n);
-            if (!PyLong_CheckExact(item) && !PyFloat_CheckExact(item)) Py_RETURN_FALSE;
+            if (!PyLong_CheckExact(item) && !PyFloat_CheckExact(item)) return Py_NewRef(Py_False);
         }
     }
-    Py_RETURN_TRUE;
+    return Py_NewRef(Py_True);
 }
 
 static PyMethodDef functions[] = {

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum
 from itertools import chain
+from json import dumps, loads
 from typing import Any
 
 import numpy as np
@@ -51,11 +53,14 @@ class ArrowColumn:
     """Converts one field's values, run after run. Its type widens as the values demand, and never narrows.
 
     An `exact` column refuses, with a `Mismatch`, what would come back from Arrow as another Python type.
+    With `json`, dicts that differ in their keys or their values' types are JSON text.
     """
 
-    def __init__(self, kind: Kind | None, *, exact: bool = False) -> None:
+    def __init__(self, kind: Kind | None, *, exact: bool = False, json: bool = False) -> None:
         self._kind = kind = kind.inner if isinstance(kind, kinds.Nullable) else kind
-        self._exact = exact
+        self._exact, self._json, self._is_json = exact, json, False
+        self._outlines: set[frozenset[Any]] = set()
+        self._types: set[tuple[Any, type]] = set()
         self._form = _declared_form(kind)
         self._unsigned = False
         is_map = isinstance(kind, kinds.Dictionary) and kind.key.wire not in (str, Any)
@@ -67,7 +72,7 @@ class ArrowColumn:
         self._dtype: np.dtype[Any] | None = None
         self._flat = True
         self._parts: dict[Any, ArrowColumn] = {}
-        self._fields = Fields(kind, exact=exact)
+        self._fields = Fields(kind, exact=exact, json=json)
 
     def take(self, values: Sequence[Any]) -> Any:
         classes = set(map(type, values)) - {type(None)}
@@ -99,6 +104,8 @@ class ArrowColumn:
 
     def feature(self) -> Any:
         """Return what `features.restored` needs to give the values back, or None if it needs nothing."""
+        if self._is_json:
+            return {"_type": "Json"}
         if self._form == "picture":
             return {"_type": "Image"}
         if self._form == "sound" or (self._form == "dict" and self._media):
@@ -126,7 +133,7 @@ class ArrowColumn:
 
     def _part(self, name: str, kind: Kind | None = None) -> ArrowColumn:
         if name not in self._parts:
-            self._parts[name] = ArrowColumn(kind, exact=self._exact)
+            self._parts[name] = ArrowColumn(kind, exact=self._exact, json=self._json)
         return self._parts[name]
 
     def _scalars(self, values: Sequence[Any]) -> Any:
@@ -155,6 +162,8 @@ class ArrowColumn:
             self._media = self._media or (known and {"sound": "Audio", "video": "Video"}.get(known.kind))
             if self._media:
                 return pa.array(values, PICTURE)
+        if self._form == "dict" and self._json and (texts := self._as_json(values, present)):
+            return pa.array(texts, pa.string())
         if self._form == "dict" and self._keys is not None:
             self._keys.update(*present)
             if len(self._keys) > _MOST_KEYS or not all(type(key) is str for key in self._keys):
@@ -167,6 +176,21 @@ class ArrowColumn:
         if not fields:
             return pa.nulls(len(values))
         return with_nulls(pa.StructArray.from_arrays(list(fields.values()), list(fields)), values)
+
+    def _as_json(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> list[str | None] | None:
+        """Return the dicts as text, unless a struct holds them exactly, or JSON doesn't."""
+        if not self._is_json:
+            self._outlines.update(map(frozenset, present))
+            self._types |= {(k, type(v)) for value in present for k, v in value.items() if v is not None}
+            self._is_json = len(self._outlines) > 1 or len(dict(self._types)) < len(self._types)
+        with suppress(TypeError, ValueError):
+            texts = [
+                value if value is None else dumps(value, allow_nan=False) for value in values if self._is_json
+            ]
+            if texts and [text and loads(text) for text in texts] == list(values):
+                return texts
+        self._json, self._is_json = not self._is_json, False
+        return None
 
     def _pairs(self, values: Sequence[Any], present: list[dict[Any, Any]]) -> Any:
         key, item = (
@@ -201,8 +225,8 @@ class ArrowColumn:
 class Fields:
     """The columns of a sample type, or of dicts, with those that later samples add."""
 
-    def __init__(self, layout: Kind | None, *, exact: bool = False) -> None:
-        self._kinds, self._exact = kinds_of(layout), exact
+    def __init__(self, layout: Kind | None, *, exact: bool = False, json: bool = False) -> None:
+        self._kinds, self._options = kinds_of(layout), {"exact": exact, "json": json}
         self._others = layout.value if isinstance(layout, kinds.Dictionary) else None
         self._columns: dict[str, ArrowColumn] = {}
 
@@ -216,7 +240,7 @@ class Fields:
                 if type(name) is not str:
                     raise Mismatch("has a name that is no str")
                 if name not in self._columns:
-                    self._columns[name] = ArrowColumn(self._kinds.get(name, self._others), exact=self._exact)
+                    self._columns[name] = ArrowColumn(self._kinds.get(name, self._others), **self._options)
                 arrays[name] = self._columns[name].take(columns.values.get(name) or [None] * columns.length)
             except Mismatch as mismatch:
                 raise mismatch.within(f".{name}") from None

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from atdata.kit import Plan, scan
 from atdata.kit.reading import ViewBlock
-from atdata.kit.samples import KEY, fields_of, is_pillow_image, is_sample_type, layout_of
+from atdata.kit.samples import KEY, fields_of, is_sample_type, layout_of, weight_of
 from atdata_arrow._export_files import file_of
 
 _RUN = 4 << 20
@@ -43,7 +40,7 @@ def runs(plan: Plan, seed: int | None = None, files: bool = False) -> Iterator[t
             block, rest = rest.cut(-(-most // together) * together)
             samples, read = block.sound_samples(), block.step.records
             # A decoded picture, or what a map returns, may be far larger than what was stored.
-            each = max(int(read.lengths.sum()) // len(read), _weight(samples[0]) if samples else 1)
+            each = max(int(read.lengths.sum()) // len(read), weight_of(samples[0]) if samples else 1)
             most = min(2 * most, _RUN // each + 1)
             yield block, each * len(samples)
             if block.error is not None:
@@ -86,16 +83,6 @@ def _has_given_keys(first: ViewBlock) -> bool:
     if plan.flat or has_key_field(plan):
         return False
     return None in plan.numberings or not all(first.numbered(first.keys))
-
-
-def _weight(value: Any) -> int:
-    if isinstance(value, list | tuple):
-        return 64 + len(value) * _weight(value[0] if value else None)
-    if isinstance(value, Mapping) or is_sample_type(type(value)):
-        return 64 + sum(map(_weight, fields_of(value).values()))
-    if is_pillow_image(value):
-        return 4 * value.width * value.height
-    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def columns_of(samples: Sequence[Any]) -> Columns:

@@ -47,7 +47,7 @@ def _labels(plan: Plan, arrow: Any) -> dict[str, Any]:
 def _feature(kind: Any, noted: Any = None) -> Any:
     """`noted` is our own feature of the same values."""
     name = features.name_of(noted)
-    if name in ("Image", "Audio", "Video", "ClassLabel"):
+    if name in ("Image", "Audio", "Video", "ClassLabel", "Json"):
         return noted
     if pa.types.is_struct(kind):
         inner = (noted["fields"] if name == "Keys" else noted) or {}
@@ -76,6 +76,9 @@ def as_dataset(datasets: Any, table: Any) -> Any:
         else:
             columns[name] = column.cast(_narrow(column.type))
             found[name] = _feature(columns[name].type, own)
+            if '"Json"' in json.dumps(found[name]):
+                kind = datasets.Features.from_dict({name: found[name]}).arrow_schema.field(name).type
+                columns[name] = columns[name].cast(kind)
     info = datasets.DatasetInfo(features=datasets.Features.from_dict(found))
     # Left to itself, it would hash all the data.
     fingerprint = datasets.fingerprint.generate_random_fingerprint()

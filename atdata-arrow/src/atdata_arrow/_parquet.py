@@ -17,6 +17,8 @@ from atdata_arrow._parquet_chunks import groups_of
 from atdata_arrow._parquet_schema import leaves_of, tightened
 
 _OLDEST_PYARROW = 21
+_OPTIONS = {"arrow_extensions_enabled": True, "coerce_int96_timestamp_unit": "us"}
+"""In nanoseconds, Spark's 9999-12-31 would wrap round to 1816."""
 _MAGIC = b"PAR1"
 _FIRST_GUESS = 16 << 10
 """Bytes at the end of a file that hold most footers."""
@@ -58,7 +60,7 @@ class Parquet(atdata.ShardFormat):
     def outline(self, file: atdata.RangedFile) -> atdata.Outline:
         pa, parquet = _libraries()
         end = _end_of(file)
-        opened = parquet.ParquetFile(pa.BufferReader(end), arrow_extensions_enabled=True)
+        opened = parquet.ParquetFile(pa.BufferReader(end), **_OPTIONS)
         metadata, schema = opened.metadata, opened.schema_arrow
         groups = groups_of(end[-8 - int.from_bytes(end[-8:-4], "little") : -8])
         columns = [[chunks[n] for rows, chunks in groups if rows] for n in range(metadata.num_columns)]
@@ -81,7 +83,7 @@ class Parquet(atdata.ShardFormat):
             metadata=footer.metadata,
             pre_buffer=False,
             page_checksum_verification=True,
-            arrow_extensions_enabled=True,
+            **_OPTIONS,
         )
         rows = outline.groups[group]
         rows = min(rows, rows * _PIECE // (sum(size for _, _, size in spans) + 1) + 1)

@@ -28,7 +28,8 @@ def groups_of(footer: bytes) -> list[tuple[int, list[Chunk]]]:
     """Return each row group's number of rows, and its chunks."""
     file = _struct(footer, 0)[0]
     groups = [(group[3], list(map(_chunk, group[1]))) for group in file[4]]
-    if sum(rows for rows, _ in groups) != file[3] or any(rows < 0 for rows, _ in groups):
+    # Some writers leave the total at 0.
+    if file[3] not in (0, sum(rows for rows, _ in groups)) or any(rows < 0 for rows, _ in groups):
         raise ValueError("its footer disagrees with itself about the number of rows")
     return groups
 

@@ -80,7 +80,7 @@ def to_hf(plan: Plan, history: str) -> Any:
     from atdata_arrow._export_arrays import Fields
     from atdata_arrow._export_features import as_dataset
 
-    fields = Fields(plan.layout)
+    fields = Fields(plan.layout, json=hasattr(datasets, "Json"))
     seed = plan_seed(plan)
     for _ in range(2):
         groups = list(_row_groups(plan, history, fields, seed))
@@ -127,7 +127,7 @@ def _write(groups: Iterator[Any], out: Writable) -> None:
     import pyarrow.parquet as pq
 
     first = next(groups)
-    with pq.ParquetWriter(_Sink(out), first.schema) as writer:
+    with pq.ParquetWriter(_Sink(out), first.schema, write_page_checksum=True) as writer:
         for group in chain([first], groups):
             if not group.schema.equals(writer.schema, check_metadata=True):
                 raise _Widened

@@ -101,14 +101,28 @@ _NUMBER_FOR_PEOPLE = re.compile(
     r"[-+(\u2212\uff0d]?[$€£]? ?-?\d+(?:[.,'\s]\d{3})*(?:[.,\uff0e]\d+)?\s?[%$€£)-]?"
 )
 _SPECIAL = r"nan|-?inf(?:inity)?"
+_FLOAT = rf"-?(?:{_WHOLE}(?:\.\d*)?|\.\d+){_EXPONENT}|{_SPECIAL}"
+_COMMAS, _POINTS = (rf"(?:[1-9]\d{{0,2}}(?:{mark}\d{{3}})+|{_WHOLE})" for mark in (",", r"\."))
+_DECIMAL_POINT = {"float", "int, commas", "float, commas"}
+_DECIMAL_COMMA = {"int, points", "decimal comma", "decimal comma, points"}
 
 SPELLINGS = {
     "int": _spelling(int, r"0|-?[1-9]\d{0,19}", _int),
     "special": _spelling(str, _SPECIAL, str),  # With no number among them, Nan and Inf are names.
-    "float": _spelling(float, rf"-?(?:{_WHOLE}(?:\.\d*)?|\.\d+){_EXPONENT}|{_SPECIAL}", _float),
+    "float": _spelling(float, _FLOAT, _float),
     "bool": _spelling(bool, "true|false", lambda cell: cell.lower() == "true"),
+    "int, commas": _spelling(int, rf"-?{_COMMAS}", lambda cell: _int(cell.replace(",", ""))),
+    "float, commas": _spelling(
+        float, rf"-?{_COMMAS}(?:\.\d+)?|{_FLOAT}", lambda cell: _float(cell.replace(",", ""))
+    ),
+    "int, points": _spelling(int, rf"-?{_POINTS}", lambda cell: _int(cell.replace(".", ""))),
     "decimal comma": _spelling(
         float, rf"-?{_WHOLE}(?:,\d+)?{_EXPONENT}", lambda cell: _float(cell.replace(",", "."))
+    ),
+    "decimal comma, points": _spelling(
+        float,
+        rf"-?{_POINTS}(?:,\d+)?{_EXPONENT}",
+        lambda cell: _float(cell.replace(".", "").replace(",", ".")),
     ),
     "code": Spelling(str, _PLAIN, str),  # Such as 007, or more digits than a number holds.
     "thousands": _spelling(str, r"-?(?:\d{1,3}(?:,\d{3})*|\d+)", str),
@@ -126,6 +140,7 @@ _SMALL_INTS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,14})(?:\n|$))++")
 _FIT_SMALL_INTS = {name for name, spelling in SPELLINGS.items() if spelling.fits(["-1"])}
 _WORDS_FOR_GAPS = ("na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "?", "-", "--", ".", "\\n")
 MARKS = {spell(word) for word in _WORDS_FOR_GAPS for spell in (str.lower, str.upper, str.title)} - {"\\n"}
+MARKS |= {"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 """What programs and people write for a missing value."""
 _DOUBTS = (
     ("day first", "month first", "the day or the month may come first. Write dates as YYYY-MM-DD"),
@@ -173,7 +188,7 @@ class Cells:
         self.example = self.example or min(filterfalse(_PLAIN.fullmatch, cells), default=None)
         kept = set()
         for name, spelling in SPELLINGS.items():
-            implied = name.endswith(", time") and name.removesuffix(", time") in kept
+            implied = name.endswith((", time", ", commas")) and name.rpartition(", ")[0] in kept
             if name in self.spellings and (implied or spelling.fits(cells)):
                 kept.add(name)
         others = [] if "float" in kept else list(filterfalse(SPELLINGS["float"].pattern.fullmatch, cells))
@@ -205,7 +220,7 @@ class Cells:
         self.filled |= other.filled
         self.gaps |= other.gaps
 
-    def verdict(self, marks_are_gaps: bool = False) -> tuple[Spelling | None, str | None]:
+    def verdict(self) -> tuple[Spelling | None, str | None]:
         """Return the spelling, or None for text; and why it is text, if that may come as a surprise."""
         name = next((name for name in SPELLINGS if name in self.spellings), None)
         if name is None and self.numbers >= 3 * self.others > 0:
@@ -215,11 +230,6 @@ class Cells:
         for one, other, doubt in _DOUBTS:
             if name == one and other in self.spellings:
                 return None, f"in values such as {self.example!r} {doubt}"
-        if SPELLINGS[name].type is not str and self.mark and not marks_are_gaps:
-            return None, (
-                f"it has {self.mark!r} among values of the type {SPELLINGS[name].type.__name__}. If that "
-                "means missing, empty those cells, or pass a sample_type whose field is optional"
-            )
         if SPELLINGS[name].type is not str:
             return SPELLINGS[name], None
         if name == "like a date" and len(re.findall(r"\d+", self.example or "")) > 1:
@@ -230,3 +240,26 @@ class Cells:
         if name in ("thousands", "like a number"):
             return None, f"values such as {self.example!r} are no plain numbers. Write numbers as 1234.5"
         return None, None
+
+
+def settle_notation(columns: list[Cells], separator: str) -> None:
+    """Read 1.234 and 1,234 as the other numbers of their file say, where those agree."""
+    numbers = [cells for cells in columns if cells.filled and not {"int", "special"} & cells.spellings]
+    fits = {
+        (bool(cells.spellings & _DECIMAL_POINT), bool(cells.spellings & _DECIMAL_COMMA)) for cells in numbers
+    }
+    point, comma = (True, False) in fits, (False, True) in fits
+    for cells in numbers:
+        if comma and not point and separator == ";":
+            cells.spellings -= {*_DECIMAL_POINT, "thousands"}
+        elif not cells.spellings & _DECIMAL_COMMA or (point and not comma):
+            cells.spellings -= _DECIMAL_COMMA
+        else:
+            unsettled = {"int, commas", "int, points"} | (
+                set() if "float" in cells.spellings else {"float, commas"}
+            )
+            cells.spellings -= unsettled
+            if "float" not in cells.spellings and "decimal comma" in cells.spellings:
+                cells.spellings.discard("decimal comma, points")
+    for cells in columns if separator != ";" else ():
+        cells.spellings -= _DECIMAL_COMMA  # Elsewhere 1,2 is as likely a list.

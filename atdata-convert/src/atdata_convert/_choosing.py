@@ -5,15 +5,21 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
-from atdata.kit.files import by_numbered_names, by_words, splits, worded_split
+from atdata.errors import ArgumentError, FormatError
+from atdata.kit.files import by_numbered_names, by_words, splits
 from atdata.kit.hooks import warn
 from atdata_convert._folder import Folder
 from atdata_convert._names import Names, partitions_of
+from atdata_convert._parts import Rows, parts_of
+from atdata_convert._sink import Row
 
 Chosen = dict[str, str | None]
 """Paths, each with its split if that is known."""
 CHOOSE = "To choose the files, pass data_files or give a pattern."
+_SURELY_IN_A_HEAD = 20
 _BEST_FIRST = ("parquet", "parq", "pq", "arrow", "arrows", "feather", "ipc", "jsonl", "ndjson", "json")
 
 
@@ -44,8 +50,29 @@ def without_copies(folder: Folder, paths: list[str]) -> list[str]:
         for suffix in sorted(found, key=_rank)[1:]
         for path in found[suffix]
     }
+    for found in (found for found in formats.values() if len(found) > 1):
+        best, *others = (found[suffix][0] for suffix in sorted(found, key=_rank))
+        if other := next((other for other in others if not _begin_alike(folder, best, other)), None):
+            raise ArgumentError(f"{folder} holds {best} and {other}, whose rows differ. {CHOOSE}")
     folder.leave_out(sorted(copies), f"since a table of that name is there in another format. {CHOOSE}")
     return [path for path in paths if path not in copies]
+
+
+def _begin_alike(folder: Folder, first: str, second: str) -> bool:
+    """Formats spell values differently, so only the letters and digits of text and whole numbers count."""
+
+    def plain(value: Any) -> str:
+        return re.sub(r"\W|\.0+$", "", str(value)).lower()
+
+    a, b = head_of(folder, first), head_of(folder, second)
+    cells = (
+        (value, theirs.get(name))
+        for ours, theirs in zip(a, b, strict=False)
+        for name, value in ours.items()
+        if type(value) in (str, int)
+    )
+    whole = len(a) == len(b) or min(len(a), len(b)) > _SURELY_IN_A_HEAD or "-of-" in first + second
+    return whole and all(plain(ours) == plain(theirs) for ours, theirs in cells)
 
 
 def _rank(suffix: str) -> tuple[int, str]:
@@ -62,9 +89,9 @@ def splits_of(folder: Folder, paths: list[str], said: Chosen, searched: bool) ->
     found |= {p: splits.canonical(name) for p in paths if (name := dict(partitions_of(p)).get("split"))}
     found |= {path: name for path in paths if (name := said.get(path))}
     rest = [path for path in paths if path not in found]
-    return found | {
-        p: v[0] for p, v in splits.detect(rest, folder.url, folder.name, searched=searched).items()
-    }
+    tables = all(folder.names.family(path) in ("tables", "json") for path in rest)
+    verdicts = splits.detect(rest, folder.url, folder.name, searched=searched, tables=tables)
+    return found | {path: split for path, (split, _) in verdicts.items()}
 
 
 def tell_of_merging(folder: Folder, names: Iterable[str | None], split: str | None) -> None:
@@ -72,15 +99,14 @@ def tell_of_merging(folder: Folder, names: Iterable[str | None], split: str | No
         warn(f"{folder} has the splits {', '.join(known)}, which all go into '{split}'.")
 
 
-def tell_of_configurations(folder: Folder, paths: list[str]) -> None:
-    """Folders that each have a file for one split are a repository's subsets more often than its parts."""
-    holders: dict[str, dict[str, None]] = {}
-    for path in paths:
-        inside, _, name = path.rpartition("/")
-        if (split := worded_split(name)) and inside and "=" not in inside:
-            holders.setdefault(split, {})[inside] = None
-    if merged := next((list(found) for found in holders.values() if len(found) > 1), None):
-        warn(
-            f"{folder}: the folders {splits.some(merged)} are merged, though each has its own splits, as "
-            "configurations do. To take one, convert its folder. To merge them, pass data_files."
-        )
+def head_of(folder: Folder, path: str) -> list[Row]:
+    given = folder.input(path)
+    with suppress(FormatError):  # It is explained when it is converted.
+        for _, part in parts_of(folder.names.needed_importer(given), [given], None):
+            return part.head() if isinstance(part, Rows) else []
+    return []
+
+
+def columns_of(folder: Folder, path: str) -> tuple[set[str], bool]:
+    """Return the columns of a table's first rows, and whether later rows can have no others."""
+    return set().union(*head_of(folder, path)), "json" not in folder.names.extension(path)

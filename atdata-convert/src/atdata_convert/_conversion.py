@@ -13,7 +13,7 @@ from atdata import DatasetDict
 from atdata.errors import ArgumentError, FormatError, SchemaError
 from atdata.kit import Destination, Runner, Written, write_parts
 from atdata.kit.files import Finder, Location, location_of, open_source, some, urls
-from atdata.kit.reading import cluster_for, free_cores, runner_for
+from atdata.kit.reading import OnError, Options, cluster_for, free_cores, runner_for
 from atdata.kit.samples import (
     MEMBERS,
     StoredSchema,
@@ -29,6 +29,7 @@ from atdata_convert import _jobs as jobs
 from atdata_convert._discovery import Discovery
 from atdata_convert._formats.shards import Copy
 from atdata_convert._gathering import found_in, parts_by_split, split_of
+from atdata_convert._inputs import TableOptions
 from atdata_convert._jobs import Counted
 from atdata_convert._parts import Part
 from atdata_convert._target import classes_in, for_rows, for_shards
@@ -42,14 +43,16 @@ class Conversion:
         self, source: Any, dest: Location, *, split: str | None, sample_type: type | None, data_files: Any,
         max_shard_size: int | str, max_shard_samples: int | None, codec: str | None, compression: str | None,
         overwrite: bool, append: bool, resume: bool, storage_options: Mapping[str, Any] | None,
-        engine: str, num_workers: int | None, progress: bool | None,
+        engine: str, num_workers: int | None, progress: bool | None, on_error: OnError, header: Any,
+        skip_rows: Any,
     ) -> None:
         # fmt: on
         self._form = form = sharding_of(max_shard_size, max_shard_samples, compression)
         self._cluster = cluster_for(engine)
         _check(sample_type, codec, split, num_workers)
         self._sample_type, self._shown = sample_type, is_shown(progress)
-        discovery = Discovery(storage_options, folder := location_of(dest, "dest"))
+        strict, table = Options(on_error=on_error).on_error == "raise", TableOptions.of(header, skip_rows)
+        discovery = Discovery(storage_options, folder := location_of(dest, "dest"), table)
         found = found_in(source, split, data_files, discovery)
         self.left_out = discovery.left_out
         there, names = _splits_in(folder, storage_options), set(map(split_of, found))
@@ -62,7 +65,7 @@ class Conversion:
         parts = parts_by_split(found, classes_in(neighbours, "label"), size)
         every = [part for listed in parts.values() for part in listed]
         typed = sample_type and schema_of(layout_of(sample_type))
-        job = _job_name(parts, [typed, codec, others]) if resume else None
+        job = _job_name(parts, [typed, codec, others, table]) if resume else None
 
         self._destination = Destination(
             dest, parts, form, overwrite=overwrite, storage_options=storage_options, append=append, job=job
@@ -74,6 +77,10 @@ class Conversion:
             self.target, self.schema = for_shards(cast(list[Copy], every), sample_type, codec)
         else:
             self.parts, survey = jobs.surveyed(parts, size, self._runner(), self._shown)
+            if strict or not survey.count:
+                survey.problems.refuse()
+            if count := survey.problems.count:
+                self.left_out.append(f"Left out {count:,} of the files and rows:\n{survey.problems}")
             if not survey.count or not survey.columns:
                 lacking = "columns" if survey.count else "rows"
                 files = list(dict.fromkeys(map(str, every)))

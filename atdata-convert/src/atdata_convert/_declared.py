@@ -13,11 +13,6 @@ from atdata_arrow.tables import fitting
 from atdata_convert._cells import MARKS, SPELLINGS, Spelling
 
 
-def takes_marks(kind: Kind | None) -> bool:
-    """Whether a cell such as NA is None in a field of this kind."""
-    return isinstance(kind, kinds.Nullable) and kind.inner.wire is not str and kind.inner is not UNTYPED
-
-
 def as_stored(kind: Kind, value: Any) -> Any:
     return fitting.as_stored(kind, value, lambda key: cell_reader(key, None))
 
@@ -31,7 +26,7 @@ def cell_reader(kind: Kind | None, spelling: Spelling | None) -> Callable[[str],
         return lambda cell: cell or None
     if inner is UNTYPED and spelling is not None:
         convert = spelling.convert
-        return lambda cell: convert(text) if (text := cell.strip()) else None
+        return lambda cell: convert(text) if (text := cell.strip()) and text not in MARKS else None
     readers: list[Callable[[str], Any]] = [spelling.convert] if spelling else []
     readers += {int: [_digits], float: [SPELLINGS["float"].read], bool: [_flag]}.get(inner.wire, [])
     if isinstance(inner, kinds.Choice | kinds.Enumeration | kinds.Moment):

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from atdata import Importer, Source
 from atdata.errors import ArgumentError, MissingFileError
@@ -15,6 +16,9 @@ from atdata.kit.files import (
     File,
     Finder,
     LocalSource,
+    by_words,
+    check_no_copies,
+    check_one_table,
     layout_of_folder,
     open_source,
     patterns,
@@ -27,17 +31,17 @@ from atdata.kit.shards import manifest as manifests
 from atdata_convert._choosing import (
     CHOOSE,
     Chosen,
+    columns_of,
     main_kind,
     splits_of,
-    tell_of_configurations,
     tell_of_merging,
     without_copies,
 )
 from atdata_convert._folder import Folder
 from atdata_convert._formats.media import SIDECARS, Item
-from atdata_convert._inputs import Input
+from atdata_convert._inputs import Input, TableOptions
 from atdata_convert._joining import items_of
-from atdata_convert._metadata_tables import MetadataTables
+from atdata_convert._metadata_tables import GivenRows, MetadataTables
 from atdata_convert._names import Names, is_zip
 from atdata_convert._zipped import ZipSource
 
@@ -45,8 +49,8 @@ Located = tuple[Importer, Input] | Item
 
 
 class Discovery:
-    def __init__(self, options: Mapping[str, Any] | None, output: str) -> None:
-        self._options, self._output, self._names = options, output.rstrip("/") + "/", Names()
+    def __init__(self, options: Mapping[str, Any] | None, output: str, table: TableOptions) -> None:
+        self._options, self._output, self._names = options, output.rstrip("/") + "/", Names(table)
         self._sources: dict[str, Source] = {}
         self.left_out: list[str] = []
 
@@ -133,6 +137,8 @@ class Discovery:
         if layout is None:
             return self._searched(folder, files, split, {})
         said = {path: name for name, paths in layout.splits.items() for path in paths}
+        if layout.rows:
+            return [*items_of(folder, [], GivenRows(folder, files, layout.rows, said), split)[0]]
         if not layout.exact:
             return self._searched(folder, sorted(said, key=patterns.natural), split, said)
         data = [path for path in self._data(files) if self._names.readable(path)]
@@ -179,6 +185,9 @@ class Discovery:
             if not (path.startswith(datasets) and urls.join(folder.url, path).startswith(self._output))
             for family in [self._names.family(path)]
         }
+        named = {path for path, family in families.items() if family == "json" and by_words(path)}
+        if "tables" in families.values() and not {"media", "shards"} & set(families.values()):
+            families |= dict.fromkeys(named, "tables")  # Settings in JSON are not named for a split.
         kind = main_kind(self._names, families)
         media = [path for path, family in families.items() if family == "media"]
         tables = [p for p, family in families.items() if family in ("tables", "json") and kind != "shards"]
@@ -196,9 +205,15 @@ class Discovery:
         folder.leave_out(others, f"as of another kind than the rest. {CHOOSE}")
         if kind in ("tables", "json"):
             paths = without_copies(folder, paths)
-            tell_of_configurations(folder, paths)
+        elif kind == "shards":
+            check_no_copies(str(folder), paths)
         # As in `load_dataset`, a stray such as dist/x.tar.gz is no shard.
-        return self._located(folder, paths, split, said, searched=kind in ("shards", "dataset"))
+        found = self._located(folder, paths, split, said, searched=kind in ("shards", "dataset"))
+        # A folder of JSON files often has one sample in each.
+        if kind == "tables":
+            of_path = {given.path: given.split for _, given in cast(list[tuple[Importer, Input]], found)}
+            check_one_table(str(folder), of_path, partial(columns_of, folder))
+        return found
 
     def _named(
         self,

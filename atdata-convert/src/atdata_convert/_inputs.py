@@ -8,16 +8,43 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import IO, Any
 
 from atdata import Compression
-from atdata.errors import AtdataError, FormatError
+from atdata.errors import ArgumentError, AtdataError, FormatError
 from atdata.kit.files import File, urls
 from atdata.kit.writing import Advance, unwatched
 
 _READ_AHEAD = 32 << 20
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the caller says about CSV and TSV files. With either, nothing is guessed about their rows."""
+
+    header: bool | tuple[str, ...] | None = None
+    skip_rows: tuple[int, ...] | None = None
+    """Lines, counted from 1."""
+
+    @staticmethod
+    def of(header: Any, skip_rows: Any) -> TableOptions:
+        if isinstance(header, list | tuple) and header and all(isinstance(name, str) for name in header):
+            header = tuple(header)
+        elif not (header is None or isinstance(header, bool)):
+            raise ArgumentError(f"header must be True, False or a list of names, not {header!r}.")
+        lines = range(1, skip_rows + 1) if type(skip_rows) is int and 0 <= skip_rows < 10**6 else skip_rows
+        listed = isinstance(lines, list | tuple | range) and all(type(n) is int and n > 0 for n in lines)
+        if not (lines is None or listed):
+            raise ArgumentError(
+                f"skip_rows must be a number of lines, or a list of line numbers from 1, not {skip_rows!r}."
+            )
+        return TableOptions(header, None if lines is None else tuple(sorted(set(lines))))
+
+    @property
+    def given(self) -> bool:
+        return self.header is not None or self.skip_rows is not None
 
 
 @dataclass(frozen=True)
@@ -30,6 +57,7 @@ class Input:
     """Or the name of a module of the standard library that opens it."""
     partitions: tuple[tuple[str, str], ...] = ()
     """The columns that folders such as `lang=en` give to all its rows."""
+    table: TableOptions = field(default_factory=TableOptions)
 
     def __str__(self) -> str:
         return str(self.file)

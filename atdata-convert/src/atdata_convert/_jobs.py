@@ -66,11 +66,22 @@ def surveyed(
     return counted, whole
 
 
+class _LeftOut(Rows):
+    size = 0
+
+    def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
+        return iter(())
+
+
 def _survey(advance: Advance, parts: Sequence[Part]) -> tuple[list[tuple[Part | None, int]], Survey]:
     """A part is sent back only if it has learned something about itself."""
     whole, learned = Survey(), list[tuple[Part | None, int]]()
     for given in cast(Sequence[Rows], parts):
-        part, found = given.survey(advance)
+        try:
+            part, found = given.survey(advance)
+        except FormatError as error:
+            part, found = _LeftOut(), Survey()
+            found.problems.add(error)
         whole.merge(found)
         learned.append((None if part is given else part, found.count))
     return learned, whole

@@ -54,10 +54,15 @@ class MetadataTables:
     ) -> None:
         """`media` are all that the folder holds if `whole`, and else those that were named."""
         self._folder, self._media, self._said = folder, set(media), said or {}
+        self._bare: set[tuple[str, str]] = set()
+        """The tables and columns that name files without their extension."""
         self._by_name: dict[str, list[str]] = {}
         for path in media:
             self._by_name.setdefault(posixpath.basename(path), []).append(path)
         stems = set(map(folder.names.stem, media))
+        self._by_stem: dict[str, list[str]] = {}
+        for path in media if any(folder.names.stem(table) not in stems for table in tables) else ():
+            self._by_stem.setdefault(posixpath.basename(folder.names.stem(path)), []).append(path)
         # A folder of pictures may have a JSON file for each. A table is named otherwise.
         self.tables: dict[str, list[str]] = {}
         for path in tables:
@@ -89,14 +94,27 @@ class MetadataTables:
             return []  # It is named when it is left out, and explained when it is converted.
         cells: dict[str, list[str]] = {}
         for name, value in (cell for row in rows for cell in row.items()):
-            cells.setdefault(name, []).extend(filter(None, texts_in(value)))
+            cells.setdefault(name, []).extend(
+                filter(None, texts_in(str(value) if type(value) is int else value))
+            )
         columns = []
         for name, texts in cells.items():
             named = [text for text in texts if self._folder.names.family(text) == "media"]
             promised = self._is_metadata(path) and FILE_NAME.fullmatch(str(name))
             if 2 * len(named) > len(texts) and (promised or any(self._matches(text, path) for text in named)):
                 columns.append(name)
-        return columns
+        return columns or self._stems(cells, path)
+
+    def _stems(self, cells: dict[str, list[str]], table: str) -> list[str]:
+        """Return the column whose cells are the names of files without their extension, if one is."""
+        for name, texts in cells.items():
+            distinct = set(texts)
+            # Labels such as 0 and 1 may also be the names of two pictures.
+            telling = len(distinct) == len(texts) or not all(map(str.isdigit, distinct))
+            if texts and telling and 2 * len(distinct & self._by_stem.keys()) > len(distinct):
+                self._bare.add((table, name))
+                return [name]
+        return []
 
     def _matches(self, text: str, table: str) -> list[str]:
         """Return the files that a cell may mean: by its path from the table, else by how the paths end."""
@@ -108,6 +126,7 @@ class MetadataTables:
                 return [path]
         found = self._by_name.get(posixpath.basename(text), [])
         found = [path for path in found if path.endswith(f"/{text}") or text.endswith(f"/{path}")]
+        found = found or self._by_stem.get(text, [])
         if len(found) > 1:
             found = [path for path in found if worded_split(path) == worded_split(table)] or found
         return [p for p in found if is_holder(p.partition("/")[0])] or found
@@ -121,6 +140,12 @@ class MetadataTables:
             )
         if len(found) > 1:
             raise ArgumentError(f"{where()}: {text!r} may be any of {splits.some(found)}. Write its path.")
+        theirs, ours = worded_split(posixpath.dirname(found[0])), worded_split(posixpath.dirname(table))
+        if ours and theirs and ours != theirs and "/" not in text:
+            raise MissingFileError(
+                f"{where()} names the file {text!r}, which is not beside it. {found[0]} is of another split. "
+                "Add the file, write its path, or remove the row."
+            )
         return found[0]
 
     def rows(self) -> Iterator[tuple[str | None, Row, dict[str, str | list[str] | None]]]:
@@ -131,11 +156,13 @@ class MetadataTables:
                 part, survey = given.survey(unwatched)
                 whole.merge(survey)
                 surveyed.append((table, part))
+        whole.problems.refuse()
         for note in [*whole.notes[:20], *whole.doubts()]:
             warn(note)
         ruled = {table: self._split(table) for table in self.tables}
-        if any(ruled.values()) and (unruled := [table for table, name in ruled.items() if not name]):
-            warn(f"{self._folder}: no rule gives a split to {splits.some(unruled)}. Pass data_files.")
+        if any(ruled.values()):
+            own = splits.detect(list(ruled), self._folder.url, "", searched=False, tables=True)
+            ruled = {table: name or own[table][0] for table, name in ruled.items()}
         for table, part in surveyed:
             part.write(collected := _Collector(whole), unwatched)
             for row, place, number in collected.rows:
@@ -146,6 +173,7 @@ class MetadataTables:
                 files: dict[str, str | list[str] | None] = {}
                 for name in self.tables[table]:
                     value = row.get(name)
+                    value = str(value) if type(value) is int and (table, name) in self._bare else value
                     if type(value) is list:
                         files[name] = [self._resolved(text, table, where) for text in value]
                     else:
@@ -155,6 +183,28 @@ class MetadataTables:
     def _split(self, table: str) -> str | None:
         verdict = None if self._said.get(table) else splits.by_rule(table, self._folder.url)
         return verdict[0] if verdict else self._said.get(table)
+
+
+class GivenRows(MetadataTables):
+    """Tables that a layout has read."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        files: list[str],
+        rows: Mapping[str, Sequence[Mapping[str, Any]]],
+        said: Mapping[str, str | None],
+    ) -> None:
+        super().__init__(
+            folder, [], [path for path in files if folder.names.family(path) == "media"], said=said
+        )
+        self._rows, self.tables = rows, {table: ["file_name"] for table in rows}
+
+    def rows(self) -> Iterator[tuple[str | None, Row, dict[str, str | list[str] | None]]]:
+        for table, rows in self._rows.items():
+            for row in map(dict, rows):
+                path = self._resolved(row.pop("file_name"), table, self._folder.file(table).__str__)
+                yield self._said.get(table), row, {"file_name": path}
 
 
 def texts_in(value: Any) -> list[str]:

@@ -10,7 +10,7 @@ from atdata.kit.files import File, Suffixes, is_scratch, partition_texts, urls
 from atdata.kit.hooks import compressions, every_answer, failures
 from atdata_convert._formats.media import Media
 from atdata_convert._formats.shards import Shards
-from atdata_convert._inputs import Input
+from atdata_convert._inputs import Input, TableOptions
 
 _STANDARD = {".bz2": "bz2", ".xz": "lzma"}
 _LEFTOVER = re.compile(r"(^|/)(\.|(_temporary|_spark_metadata|__MACOSX|__pycache__)/)")
@@ -23,7 +23,8 @@ _PAPER = re.compile(
 
 
 class Names:
-    def __init__(self) -> None:
+    def __init__(self, table: TableOptions) -> None:
+        self._table = table
         self._importers = every_answer("atdata_importers", Importer)
         for importer in self._importers:
             if not isinstance(getattr(importer, "suffixes", None), tuple):
@@ -80,7 +81,7 @@ class Names:
     def input(self, file: File, path: str, split: str) -> Input:
         suffix = "" if self.family(path) == "shards" else path[len(self.bare(path)) :].lower()
         compression = self._suffixes.named(self._compressions.get(suffix)) or _STANDARD.get(suffix)
-        return Input(file, path, split, compression, partitions_of(path))
+        return Input(file, path, split, compression, partitions_of(path), self._table)
 
     def needed_importer(self, given: Input) -> Importer:
         importer = self.importer(given.path)

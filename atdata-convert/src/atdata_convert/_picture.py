@@ -37,8 +37,8 @@ def picture_of(data: bytes, where: str) -> Picture:
     return replace(identify(io.BytesIO(data), where), data=data)
 
 
-def identify(file: BinaryIO, where: str) -> Picture:
-    """Return a picture without its data. Its file's name may be wrong."""
+def identify(file: BinaryIO, where: str, *, whole: bool = False) -> Picture:
+    """Return a picture without its data. Its name may be wrong. With `whole`, a JPEG is decoded."""
     pillow = _pillow()
     try:
         file = file if file.seekable() else io.BytesIO(file.read())
@@ -56,6 +56,9 @@ def identify(file: BinaryIO, where: str) -> Picture:
             if file.read() != end and extension != "webp":  # WebP states its length, checked on opening.
                 image.seek(pages - 1)
                 image.load()
+            if extension == "jpg" and whole:
+                file.seek(0)
+                _check_jpeg(file.read())
             return found
     except AtdataError:
         raise
@@ -63,6 +66,16 @@ def identify(file: BinaryIO, where: str) -> Picture:
         unknown = isinstance(error, pillow.UnidentifiedImageError)
         cause = f"it is none of {', '.join(EXTENSIONS)}" if unknown else str(error).rstrip(".")
         raise FormatError(f"{where} is no picture that can be read: {cause}. Replace or remove it.") from None
+
+
+def _check_jpeg(data: bytes) -> None:
+    """Pillow fills the part of a JPEG that is missing with grey, if the file ends as it should."""
+    decoder = require("simplejpeg", extra="convert", purpose="Converting pictures")
+    try:
+        decoder.decode_jpeg(data, min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if "premature end" in str(error).lower():  # Its other complaints are of files that do decode.
+            raise
 
 
 def _is_turned(image: Any) -> bool:

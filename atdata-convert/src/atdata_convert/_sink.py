@@ -23,7 +23,8 @@ from atdata.kit.samples import (
 )
 from atdata.kit.shards import ShardsWriter, tar
 from atdata.kit.writing import Packer, SplitEncoder, checked_key, member_of
-from atdata_convert._declared import as_stored, cell_reader, takes_marks
+from atdata_convert._cells import SPELLINGS
+from atdata_convert._declared import as_stored, cell_reader
 from atdata_convert._picture import Picture
 from atdata_convert._shape import Shape
 from atdata_convert._survey import Survey
@@ -105,10 +106,11 @@ class Sink:
         """Return the way from a column's text cells to the values that `add` takes."""
         cells, field = self._target.survey.columns[name].cells, self._fields.get(name)
         kind: Kind | None = field.kind if field and self._target.declared else None
-        spelling = cells.verdict(takes_marks(kind))[0] if cells else None
+        spelling = cells.verdict()[0] if cells else None
         read = cell_reader(kind, spelling)
         # The survey has checked every cell, so Python's own parsers are enough for those they take.
-        quick = spelling.type if kind is None and spelling and spelling.type in (int, float) else None
+        plain = kind is None and spelling in (SPELLINGS["int"], SPELLINGS["float"])
+        quick = spelling.type if spelling and plain else None
 
         def read_all(column: Sequence[str]) -> list[Any]:
             if quick:

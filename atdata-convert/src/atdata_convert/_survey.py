@@ -14,6 +14,7 @@ from atdata.errors import FormatError
 from atdata.kit.samples import VERSION, StoredSchema
 from atdata_convert._cells import Cells
 from atdata_convert._picture import Picture
+from atdata_convert._problems import Problems
 from atdata_convert._shape import Shape
 
 MOST_COLUMNS = 9_999
@@ -39,7 +40,7 @@ class ColumnSurvey:
         """Return the shape of all its values, with those that its cells will be read as."""
         shape = Shape()
         shape.merge(self.shape)
-        if self.cells and self.cells.gaps:
+        if self.cells and (self.cells.gaps or (self.cells.mark and self.cells.verdict()[0])):
             shape.types.add(NoneType)
         if self.cells and (self.cells.filled or self.cells.mark):
             spelling, _ = self.cells.verdict()
@@ -58,6 +59,8 @@ class Survey:
     """Warnings, which a worker has nobody to show to."""
     stated: list[StoredSchema | None] = field(default_factory=list)
     """The types that its files say they have, each once. None stands for the files that don't say."""
+    problems: Problems = field(default_factory=Problems)
+    """What it left out."""
 
     def column(self, name: Any, where: object) -> ColumnSurvey:
         if name not in self.columns:
@@ -89,6 +92,7 @@ class Survey:
     def merge(self, other: Survey) -> None:
         self.count += other.count
         self.notes += other.notes
+        self.problems.merge(other.problems)
         self.stated += [s for s in other.stated or [None] * bool(other.count) if s not in self.stated]
         for name, theirs in other.columns.items():
             column = self.column(name, "The input")

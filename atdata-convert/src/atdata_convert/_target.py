@@ -89,7 +89,7 @@ def _surprises(target: Target) -> list[str]:
                 f"The pictures in {field.name!r} have a palette, and load as its colours. If they are masks, "
                 "load them with a field marked atdata.media.Picture(mode='index'), which gives its numbers."
             )
-        doubt = column.cells and column.cells.verdict(marks_are_gaps=target.declared)[1]
+        doubt = column.cells and column.cells.verdict()[1]
         if doubt and (not target.declared or kind.wire in (int, float) or isinstance(kind, Moment)):
             notes.append(f"Column {field.name!r} is read as text: {doubt}.")
     return notes

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from atdata import DatasetDict
 from atdata.kit.files import Location
 from atdata.kit.hooks import warn
+from atdata.kit.reading import OnError
 from atdata_convert._conversion import Conversion
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ def convert(
     compression: str | None = ..., overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ...,
     engine: str = ..., progress: bool | None = ...,
     data_files: Any = ..., num_workers: int | None = ..., append: bool = ..., resume: bool = ...,
+    on_error: OnError = ..., header: bool | Sequence[str] | None = ...,
+    skip_rows: int | Sequence[int] | None = ...,
 ) -> DatasetDict[T]: ...
 @overload
 def convert(
@@ -29,6 +32,8 @@ def convert(
     compression: str | None = ..., overwrite: bool = ..., storage_options: Mapping[str, Any] | None = ...,
     engine: str = ..., progress: bool | None = ...,
     data_files: Any = ..., num_workers: int | None = ..., append: bool = ..., resume: bool = ...,
+    on_error: OnError = ..., header: bool | Sequence[str] | None = ...,
+    skip_rows: int | Sequence[int] | None = ...,
 ) -> DatasetDict[Any]: ...
 def convert(
     source: Any, dest: Location, *, split: str | None = None, sample_type: type[Any] | None = None,
@@ -36,6 +41,8 @@ def convert(
     compression: str | None = None, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None,
     engine: str = "local", progress: bool | None = None,
     data_files: Any = None, num_workers: int | None = None, append: bool = False, resume: bool = False,
+    on_error: OnError = "raise", header: bool | Sequence[str] | None = None,
+    skip_rows: int | Sequence[int] | None = None,
 ) -> DatasetDict[Any]:
     """Turn data of another format into shards, all or nothing, and return the dataset that is now in `dest`.
 
@@ -47,12 +54,17 @@ def convert(
     `data_files` names the files below a folder, as in `load_dataset`. `num_workers=None` uses the free cores.
     `append=True` adds to the splits that are there. `resume=True` keeps what a stopped run, which had it
     too, finished of the same input.
+
+    One error names all files and rows that can't be read. With `on_error="warn"` they are left out. For CSV,
+    `header` says whether the first row has the names, or gives them. `skip_rows` is a number of lines at the
+    top, or a list of line numbers, to leave out.
     """
     conversion = Conversion(
         source, dest, split=split, sample_type=sample_type, data_files=data_files,
         max_shard_size=max_shard_size, max_shard_samples=max_shard_samples, codec=codec,
         compression=compression, overwrite=overwrite, append=append, resume=resume,
         storage_options=storage_options, engine=engine, num_workers=num_workers, progress=progress,
+        on_error=on_error, header=header, skip_rows=skip_rows,
     )
     # fmt: on
     for line in conversion.left_out:

@@ -32,8 +32,22 @@ __all__ = [
 ]
 
 
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PASSWORD = re.compile(r"(?<=://)[^\s/:@'\"]{1,256}:(?![0-9]+(?:/|\s|$))[^\s@'\"]{0,256}@")
+_QUERY = re.compile(r"\?[\w.%-]+=[^\s'\"]*[^\s'\",.:;)]")
+
+
+def _safe(text: str) -> str:
+    """Make text fit for any message or repr: without the secrets of its URLs, and with no control code."""
+    text = _QUERY.sub("", _PASSWORD.sub("", text)) if "://" in text else text
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 class AtdataError(Exception):
     """The base of all errors that atdata raises."""
+
+    def __init__(self, *parts: object, **options: object) -> None:
+        super().__init__(*(_safe(part) if isinstance(part, str) else part for part in parts), **options)
 
     def __str__(self) -> str:
         # KeyError would print the message's repr, quotes and all.
@@ -131,4 +145,4 @@ def _warn(message: str) -> None:
     level = 1
     while frame is not None and re.match(r"atdata(_\w+)?(\.|$)", frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, AtdataWarning, stacklevel=level)
+    warnings.warn(_safe(message), AtdataWarning, stacklevel=level)

@@ -21,7 +21,11 @@ def endpoint_of(options: Mapping[str, Any]) -> str:
 
 
 def is_offline() -> bool:
-    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes")
+    return _is_set("HF_HUB_OFFLINE") or _is_set("TRANSFORMERS_OFFLINE")
+
+
+def _is_set(name: str) -> bool:
+    return os.environ.get(name, "").lower() in ("1", "on", "true", "yes")
 
 
 def http_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +41,9 @@ def http_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def _token(given: Any) -> str:
     if given is False or isinstance(given, str):
         return given or ""
-    if token := os.environ.get("HF_TOKEN"):
+    if given is None and _is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return ""
+    if token := os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN"):
         return token
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     try:

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -25,7 +25,7 @@ Files = dict[str, tuple[int, str]]
 
 
 class HubSource(atdata.Source):
-    """Asks once for a revision's commit and once for its files, and takes both along into workers."""
+    """Asks once for a revision's commit and once for a folder's files, and takes both along into workers."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options, self._endpoint = dict(options), _settings.endpoint_of(options)
@@ -33,7 +33,7 @@ class HubSource(atdata.Source):
         self._api, self._files = atdata.HttpSource(http), atdata.HttpSource(http, immutable=True)
         self._signed_in = bool(http["headers"])
         self._commits: dict[tuple[str, str], str] = {}
-        self._trees: dict[tuple[str, str], Files] = {}
+        self._trees: dict[tuple[str, str, str], Files] = {}
         self._writer: atdata.Source | None = None
         self.offline = _settings.is_offline()
 
@@ -47,7 +47,7 @@ class HubSource(atdata.Source):
             return atdata.FileInfo(url, 0, self._commit(address))
         if self._writer and not address.pinned:
             return self._writer.stat(url)
-        if (found := self._tree(address).get(address.path)) is None:
+        if (found := self._tree(address, address.path.rpartition("/")[0]).get(address.path)) is None:
             raise MissingFileError(f"{url} does not exist. Check the path and the revision.")
         return atdata.FileInfo(url, *found)
 
@@ -56,7 +56,9 @@ class HubSource(atdata.Source):
         if self._writer and not address.pinned:
             return self._writer.list(folder, depth=depth)
         prefix = f"{address.path.rstrip('/')}/".lstrip("/")
-        below = (path.removeprefix(prefix) for path in self._tree(address) if path.startswith(prefix))
+        below = (
+            path.removeprefix(prefix) for path in self._tree(address, prefix[:-1]) if path.startswith(prefix)
+        )
         return [path for path in below if depth is None or path.count("/") < depth]
 
     def read(self, file: atdata.FileInfo, start: int, stop: int) -> bytes:
@@ -94,17 +96,21 @@ class HubSource(atdata.Source):
                 self._commits[key] = commit
             return self._commits[key]
 
-    def _tree(self, address: Address) -> Files:
-        key = (address.repository, self._commit(address))
-        if key not in self._trees:
-            with _locks.setdefault(os.getpid(), threading.Lock()), self._explained(address):
-                if key not in self._trees:
-                    entries = self._pages(f"{self._route(address)}/tree/{key[1]}?recursive=true")
-                    self._trees[key] = {
-                        str(entry["path"]): (int(entry["size"]), str(entry.get("oid") or key[1]))
-                        for entry in entries
+    def _tree(self, address: Address, folder: str) -> Files:
+        """Return at least the files below a folder. A listing of a folder above it serves too."""
+        repository, commit, names = address.repository, self._commit(address), folder.split("/")
+        keys = [(repository, commit, "/".join(names[:depth])) for depth in range(len(names) + 1)]
+        with _locks.setdefault(os.getpid(), threading.Lock()), self._explained(address):
+            if (key := next(filter(self._trees.__contains__, keys), None)) is None:
+                route = f"{self._route(address)}/tree/{commit}/{quote(folder)}".rstrip("/")
+                found: Files = {}
+                with suppress(MissingFileError) if folder else nullcontext():
+                    found = {
+                        str(entry["path"]): (int(entry["size"]), str(entry.get("oid") or commit))
+                        for entry in self._pages(f"{route}?recursive=true")
                         if entry["type"] == "file"
                     }
+                self._trees[key := keys[-1]] = found
         return self._trees[key]
 
     def _pages(self, url: str) -> Iterator[Any]:

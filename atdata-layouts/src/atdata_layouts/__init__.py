@@ -17,8 +17,20 @@ __all__: list[str] = []
 def atdata_layout(listing: Listing) -> Layout | None:
     if "atdata.json" in listing.files and not listing.url.startswith("hf://") and listing.name is None:
         return None  # Its manifest decides.
-    from atdata_layouts import _cards, _saved, _table_logs
+    from atdata_layouts import (
+        _cards,
+        _common_voice,
+        _hub_parquet,
+        _kaggle,
+        _lerobot,
+        _librispeech,
+        _ljspeech,
+        _saved,
+        _table_logs,
+    )
 
     current = _table_logs.layout_of(listing)
     listing = replace(listing, files=current.splits[None]) if current else listing
-    return (None if listing.name else _saved.layout_of(listing)) or _cards.layout_of(listing) or current
+    unnamed = [] if listing.name else [_common_voice, _lerobot, _ljspeech, _librispeech, _kaggle]
+    layouts = [*([] if listing.name else [_saved]), _hub_parquet, _cards, *unnamed]
+    return next(filter(None, (known.layout_of(listing) for known in layouts)), current)

@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 import atdata
-from atdata.errors import ArgumentError, FormatError
+from atdata.errors import ArgumentError, FormatError, UnsupportedError
 from atdata.kit import Layout, Listing
 from atdata.kit.files import glob_matches
 
-NAME = "README.md"
+NAME, _SETTINGS = "README.md", ".huggingface.yaml"
+_CHANGING = {"columns", "filters"}
+"""Options with which HF datasets gives other rows than the files hold."""
 Splits = dict[str | None, list[str]]
 """Files under None get their splits from their names."""
 
+_NULL = ("", "~", "null", "Null", "NULL")
 _LARGEST = 16 << 20
 _FRONT = re.compile(rb"[^!-~]*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz|tzst)$|(^|/)atdata\.json$", re.IGNORECASE)
@@ -26,13 +29,22 @@ def layout_of(listing: Listing) -> Layout | None:
     """Return None where the files' names are to decide, as in any folder."""
     files, name, url = sorted(listing.files), listing.name, str(listing)
     on_the_hub, carded = listing.url.startswith("hf://"), NAME in files
+    carded |= _SETTINGS in files
     if not on_the_hub and (not carded or (name is None and any(map(_TAR.search, files)))):
         return None  # A folder of shards is those shards.
     card = listing.at(NAME)
-    configurations = _configurations(_front(listing), card) if carded else {}
+    configurations = _configurations(_front(listing), card) if NAME in files else {}
+    if _SETTINGS in files:  # It overrules the card.
+        card = listing.at(_SETTINGS)
+        configurations = _configurations("\n".join(listing.lines(_SETTINGS)), card) or configurations
     files = [path for path in files if not _NO_DATA.search(path)]
     if configurations:
         name = _chosen(configurations, name, url, lambda entry: _splits(entry, files, card))
+        if changes := sorted(configurations[name].keys() & _CHANGING):
+            raise UnsupportedError(
+                f"{card}: the configuration {name!r} has {changes[0]!r}, which atdata doesn't apply. Name "
+                "its files with data_files, and use filter or select_columns."
+            )
         return Layout(_splits(configurations[name], files, card), f"the configuration {name!r}")
     if name is None:
         return None
@@ -69,9 +81,20 @@ def _configurations(front: str, card: str) -> dict[str, dict[str, Any]]:
         # Every scalar stays text, so that Norwegian, "no", is not False.
         entries = yaml.load(front, yaml.BaseLoader).get("configs") or []
         # Old cards list only the names, for a script to make sense of.
-        return {entry["config_name"]: entry for entry in entries if not isinstance(entry, str)}
+        merged = (_merged(entry) for entry in entries if not isinstance(entry, str))
+        return {entry["config_name"]: entry for entry in merged}
     except (yaml.YAMLError, RecursionError, AttributeError, KeyError, TypeError) as error:
         raise _malformed(card, " ".join(f"{type(error).__name__}: {error}".split())) from None
+
+
+def _merged(entry: dict[str, Any]) -> dict[str, Any]:
+    """Apply YAML's merge keys, and leave out the settings that are null."""
+    bases = entry.get("<<", [])
+    whole: dict[str, Any] = {}
+    for base in reversed(bases if isinstance(bases, list) else [bases]):
+        whole |= _merged(base)
+    kept = (whole | entry).items()
+    return {key: value for key, value in kept if key == "config_name" or (key != "<<" and value not in _NULL)}
 
 
 def _malformed(card: str, cause: str) -> FormatError:
@@ -87,7 +110,9 @@ def _chosen(
     known = f"one of {', '.join([*configurations][:50])}{more}"
     if name is not None:
         raise ArgumentError(f"{url} has no configuration {name!r}. Pass name=, {known}.")
-    marked = [n for n, entry in configurations.items() if str(entry.get("default")).lower() == "true"]
+    marked = [
+        n for n, entry in configurations.items() if str(entry.get("default")).lower() in ("true", "yes", "on")
+    ]
     usual = marked or [n for n in configurations if n == "default"] or [*configurations]
     if len(usual) == 1 and any(splits(configurations[usual[0]]).values()):
         return usual[0]

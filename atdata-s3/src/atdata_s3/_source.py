@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from types import ModuleType
@@ -13,6 +14,7 @@ from atdata.errors import ArgumentError, DatasetExistsError, require
 
 # A store is silent while it copies, and s3fs waits 15 seconds for an answer.
 _LARGEST_COPY, _COPY_PART = 150 << 20, 64 << 20
+_ATTEMPTS = 5
 _BAD_TOKEN = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _CREDENTIALS = ("key", "secret", "username", "profile", "session", "aws_access_key_id")
 
@@ -113,7 +115,7 @@ class S3Store(atdata.FsspecSource):
         def copy(fs: Any, path: str) -> None:
             target, size = fs._strip_protocol(to), self.describe(fs, path)[0]
             if size <= _LARGEST_COPY:
-                fs.call_s3("copy_object", CopySource=_object(path), **_object(target))
+                fs.call_s3("copy_object", CopySource=_object(path), **_object(target), **self._source_key())
             else:
                 self._copy_in_parts(fs, path, target, size)
 
@@ -134,7 +136,7 @@ class S3Store(atdata.FsspecSource):
                 "CopySource": _object(path),
                 "CopySourceRange": f"bytes={start}-{min(start + step, size) - 1}",
             }
-            answer = fs.call_s3("upload_part_copy", PartNumber=number, **part, **upload)
+            answer = fs.call_s3("upload_part_copy", PartNumber=number, **part, **upload, **self._source_key())
             return {"PartNumber": number, "ETag": answer["CopyPartResult"]["ETag"]}
 
         try:
@@ -153,12 +155,21 @@ class S3Store(atdata.FsspecSource):
         return None
 
     def _call_if(self, fs: Any, method: str, condition: dict[str, str], **arguments: Any) -> Any:
-        try:
-            return fs.call_s3(method, **condition, **arguments)
-        except OSError as error:
-            if not isinstance(self.explain(error), NotImplementedError):
-                raise
-        return fs.call_s3(method, **arguments)
+        for left in reversed(range(_ATTEMPTS)):
+            try:
+                return fs.call_s3(method, **condition, **arguments)
+            except OSError as error:
+                explained = self.explain(error)
+                if condition and isinstance(explained, NotImplementedError):
+                    return self._call_if(fs, method, {}, **arguments)
+                if not (left and str(explained).startswith("HTTP 429")):
+                    raise
+            time.sleep(1.1)  # R2 takes one write a second to a key, and botocore may give up within that.
+
+    def _source_key(self) -> dict[str, Any]:
+        """Return what lets a copy read an object that is encrypted with the customer's key."""
+        given = self.options.get("s3_additional_kwargs") or {}
+        return {f"CopySource{name}": value for name, value in given.items() if name.startswith("SSECustomer")}
 
     def _settings_given(self) -> dict[str, Any]:
         return {**self.options, **(self.options.get("client_kwargs") or {})}

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import math
 import threading
 import weakref
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from atdata.errors import ArgumentError
 from atdata.kit.reading import SMALLEST
-from atdata_torch._tensors import TensorBatch
+from atdata_torch._tensors import each_tensor
 
 _WITH_STREAMS = ("cuda", "xpu")
 
@@ -68,15 +66,17 @@ class Pinner:
         if (size := math.prod(shape) * dtype.itemsize) < SMALLEST or dtype.hasobject:
             return np.empty(shape, dtype)
         self._on_this_thread()
-        tensor = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        tensor = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
         data = self._given[tensor.data_ptr()] = tensor.numpy()
         return data.view(dtype).reshape(shape)
 
     def pinned(self, batch: Any) -> Any:
         self._on_this_thread()
-        return batch.map_tensors(self._pinned) if isinstance(batch, TensorBatch) else pin_memory(batch)
+        return each_tensor(batch, self._pinned, lambda own: getattr(own, "pin_memory", lambda: own)())
 
     def _pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_cpu or tensor.layout != torch.strided:
+            return tensor
         data: Any = self._given.get(tensor.data_ptr())
         if data is not None and tensor.is_contiguous():
             return data.base[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
@@ -94,48 +94,33 @@ class Copy:
 
 class Mover:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self.device = device
         self._module: Any = getattr(torch, device.type) if has_streams(device) else None
         self._stream: Any = self._module and self._module.Stream(device)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mover, (self.device,)
+
     def start(self, batch: Any) -> Copy:
-        device = self._device
+        device = self.device
         if self._module is None:
-            return Copy(each_tensor(batch, lambda tensor: tensor.to(device)), None)
+            return Copy(each_tensor(batch, move := methodcaller("to", device), move), None)
         with self._module.stream(self._stream):
-            moved = each_tensor(batch, lambda tensor: tensor.to(device, non_blocking=True))
+            moved = each_tensor(
+                batch, methodcaller("to", device, non_blocking=True), methodcaller("to", device)
+            )
         return Copy(moved, self._stream.record_event())
 
     def arrived(self, copied: Copy) -> Any:
         """Make the caller's stream wait for the copy. The host doesn't."""
         if self._module is None:
             return copied.batch
-        stream = self._module.current_stream(self._device)
+        stream = self._module.current_stream(self.device)
         stream.wait_event(copied.done)
 
         def claim(tensor: torch.Tensor) -> torch.Tensor:
-            tensor.record_stream(stream)  # Or the next copy could take its memory while it is in use.
+            if not tensor.is_cpu and tensor.layout == torch.strided:
+                tensor.record_stream(stream)  # Or the next copy could take its memory while it is in use.
             return tensor
 
         return each_tensor(copied.batch, claim)
-
-
-def each_tensor(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Apply `change` inside whatever a `collate_fn` may have made."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, TensorBatch):
-        return value.map_tensors(change)
-    if isinstance(value, Mapping):
-        changed = {key: each_tensor(item, change) for key, item in value.items()}
-        if not isinstance(value, MutableMapping):
-            return changed
-        value = copy.copy(value)
-        value.update(changed)
-    elif isinstance(value, list | tuple):
-        value = getattr(value, "_make", type(value))([each_tensor(item, change) for item in value])
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, each_tensor(getattr(value, field.name), change))
-    return value

@@ -10,7 +10,6 @@ from torch.utils.data import DistributedSampler
 
 from atdata.errors import ArgumentError, UnsupportedError
 from atdata.kit import Plan
-from atdata.kit.hooks import warn
 from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, checkpoint, whole_number
 from atdata_torch._callers import FABRIC_LOADER, caller
 
@@ -40,7 +39,8 @@ class Epochs(DistributedSampler[int]):
     def _prepare(self, number: int, resumed: Epoch | None = None) -> None:
         order = self.order and replace(self.order, seed=self.seed, epoch=number)
         self.current = resumed or Epoch(self._plan, self.options, order, seed=(self.seed, number))
-        self.epoch, self._loaded = number, resumed is not None
+        self.epoch, self._loaded = number, resumed and resumed.again()
+        """A state that was loaded, until a batch after it has been used. Looking at one doesn't count."""
         self.rank, self.num_replicas = self.options.rank, self.options.world_size
         self._loop: object = None
         """Stands for the loop that has begun this epoch."""
@@ -62,11 +62,13 @@ class Epochs(DistributedSampler[int]):
         if caller(FABRIC_LOADER, 3):  # Fabric counts loops from 0 in each process, and knows of no state.
             return
         if self._loaded and number < self.epoch:
-            warn(
-                f"set_epoch({number}) drops the state that was just loaded, which is of epoch {self.epoch}. "
-                "To resume, begin the loop over epochs at loader.epoch."
+            raise ArgumentError(
+                f"set_epoch({number}) would drop the state that was just loaded, which is of epoch "
+                f"{self.epoch}. Begin the loop over epochs at loader.epoch."
             )
-        if number != self.epoch or self._loop:
+        if self._loaded and number == self.epoch:
+            self.finish()
+        elif number != self.epoch or self._loop:
             left = self._loop if number == self.epoch else None
             self._prepare(number)
             self._left = left
@@ -75,7 +77,7 @@ class Epochs(DistributedSampler[int]):
         """Return the pass for a new loop. Asking twice, as after Ctrl-C, gives the same."""
         if loop is not self._loop:
             self.finish()
-            self._loop, self._left, self._loaded, self.skipped = loop, None, False, Skipped()
+            self._loop, self._left, self.skipped = loop, None, Skipped()
         return self.current
 
     def follow(self, loop: object, current: Epoch) -> bool:
@@ -87,7 +89,17 @@ class Epochs(DistributedSampler[int]):
 
     def finish(self) -> None:
         if self._loop:
-            self._prepare(self.epoch + 1)
+            self._prepare(self.epoch + (not self._loaded), self._loaded)
+
+    def used(self, loop: object) -> None:
+        """Note that a loop has come back for more."""
+        if loop is self._loop:
+            self._loaded = None
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a state was loaded that no loop has begun."""
+        return self._loaded is not None and self._loop is None
 
     def state(self) -> dict[str, Any]:
         return self.current.state()

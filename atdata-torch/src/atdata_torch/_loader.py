@@ -89,6 +89,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             hint = ": pick one split, as in splits['train']" if isinstance(dataset, Mapping) else ""
             raise ArgumentError(f"DataLoader takes an atdata.Dataset, not a {type(dataset).__name__}{hint}.")
         plan, self.device = plan_of(dataset), device_of(device)
+        self._mover: Mover | None = None
         self._accelerate: Callable[[LoaderLoop], Iterator[Any]] | None = None
         if origin := _taken_back(torch_options):
             self._epochs, collate_fn = origin.for_predicting(), None if collate_fn is collate else collate_fn
@@ -165,7 +166,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 "sample. Make it after init_process_group, or pass world_size=1 if that is what you want."
             )
         callers.check_lightning()
-        mover = None if self.device is None else Mover(self.device)
+        if self.device is not None and (self._mover is None or self._mover.device != self.device):
+            self._mover = Mover(self.device)  # Torch keeps memory for each stream, so all epochs share one.
+        mover = None if self.device is None else self._mover
         loop = LoaderLoop(self._epochs, self._batches, mover, ahead=bool(mover or self._accelerate))
         return self._accelerate(loop) if self._accelerate else loop
 

@@ -23,8 +23,13 @@ class LoaderLoop(Loop[Any]):
         super().__init__(None)
         epochs.finish()
         self._epochs, self._batches, self._mover, self._ahead = epochs, batches, mover, ahead
-        self._name = object()
+        self._name, self._over = object(), False
         self._last: list[None] = []
+
+    def __next__(self) -> Any:
+        if self._epoch and self._epochs.awaited and not self._over:  # A state was loaded inside the loop.
+            self._epoch, self._items, self._last[:] = None, None, []
+        return super().__next__()
 
     def _next_epoch(self) -> Epoch:
         epoch = self._epoch.again() if self._epoch else self._epochs.begin(self._name)
@@ -43,7 +48,9 @@ class LoaderLoop(Loop[Any]):
         return bool(self._last)
 
     def _ended(self) -> None:
+        self._over = True
         if self._epochs.follow(self._name, self._epoch):
+            self._epochs.used(self._name)
             self._epochs.finish()
 
 
@@ -56,6 +63,7 @@ def _followed(batches: Delivery, epochs: Epochs, name: object, epoch: Epoch) -> 
         for held in map(_listed, batches):
             epochs.follow(name, epoch)
             yield held.pop()
+            epochs.used(name)
 
 
 def _listed(item: Any) -> list[Any]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +19,8 @@ from atdata.kit.samples import KEY, Field, from_samples, kinds, layout_of, tuple
 from atdata_torch._parcel import reduced
 
 T = TypeVar("T")
+Change = Callable[[Any], Any]
+_PLAIN = frozenset([str, bytes, int, float, bool, type(None)])
 
 
 class TensorBatch(SampleBatch[T]):
@@ -75,7 +80,7 @@ class TensorBatch(SampleBatch[T]):
 
     def to(self, *arguments: Any, **options: Any) -> TensorBatch[T]:
         """Return the batch with `Tensor.to` applied to each tensor: `batch.to("cuda", non_blocking=True)`."""
-        return self.map_tensors(lambda tensor: tensor.to(*arguments, **options))
+        return self._changed(move := methodcaller("to", *arguments, **options), move)
 
     def pin_memory(self) -> TensorBatch[T]:
         """Return the batch in pinned memory. A loader with `pin_memory=True` calls this."""
@@ -87,15 +92,11 @@ class TensorBatch(SampleBatch[T]):
         return lengths.to(first.device) if isinstance(first, torch.Tensor) else lengths
 
     def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> TensorBatch[T]:
-        """Return the batch with `change` applied to each tensor, also to those of a `Ragged` field."""
+        """Return the batch with `change` applied to each tensor, also to those inside lists and dicts."""
+        return self._changed(change, None)
 
-        def apply(value: Any) -> Any:
-            return change(value) if isinstance(value, torch.Tensor) else value
-
-        columns = {
-            name: list(map(apply, column)) if isinstance(column, list) else apply(column)
-            for name, column in self._columns.items()
-        }
+    def _changed(self, change: Change, own: Change | None) -> TensorBatch[T]:
+        columns = {name: each_tensor(column, change, own) for name, column in self._columns.items()}
         return _restore(
             self._layout and self._layout.cls, columns, self._length, self._shapes, vars(self), self._keys
         )
@@ -106,6 +107,30 @@ class TensorBatch(SampleBatch[T]):
 
     def __repr__(self) -> str:
         return "Tensor" + super().__repr__().removeprefix("Sample")
+
+
+def each_tensor(value: Any, change: Change, own: Change | None = None) -> Any:
+    """Apply `change` to each tensor inside a value, and `own` to each object that moves by its own `to`."""
+    inner = partial(each_tensor, change=change, own=own)
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, TensorBatch):
+        return value._changed(change, own)
+    if own and not isinstance(value, Mapping) and callable(getattr(type(value), "to", None)):
+        return own(value)
+    if isinstance(value, Mapping):
+        changed = {key: inner(item) for key, item in value.items()}
+        if not isinstance(value, MutableMapping):
+            return changed
+        value = copy.copy(value)
+        value.update(changed)
+    elif isinstance(value, list | tuple) and not _PLAIN.issuperset(map(type, value)):
+        value = getattr(value, "_make", type(value))(list(map(inner, value)))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, inner(getattr(value, field.name)))
+    return value
 
 
 def _restore(

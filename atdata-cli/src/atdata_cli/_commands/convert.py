@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from functools import partial, reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -48,6 +48,13 @@ def convert(
     data_files: Annotated[
         list[str] | None, _option("[SPLIT=]PATTERN", "Take these files below the folder SOURCE. Repeatable.")
     ] = None,
+    on_error: Annotated[str, _option("raise|warn", "With warn, leave out bad files and rows.")] = "raise",
+    header: Annotated[
+        str | None, _option("yes|no|NAMES", "Whether a CSV file has a header, or its names, with commas.")
+    ] = None,
+    skip_rows: Annotated[
+        list[int] | None, _option("LINE", "Leave out this line of each CSV file. Repeatable.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what was found, and write nothing.")
     ] = False,
@@ -72,6 +79,9 @@ def convert(
         resume=resume,
         storage_options=None,
         progress=None,
+        on_error=cast(Any, on_error),
+        header=header and {"yes": True, "no": False}.get(header, header.split(",")),
+        skip_rows=skip_rows,
     )
     for text in summary(conversion):
         (output.line if dry_run else partial(output.remark, "note"))(text)

@@ -213,7 +213,8 @@ def _parquet(given: Input) -> Iterator[Any]:
     parquet = _library("pyarrow.parquet")
     with _opened(given, "Parquet") as file:
         options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-        yield parquet.ParquetFile(file, **options)
+        # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
+        yield parquet.ParquetFile(file, coerce_int96_timestamp_unit="us", **options)
 
 
 @contextmanager

@@ -6,18 +6,19 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 
 from atdata.errors import FormatError
 from atdata.kit.writing import Advance, unwatched
-from atdata_convert._cells import SPELLINGS, Cells
+from atdata_convert._cells import Cells, settle_notation
 from atdata_convert._formats.dialect import Dialect, dialect_of
+from atdata_convert._formats.headers import check_header, check_names, check_row, echo_of, is_total
 from atdata_convert._inputs import Input
 from atdata_convert._parts import BATCH, FileRows, Part, PartedImporter, Rows
+from atdata_convert._problems import Problems
 from atdata_convert._sink import Receiver, Row
 from atdata_convert._survey import Survey
 
@@ -43,6 +44,8 @@ class _Table(FileRows):
     dialect: Dialect = _COMMAS
     names: tuple[str | None, ...] = ()
     """None for a column that has no name and no value."""
+    dropped: frozenset[int] = frozenset()
+    """Lines that the survey found to be no data."""
 
     def _start(self) -> tuple[str, Dialect]:
         _allow_long_cells()
@@ -51,7 +54,22 @@ class _Table(FileRows):
                 start = codecs.getincrementaldecoder("utf-8-sig")().decode(file.read(1 << 18))
             except UnicodeDecodeError as error:
                 raise self._not_utf8(0, error) from None
-        return start, dialect_of(start, "\t" if ".tsv" in self.input.path.lower() else ",", self)
+        usual, options = "\t" if ".tsv" in self.input.path.lower() else ",", self.input.table
+        if not options.given:
+            return start, dialect_of(start, usual, self)
+        kept = (line for n, line in enumerate(io.StringIO(start, newline=""), 1) if n not in self._skipped)
+        return start, dialect_of("".join(kept), usual, self, titles=False)
+
+    @cached_property
+    def _skipped(self) -> frozenset[int]:
+        return self.dropped.union(self.input.table.skip_rows or ())
+
+    def _given_header(self, first: list[str]) -> list[str] | None:
+        """Return the columns' names if the first row is data."""
+        header = self.input.table.header
+        if header is False:
+            return [f"column_{number}" for number in range(1, len(first) + 1)]
+        return list(header) if isinstance(header, tuple) else None
 
     def _not_utf8(self, before: int, error: UnicodeDecodeError) -> FormatError:
         line = before + error.object.count(b"\n", 0, error.start) + 1
@@ -59,8 +77,10 @@ class _Table(FileRows):
 
     def head(self) -> list[Row]:
         start, dialect = self._start()
-        lines = islice(io.StringIO(start, newline=""), dialect.titles, None)
-        header, *rows = list(islice(filter(None, dialect.reader(lines, strict=False)), 100)) or [[]]
+        numbered = islice(enumerate(io.StringIO(start, newline=""), 1), dialect.titles, None)
+        lines = (line for number, line in numbered if number not in self._skipped)
+        rows = list(islice(filter(None, dialect.reader(lines, strict=False)), 101)) or [[]]
+        header = self._given_header(rows[0]) or rows.pop(0)
         return [dict(zip(map(str.strip, header), row, strict=False)) for row in rows]
 
     def survey(self, advance: Advance) -> tuple[Rows, Survey]:
@@ -78,16 +98,15 @@ class _Table(FileRows):
             return table, survey
 
     def _survey(self, start: str, advance: Advance) -> tuple[Rows, Survey]:
-        survey, batches = Survey(), self._batches(advance)
+        survey, guessing = Survey(), not self.input.table.given
+        batches = self._batches(advance, survey.problems)
         [header], [line] = next(batches, ([[]], [1]))
         columns = [Cells() for _ in header]
-        for cells in columns if self.dialect.separator != ";" else ():
-            cells.spellings.remove("decimal comma")  # Elsewhere 1,2 is as likely a list.
         ends: list[tuple[int, list[str]]] = []  # The first row and the last, which are added after the rest.
         echo = None
         for rows, lines in batches:
             if not survey.count:
-                echo = _echo(header, rows[:200])
+                echo = echo_of(header, rows[:200])
             survey.count += len(rows)
             numbered = [*ends, *zip(lines, rows, strict=True)]
             ends = numbered[:1] + numbered[1:][-1:]
@@ -95,34 +114,29 @@ class _Table(FileRows):
                 columns, zip(*(row for _, row in numbered[1:-1]), strict=True), strict=False
             ):
                 cells.add(column)
-        for number, row in ends:
-            strays = [cell for cells, cell in zip(columns, row, strict=True) if cells.is_stray(cell)]
-            if strays and survey.count > 3:
-                survey.notes.append(
-                    f"{self}, line {number:,} has {strays[0][:40]!r} among numbers or dates, which "
-                    "makes text of them. If it is a row of totals or units, or a second header, remove it."
-                )
-            elif number > ends[0][0] and _is_total(row, columns):
-                survey.notes.append(
-                    f"{self}, line {number:,} is kept as a sample. If it holds totals, remove it."
-                )
+        dropped: frozenset[int] = frozenset()
+        if guessing and len(ends) > 1 and is_total(ends[1][1], columns):
+            survey.count, dropped = survey.count - 1, frozenset([ends.pop()[0]])
+            survey.notes.append(f"{self}: left out the row of totals on line {min(dropped):,}.")
+        for number, row in ends if guessing and survey.count > 3 else ():
+            check_row(
+                row, columns, f"{self}, line {number:,}", number, line if number == ends[0][0] else None
+            )
         for _, row in ends:
             for cells, cell in zip(columns, row, strict=True):
-                cells.others += survey.count * cells.is_stray(cell)  # It has had its warning.
                 cells.add([cell])
+        settle_notation(columns, self.dialect.separator)
         names = [
             name.strip() or (f"column_{number}" if cells.filled or cells.mark else None)
             for number, (name, cells) in enumerate(zip(header, columns, strict=True), 1)
         ]
-        survey.notes += _doubts([name for name in names if name], f"{self}, line {line:,}")
-        dated = (name for name, cells in zip(header, columns, strict=True) if cells.is_like(name))
-        if echo := echo or next(dated, None):
-            survey.notes.append(
-                f"{self}, line {line:,} is taken as the header, though {echo[:40]!r} is like the values "
-                "below it. If it is data, add a header."
-            )
+        check_names([name for name in names if name], f"{self}, line {line:,}", guessing)
         above = islice(io.StringIO(start, newline=""), self.dialect.titles)
-        if titles := [text for title in above if (text := title.strip(f"\r\n {self.dialect.separator}"))]:
+        titles = [text for title in above if (text := title.strip(f"\r\n {self.dialect.separator}"))]
+        if guessing:
+            prose = bool(titles) and self.dialect.spaced
+            check_header(header, columns, echo, prose, f"{self}, line {line:,}")
+        if titles:
             survey.notes.append(
                 f"{self}: left out the title above line {line:,}, which starts {titles[0][:60]!r}."
             )
@@ -130,13 +144,13 @@ class _Table(FileRows):
             if name:
                 found = survey.column(name, self)
                 found.count, found.cells = survey.count, cells
-        return replace(self, names=tuple(names)), survey
+        return replace(self, names=tuple(names), dropped=dropped), survey
 
     def write(self, sink: Receiver, advance: Advance) -> None:
         _allow_long_cells()
         readers = {number: sink.reader_of(name) for number, name in enumerate(self.names) if name}
         names = list(filter(None, self.names))
-        for rows, lines in islice(self._batches(advance), 1, None):
+        for rows, lines in islice(self._batches(advance, Problems()), 1, None):
             columns = [readers[n](cells) for n, cells in enumerate(zip(*rows, strict=True)) if n in readers]
             values = zip(*columns, strict=True)
             sink.add([dict(zip(names, row, strict=True)) for row in values], partial(self._place, lines))
@@ -144,7 +158,7 @@ class _Table(FileRows):
     def _place(self, lines: list[int], row: int) -> str:
         return f"{self}, line {lines[row]:,}"
 
-    def _batches(self, advance: Advance) -> Iterator[tuple[list[list[str]], list[int]]]:
+    def _batches(self, advance: Advance, problems: Problems) -> Iterator[tuple[list[list[str]], list[int]]]:
         """Yield the header alone, and then rows of its width; each row with the line that it starts on."""
         read = done = 0
 
@@ -159,24 +173,27 @@ class _Table(FileRows):
         header: list[str] = []
         rows: list[list[str]] = []
         lines: list[int] = []
-        width, line = 0, 1
+        width, line, skipped = 0, 1, self._skipped
         with io.TextIOWrapper(self.input.stream(advance), "utf-8-sig", newline="") as text:
             reader = self.dialect.reader(text_lines(text))
             try:
                 for row in reader:
                     # In a table of one column, "" is a row with a missing value.
-                    if line > self.dialect.titles and (
-                        any(map(str.strip, row)) or (row == [""] and width == 1)
-                    ):
+                    filled = any(map(str.strip, row)) or (row == [""] and width == 1)
+                    if filled and line > self.dialect.titles and line not in skipped:
                         if not header:
-                            header, width = row, len(row)
+                            header = self._given_header(row) or row
+                            width = len(header)
                             yield [header], [line]
-                        else:
-                            if reader.line_num > line and self._swallows(row, width):
-                                raise csv.Error("it would join lines that are each a whole row")
-                            fine = len(row) == width and row != header
-                            rows.append(row if fine else self._fitted(row, header, line))
-                            lines.append(line)
+                        if reader.line_num > line and row is not header and self._swallows(row, width):
+                            raise csv.Error("it would join lines that are each a whole row")
+                        try:
+                            if row is not header:
+                                fine = len(row) == width and row != header
+                                rows.append(row if fine else self._fitted(row, header, line))
+                                lines.append(line)
+                        except FormatError as error:
+                            problems.add(error)
                     line = reader.line_num + 1
                     if read - done > BATCH and rows:
                         yield rows, lines
@@ -221,40 +238,6 @@ class _Table(FileRows):
                 f"({', '.join(header)[:80]!r}) has {width:,}. {remedy}."
             )
         return row[:width] + [""] * (width - len(row))
-
-
-def _is_total(row: list[str], columns: list[Cells]) -> bool:
-    label = next(filter(str.strip, row), "")
-    return bool(re.fullmatch(r"(?i)\s*(grand )?(totals?|sum):?\s*", label)) and any(
-        c.numbers for c in columns
-    )
-
-
-def _echo(header: list[str], rows: list[list[str]]) -> str | None:
-    """Return a name that comes again as a value of its column. One letter throughout may be chance."""
-    for name, cells in zip(header, map(set, zip(*rows, strict=True)), strict=True):
-        if name in cells and any(map(str.isalpha, name)) and (len(name) > 1 or len(cells) > 1):
-            return name
-    return None
-
-
-def _doubts(names: list[str], where: str) -> list[str]:
-    """Refuse a header that can't be one, and return warnings about one that may not be."""
-    numbers = [name for name in names if name[-1].isdigit() and SPELLINGS["float"].fits([name])]
-    counting = all(map(str.isdigit, numbers)) and numbers[1:] == [str(int(n) + 1) for n in numbers[:-1]]
-    odd = bool(numbers) and not (counting and (len(numbers) > 1 or names == ["0"]))
-    if odd and (numbers == names or not all(map(str.isdigit, numbers))):
-        raise FormatError(f"{where} holds numbers, not the names of columns. Add a header line.")
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise FormatError(
-                f"{where} names the column {name!r} twice. Give each its own name in the header."
-            )
-    if odd:
-        return [
-            f"{where} is taken as the header, though {numbers[0]} is a number. If it is data, add a header."
-        ]
-    return []
 
 
 def _allow_long_cells() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -30,12 +30,15 @@ class Dialect:
         )
 
 
-def dialect_of(start: str, usual: str, where: object) -> Dialect:
+def dialect_of(start: str, usual: str, where: object, *, titles: bool = True) -> Dialect:
     """Choose, from the start of a file, the separator under which most rows are as wide as the header."""
     tried = [found for separator in _SEPARATORS if (found := _try(start, separator))]
+    tried = [found for found in tried if titles or found[0][1]]
     if not tried:
         return Dialect(usual)
     _, dialect = max(tried, key=lambda found: found[0])
+    if not titles:
+        return replace(dialect, titles=0)
     first = start.partition("\n")[0].strip()
     if dialect.titles == 1 and first.isidentifier():
         raise FormatError(

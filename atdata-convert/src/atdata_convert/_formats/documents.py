@@ -33,7 +33,7 @@ def finite(text: str) -> Any:
 _DECODER = json.JSONDecoder(parse_float=finite)
 
 
-def document_of(given: Input) -> Rows | None:
+def document_of(given: Input, among_many: bool) -> Rows | None:
     """Return the part of a file that is one JSON value, or None if it has one on each line."""
     with _explained(given, [0]), io.TextIOWrapper(given.stream(), "utf-8-sig", newline="\n") as file:
         while not (line := file.readline(_STEP)).strip():
@@ -45,7 +45,7 @@ def document_of(given: Input) -> Rows | None:
             line += file.readline(LARGEST)
         if line.rstrip().endswith("}") and any(map(str.strip, iter(lambda: file.read(1 << 12), ""))):
             return None
-        return _Object(given)
+        return _Object(given, among_many)
 
 
 @contextmanager
@@ -128,6 +128,9 @@ class _Array(FileRows):
 
 @dataclass(frozen=True)
 class _Object(FileRows):
+    among_many: bool
+    """Whether it is one of several files, so that it is more likely a sample than a table."""
+
     def survey(self, advance: Advance) -> tuple[Rows, Survey]:
         survey, (rows, note) = Survey(), self._table(advance)
         survey.add(rows, self)
@@ -146,15 +149,16 @@ class _Object(FileRows):
                 data += piece
                 if len(data) > LARGEST:
                     raise too_large(str(self))
-            return _rows_of(_DECODER.decode(data.decode("utf-8-sig")))
+            return _rows_of(_DECODER.decode(data.decode("utf-8-sig")), self)
 
 
-def _rows_of(whole: dict[str, Any]) -> tuple[list[Row], str | None]:
+def _rows_of(whole: dict[str, Any], file: _Object) -> tuple[list[Row], str | None]:
     """Return the rows that an object holds, and what the user should know of that choice."""
     values = list(whole.values())
     if values and all(type(value) is dict for value in values):
         if _numbers(whole):  # pandas' orient="index".
-            return values, "is read as one row for each number, and the numbers are left out."
+            counting = list(whole) == list(map(str, range(len(whole))))
+            return values if counting else _with_ids(whole), None
         if _numbers(values[0]) and all(value.keys() == values[0].keys() for value in values):
             return [{name: column[row] for name, column in whole.items()} for row in values[0]], None
     if whole.keys() - {"index"} == {"columns", "data"} and all(type(value) is list for value in values):
@@ -162,19 +166,32 @@ def _rows_of(whole: dict[str, Any]) -> tuple[list[Row], str | None]:
         if all(type(row) is list and len(row) == len(set(names)) == len(names) for row in whole["data"]):
             return [dict(zip(names, row, strict=True)) for row in whole["data"]], None
     lists = [key for key, value in whole.items() if type(value) is list and _objects(value)]
-    if len(lists) == 1 and lists[0].lower() in _TABLES:
+    if len(lists) == 1 and (lists[0].lower() in _TABLES or (len(whole) == 1 and not file.among_many)):
         others = ", ".join(repr(key) for key in whole if key != lists[0])[:200]
-        return whole[
-            lists[0]
-        ], f"is read as the rows under {lists[0]!r}, without {others}." if others else None
-    tabular = len(values) > 1 and (_objects(values) or all(type(value) is list for value in values))
-    if lists or tabular:
+        note = f"is read as the rows under {lists[0]!r}, without {others}."
+        return whole[lists[0]], note if others else None
+    if file.among_many:
+        return [whole], None
+    if len(values) > 1 and _objects(values) and set(values[0]).intersection(*values):
+        return _with_ids(whole), None
+    columns = bool(values) and all(type(value) is list for value in values)
+    if columns and len(set(map(len, values))) == 1 and not lists:
+        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)], None
+    if lists or (len(values) > 1 and (columns or _objects(values))):
         key = json.dumps(lists[0]) if lists else ""
-        return [whole], (
-            f"is read as one sample. If it holds many, write one on each line, as jq -c '.[{key}]"
+        raise FormatError(
+            f"{file} may be one sample, or hold many. Write one sample on each line, as jq -c '.[{key}]"
             f"{'[]' if lists else ''}' does. If it is one, name the file .jsonl, with the object on one line."
         )
     return [whole], None
+
+
+def _with_ids(rows: dict[str, Row]) -> list[Row]:
+    """The keys become the column `id`, or `_id` if the rows have other ids of their own."""
+    name = "id"
+    while any(str(row.get(name, key)) != key for key, row in rows.items()):
+        name = f"_{name}"
+    return [{name: key, **row} for key, row in rows.items()]
 
 
 def _numbers(keys: dict[str, Any]) -> bool:

@@ -7,12 +7,13 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import msgspec
 
 from atdata.errors import FormatError
+from atdata.kit.files import worded_split
 from atdata.kit.samples import TOO_DEEP
 from atdata.kit.shards import keep_freed_memory
 from atdata.kit.writing import Advance
@@ -20,6 +21,7 @@ from atdata_convert._formats.documents import document_of, finite
 from atdata_convert._formats.known_lines import known_line
 from atdata_convert._inputs import Input
 from atdata_convert._parts import FileRows, Part, PartedImporter, Rows
+from atdata_convert._problems import Problems
 from atdata_convert._sink import LARGEST, Place, Row, too_large
 from atdata_convert._survey import Survey
 
@@ -34,7 +36,11 @@ class JsonLines(PartedImporter):
 
     def parts(self, inputs: Sequence[Input], size: int | None) -> Iterator[tuple[Input, Part]]:
         for given in inputs:
-            if ".json." in f"{given.path.lower().rpartition('/')[2]}." and (whole := document_of(given)):
+            if ".json." in f"{given.path.lower().rpartition('/')[2]}." and (
+                whole := document_of(
+                    given, len(inputs) > 1 and not worded_split(given.path.rpartition("/")[2])
+                )
+            ):
                 yield given, whole
                 continue
             starts = list(range(0, given.size or 1, size)) if size and given.seekable else [0]
@@ -46,36 +52,45 @@ class JsonLines(PartedImporter):
 class _Lines(FileRows):
     start: int
     stop: int | None
+    skips: bool = False
+    """Whether its survey has left bad lines out."""
 
     @property
     def size(self) -> int:
         return (self.stop or self.input.size) - self.start
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
-        return (self._rows(at, lines) for at, lines in self._lines(advance))
+        problems = Problems()
+        for at, lines in self._lines(advance):
+            found = self._rows(lines, problems, partial(self._place, at, 0))
+            if problems.count and not self.skips:
+                raise FormatError(problems.named[0]())
+            yield found
 
     def survey(self, advance: Advance) -> tuple[Rows, Survey]:
-        survey, known = Survey(), None
+        survey, known, first, before = Survey(), None, None, 0
         for number, (at, lines) in enumerate(self._lines(advance)):
+            first = at if first is None else first
             if known and _all_pass(known, lines):
                 survey.count += len(lines)
                 for column in survey.columns.values():
                     column.count += len(lines)
             else:
-                survey.add(self._rows(at, lines)[0], self)
+                survey.add(self._rows(lines, survey.problems, partial(self._place, first, before))[0], self)
                 known = None if number & (number + 1) else known_line(survey)  # Ever more seldom.
-        return self, survey
+            before += len(lines)
+        return replace(self, skips=True) if survey.problems.count else self, survey
 
-    def _rows(self, at: int, lines: list[bytes]) -> tuple[list[Row], Place]:
-        numbers: Sequence[int]
+    def _rows(self, lines: list[bytes], problems: Problems, place: Place) -> tuple[list[Row], Place]:
         try:
-            rows, numbers = list(map(_decode, lines)), range(len(lines))
+            return list(map(_decode, lines)), place
         except (msgspec.DecodeError, ValueError, RecursionError):
-            numbers = [number for number, line in enumerate(lines) if line.strip()]
-            found = {number: _row(lines[number], partial(self._place, at, number)) for number in numbers}
-            numbers = [number for number, row in found.items() if row is not None]
-            rows = [row for row in found.values() if row is not None]
-        return rows, partial(self._nth, at, numbers)
+            found = {number: _row(line) for number, line in enumerate(lines) if line.strip()}
+        for number, row in found.items():
+            if isinstance(row, str):
+                problems.add(partial(_worded, place, number, row))
+        rows = {number: row for number, row in found.items() if isinstance(row, dict)}
+        return list(rows.values()), partial(_nth, place, list(rows))
 
     def _lines(self, advance: Advance) -> Iterator[tuple[int, list[bytes]]]:
         """Yield lists of lines, each with the byte at which it starts."""
@@ -110,16 +125,28 @@ class _Lines(FileRows):
         if any(begun):
             yield at, [b"".join(begun)]
 
-    def _nth(self, at: int, numbers: Sequence[int], row: int) -> str:
-        return self._place(at, numbers[row])
+    def _place(self, at: int, before: int = 0, more: int = 0) -> str:
+        """Name the line that comes `before + more` after the one at a byte."""
+        return f"{self}, line {_lines_before(self.input, at) + before + more + 1:,}"
 
-    def _place(self, at: int, more: int) -> str:
-        """Name a line. Only an error needs its number, so only then are the lines before it counted."""
-        for piece in self.input.pieces():
-            more += piece.count(b"\n", 0, at)
-            if (at := at - len(piece)) <= 0:
-                break
-        return f"{self}, line {more + 1:,}"
+
+@lru_cache(maxsize=1)
+def _lines_before(given: Input, at: int) -> int:
+    """Only an error needs a line's number, so only then are they counted."""
+    count = 0
+    for piece in given.pieces() if at else ():
+        count += piece.count(b"\n", 0, at)
+        if (at := at - len(piece)) <= 0:
+            break
+    return count
+
+
+def _nth(place: Place, numbers: Sequence[int], row: int) -> str:
+    return place(numbers[row])
+
+
+def _worded(place: Place, number: int, problem: str) -> str:
+    return f"{place(number)} {problem}"
 
 
 _ARRAY = (
@@ -136,7 +163,7 @@ def _all_pass(decode: Callable[[bytes], object], lines: list[bytes]) -> bool:
     return True
 
 
-def _row(line: bytes, place: partial[str]) -> Row | None:
+def _row(line: bytes) -> Row | str | None:
     """Read a line by itself, to take what Python's json writes (NaN, Infinity), or to say what is wrong."""
     line = line.strip()
     try:
@@ -144,7 +171,7 @@ def _row(line: bytes, place: partial[str]) -> Row | None:
     except (msgspec.DecodeError, ValueError, RecursionError):
         pass
     if _OPENS_ARRAY.match(line):
-        raise FormatError(f"{place()} {_ARRAY}")
+        return _ARRAY
     try:
         if not (text := line.decode("utf-8-sig").strip()):
             return None
@@ -165,4 +192,4 @@ def _row(line: bytes, place: partial[str]) -> Row | None:
         if type(row) is dict:
             return row
         problem = 'is no JSON object. Give the value a name, as in {"text": ...}'
-    raise FormatError(f"{place()} {problem}.")
+    return f"{problem}."

@@ -22,7 +22,7 @@ from atdata_convert._sink import LARGEST, Place, Receiver, Row, too_large
 from atdata_convert._survey import Survey
 
 KINDS = {
-    **dict.fromkeys(PICTURES, "image"),
+    **dict.fromkeys((*PICTURES, "jfif", "jpe"), "image"),
     **dict.fromkeys(("wav", "flac", "mp3", "ogg", "opus", "m4a", "aac", "aif", "aiff"), "audio"),
     **dict.fromkeys(("mp4", "mov", "mkv", "webm", "avi", "m4v", "mpg", "mpeg"), "video"),
 }
@@ -87,7 +87,7 @@ class _Items(Rows):
     """False if a table brings labels of its own."""
 
     def __str__(self) -> str:
-        return _name(self.items[0])
+        return _name(self.items[0]) if self.items else "No file"
 
     @property
     def size(self) -> int:
@@ -97,18 +97,31 @@ class _Items(Rows):
         return list(self._each(lambda item: (item.group, item.values, [i.identity for i in item.inputs])))
 
     def _each(self, function: Callable[[Item], Any]) -> Iterator[Any]:
-        local = all(given.file.local for given in self.items[0].inputs)
+        local = all(given.file.local for item in self.items[:1] for given in item.inputs)
         return map(function, self.items) if local else each(function, self.items)
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
-        """The survey needs only the ends of pictures."""
+        """Pictures are checked, but their data is not kept."""
         return self._rows(False, advance)
 
     def survey(self, advance: Advance) -> tuple[Rows, Survey]:
-        _, survey = super().survey(advance)
-        if self.labels and self.numbered:
+        survey, sound = Survey(), []
+        for item, row in zip(self.items, self._each(self._row_or_problem), strict=True):
+            if isinstance(row, FormatError):
+                survey.problems.add(row)
+            else:
+                survey.add([row], self)
+                sound.append(item)
+            advance(_ITEM)
+        if self.labels and self.numbered and sound:
             survey.columns["label"].classes = list(self.labels)
-        return self, survey
+        return replace(self, items=sound) if survey.problems.count else self, survey
+
+    def _row_or_problem(self, item: Item) -> Row | FormatError:
+        try:
+            return self._row(False, item)
+        except FormatError as error:
+            return error
 
     def write(self, sink: Receiver, advance: Advance) -> None:
         for rows, place in self._rows(True, advance):
@@ -150,7 +163,7 @@ def _value(given: Input | None, whole: bool) -> Any:
         if kind != "image":
             return b""
         with given.open(1 << 15) as file:
-            return identify(file, str(given))
+            return identify(file, str(given), whole=True)
     data = b"".join(given.pieces())
     if kind:
         return picture_of(data, str(given)) if kind == "image" else data

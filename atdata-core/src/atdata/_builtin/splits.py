@@ -13,24 +13,43 @@ WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
+    **dict.fromkeys(("holdout", "heldout"), "holdout"),
 }
+_WEAK = ("eval", "holdout")
+"""These give way to another split's word in the same name, as in `test-eval`."""
+_FILLERS = ("set", "sets", "data", "dataset", "split")
+_COMPOUND = re.compile(rf"\b({'|'.join(WORDS)})(?=(?:{'|'.join(_FILLERS)})\b)")
 _NUMBERED = re.compile(r"(.*/)?(\w[\w.]{0,99})-\d{5}-of-\d{5}[^/]*")
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", name.lower())
+    """Cut a name into words, also where it runs them together, as `TestData` and `testset` do."""
+    text = " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    return _COMPOUND.sub(r"\1 ", re.sub(r"\b(hold|held) out\b", r"\1out", text)).split()
+
+
+def _splits_in(words: list[str]) -> dict[str, str]:
+    """Return the splits that some words name, each with its word."""
+    found = {WORDS[word]: word for word in words if word in WORDS}
+    return {split: word for split, word in found.items() if split not in _WEAK} or found
 
 
 def by_words(path: str) -> tuple[str, str] | None:
     """Return the split and the reason for it."""
     *folders, name = path.split("/")
+    weak = None
     for folder in reversed(folders):
-        if folder.lower() in WORDS:
-            return WORDS[folder.lower()], f"it is in the folder '{folder}'"
-    words = words_of(name)
-    if words and words[0] in WORDS and name.lower().startswith(words[0]):
+        words = [word for word in words_of(folder) if word not in _FILLERS]
+        if len(words) == 1 and words[0] in WORDS and not re.search("[0-9]", folder):
+            if (verdict := (WORDS[words[0]], f"it is in the folder '{folder}'"))[0] not in _WEAK:
+                return verdict
+            weak = weak or verdict
+    found, words = _splits_in(words_of(name)), words_of(name)
+    if weak and found.keys() <= {"train", *_WEAK}:
+        return weak
+    if words and WORDS.get(words[0]) in found and name[:1].isalpha():
         return WORDS[words[0]], f"its name starts with '{words[0]}'"
-    found = {WORDS[word]: word for word in words if word in WORDS}
     if len(found) > 1:
         raise ArgumentError(
             f"The name '{path}' has words of two splits, {' and '.join(map(repr, found.values()))}. "
@@ -59,8 +78,8 @@ def by_numbered_names(paths: Iterable[str]) -> dict[str, str]:
 
 def worded_split(name: str) -> str | None:
     """Return the split that the words of one name give, if they give exactly one."""
-    found = {WORDS[word] for word in words_of(name) if word in WORDS}
-    return found.pop() if len(found) == 1 else None
+    found = _splits_in(words_of(name))
+    return next(iter(found)) if len(found) == 1 else None
 
 
 @hookimpl
@@ -73,7 +92,7 @@ class SplitRules:
     """A plugin that gives shards a split by glob patterns. The first rule that matches wins.
 
     A pattern is matched against the path below the dataset's root, and against the file's name:
-    `with atdata.plugins.using(atdata.SplitRules({"holdout": ["eval-*.tar"]})): ...`
+    `with atdata.plugins.using(atdata.SplitRules({"extra": ["more-*.tar"]})): ...`
     """
 
     def __init__(self, rules: Mapping[str, str | Iterable[str]]) -> None:

@@ -20,13 +20,13 @@ from atdata._finding.plans import open_shards
 from atdata._reading import columns, views
 from atdata._reading.branch import Filter, Map
 from atdata._reading.functions import return_type
-from atdata._reading.options import OnError, Options, seed_of, whole_number
+from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples import rebuild, showing
 from atdata._samples.batch import SampleBatch
 from atdata._samples.schema import Schema
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError, ShardError, UnsupportedError
+from atdata.errors import ArgumentError, ShardError, UnsupportedError, _safe
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -87,7 +87,7 @@ class Dataset(_Readable[T]):
         known = plan.whole and all(s.entry or not s.file for s in plan.shards)
         samples = f"{plan.rows.count():,} samples, " if known and not plan.filtered else ""
         shards = f"{len(plan.leaves):,} shard{'s' * (len(plan.leaves) != 1)}"
-        return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {self._history})"
+        return f"Dataset[{plan.sample_type.__name__}]({samples}{shards}: {_safe(self._history)})"
 
     _repr_html_ = showing.as_html
 
@@ -153,9 +153,9 @@ class Dataset(_Readable[T]):
 
     def shuffle(self, seed: int | None = None) -> Dataset[T]:
         """Return the samples in the order of `shuffled(seed=seed, window=None)`, as a dataset."""
-        seed = seed_of(seed)
-        self._plan.warn_of_weights("Shuffling")
-        return self._view(views.picked(self._plan, "shuffle", seed=seed), f"shuffle(seed={seed})")
+        self._plan.check_weights("Shuffling")
+        plan, seed = views.shuffled(self._plan, seed)
+        return self._view(plan, f"shuffle(seed={seed})")
 
     def shard(self, num_shards: int, index: int) -> Dataset[T]:
         """Return one of `num_shards` contiguous, near-equal parts, without reading any sample.
@@ -174,8 +174,7 @@ class Dataset(_Readable[T]):
         >>> {name: len(part) for name, part in ds.train_test_split(test_size=0.2).items()}
         {'train': 8, 'test': 2}
         """
-        seed = seed_of(seed)
-        plan = views.picked(self._plan, "shuffle", seed=seed)
+        plan, seed = views.shuffled(self._plan, seed)
         count = plan.rows.count()
         fraction = isinstance(test_size, float) and 0 < test_size < 1
         size = math.ceil(Fraction(str(test_size)) * count) if fraction else test_size

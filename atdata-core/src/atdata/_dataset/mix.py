@@ -40,6 +40,7 @@ def mix(
     """
     parts = listed("mix", datasets.values() if isinstance(datasets, Mapping) else datasets)
     names: list[Any] = list(datasets if isinstance(datasets, Mapping) else range(len(parts)))
+    unseeded = seed is None or any(part._plan.unseeded for part in parts)
     rates, seed = _weights(names, weights, isinstance(datasets, Mapping)), seed_of(seed)
     plans = [views.settled(part._plan) for part in parts]
     counts = [plan.exact_length("mix") for plan in plans]
@@ -64,7 +65,7 @@ def mix(
         f"{n}: {round(share / max(count, 1), 3):,.12g} passes"
         for n, share, count in zip(names, shares, counts, strict=True)
     )
-    plan = replace(Plan.chain(plans, keep_parts=True), rows=rows, weighted=False)
+    plan = replace(Plan.chain(plans, keep_parts=True), rows=rows, weighted=False, unseeded=unseeded)
     return combined(parts, plan, f"mix({total:,} samples, {', '.join(passes)}, seed={seed})")
 
 

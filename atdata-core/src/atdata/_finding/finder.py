@@ -11,6 +11,7 @@ from typing import Any
 from atdata import plugins
 from atdata._finding import partitions, patterns, splits, tables
 from atdata._finding.layout import Layout, Listing, layout_of_folder, no_configurations
+from atdata._finding.merging import check_no_copies, check_one_table
 from atdata._finding.splits import Verdict, some
 from atdata._finding.suffixes import Suffixes
 from atdata._shards import manifest as manifests
@@ -68,6 +69,11 @@ class Finder:
             raise no_configurations(location, name)
         root, pattern = patterns.split_root(location)
         paths = self._expand(root, pattern)
+        if not paths and (others := patterns.expand(self._source, root, pattern, lambda path: True)):
+            raise MissingFileError(
+                f"No data files: {urls.redact(location)} matches {some(others)}, and no shard. Check the "
+                "pattern; other formats become shards with `atdata convert`."
+            )
         if not paths:
             raise self._nothing(root, f"nothing matches {urls.redact(location)}")
         typed_name = patterns.folder_name(urls.split_query(typed_path)[0].removesuffix(pattern))
@@ -85,16 +91,18 @@ class Finder:
             )
             unread += [path for path in paths if path not in shards]
             if split is None:
-                found += splits.detect(list(shards), folder, "", searched=False, hub=True).items()
+                table = any(map(self._suffixes.is_table, shards))
+                found += splits.detect(
+                    list(shards), folder, "", searched=False, hub=True, tables=table
+                ).items()
             else:
                 found += [(path, (split, f"{layout.reason} says so")) for path in shards]
         if unread:
             problem = (
                 f"{some(unread)} can't be read in place. Make shards of such files with `atdata convert`"
             )
-            if not found:
-                raise UnsupportedError(f"{shown}: {problem}.{plugins._failures()}")
-            _warn(f"{shown}: left out files, since {problem}.")
+            remedy = ", or name the others with data_files" * bool(found)
+            raise UnsupportedError(f"{shown}: {problem}{remedy}.{plugins._failures()}")
         if not found:
             raise MissingFileError(
                 f"No data files: none in {shown} is of its configuration. Pass data_files."
@@ -117,12 +125,20 @@ class Finder:
 
     def _in_splits(self, paths: list[str], root: str, typed_name: str | None, searched: bool) -> Contents:
         """With no `typed_name`, all are of one split."""
-        hub = urls.scheme(root) == "hf" or self._suffixes.is_table(paths[0])
+        table = self._suffixes.is_table(paths[0])
         if typed_name is None:
             verdicts = _all_train(paths)
         else:
-            verdicts = splits.detect(paths, root, typed_name, searched=searched, hub=hub)
-        return Contents(self.named([(urls.join(root, p), v) for p, v in verdicts.items()], root), {})
+            hub = table or urls.scheme(root) == "hf"
+            verdicts = splits.detect(paths, root, typed_name, searched=searched, hub=hub, tables=table)
+        found = self.named([(urls.join(root, p), v) for p, v in verdicts.items()], root)
+        if searched and table:
+            parts = {path: item.shard for path, item in zip(verdicts, found, strict=True)}
+            of_path = {path: split for path, (split, _) in verdicts.items()}
+            check_one_table(urls.redact(root), of_path, lambda path: (parts[path].field_names() or (), True))
+        elif searched:
+            check_no_copies(urls.redact(root), verdicts)
+        return Contents(found, {})
 
     def _folder(self, folder: str, typed_name: str, detect: bool, name: str | None) -> Contents | None:
         """Return None if the location is no folder."""

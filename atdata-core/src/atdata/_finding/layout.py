@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from atdata import plugins
 from atdata._storage import urls
 from atdata._storage.file import File
 from atdata._storage.source import Source
-from atdata.errors import ArgumentError
+from atdata.errors import ArgumentError, FormatError
 
 _LARGEST_RECORD = 256 << 20
 
@@ -38,6 +40,12 @@ class Listing:
         """Read a file in which another program recorded what the folder holds."""
         return File(self.source, urls.join(self.url, path)).read_all(limit)
 
+    def lines(self, path: str) -> list[str]:
+        try:
+            return re.split("\r\n?|\n", self.read(path).decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise FormatError(f"{self.at(path)} is not UTF-8. Save the file as UTF-8.") from None
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -51,6 +59,8 @@ class Layout:
     """False if it only rules files out, so that the usual rules choose among those under None."""
     records: Collection[str] = ()
     """Files that only describe the data. Leaving them out is not worth a word."""
+    rows: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    """For a table that only its layout can read: its rows, by its path. Their `file_name` is a media file."""
 
 
 def layout_of_folder(listing: Listing) -> Layout | None:

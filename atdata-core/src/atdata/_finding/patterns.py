@@ -21,6 +21,7 @@ Location = str | os.PathLike[str]
 
 MOST_SHARDS = 1_000_000
 _MAGIC = re.compile(r"[*?\[{]")
+_ODD = re.compile(r"^\s*pipe:|://")
 _GLOB = re.compile(r"[*?]|\[[^/]+\]")
 
 _BRACE_TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\}|[{},]")
@@ -33,6 +34,11 @@ def location_of(path: Any, argument: str = "path") -> str:
         raise ArgumentError(f"{argument} must be a path or a URL, as a str or a Path, not {path!r}.")
     if urls.scheme(text) == "file":
         text = unquote(text[len("file://") :].removeprefix("localhost"))
+    if not urls.scheme(text) and _ODD.search(text) and not os.path.exists(text):
+        raise ArgumentError(  # It is not quoted, since nothing tells which part of it is secret.
+            f"{argument} is neither a path nor a plain URL: it is a command, or has something before its "
+            "scheme. Give the URL alone, with any headers in storage_options. For a cache, pass cache=True."
+        )
     return text if urls.scheme(text) else str(Path(os.path.expanduser(text)).absolute())
 
 

@@ -44,8 +44,8 @@ def by_rule(path: str, root: str, named: Verdict | None = None) -> Verdict | Non
 def by_root(typed_name: str) -> Verdict:
     """Return the split of the shards that no rule gives one."""
     word = typed_name.lower()
-    # A folder named dev is more often a place to work in than a split.
-    if word in WORDS and not word.startswith("dev"):
+    # A folder named dev or eval is more often a place to work in than a split.
+    if word in WORDS and not word.startswith(("dev", "eval")):
         return WORDS[word], f"the dataset's folder is named '{typed_name}'"
     return _NO_RULE
 
@@ -65,12 +65,25 @@ def as_on_the_hub(paths: Sequence[str]) -> dict[str, Verdict]:
     }
 
 
+def _of_own_name(path: str) -> Verdict:
+    name = path.partition("/")[0] if "/" in path else path.partition(".")[0]
+    name = re.sub(r"[^\w.-]+", "_", re.sub(r"([-_ ][0-9]+)+(-of-[0-9]+.*)?$", "", name)).strip("_.-")
+    return name[:100] or "other", "it lies beside tables that are named for other splits"
+
+
 def detect(
-    paths: Sequence[str], root: str, typed_name: str, *, searched: bool, hub: bool = False
+    paths: Sequence[str],
+    root: str,
+    typed_name: str,
+    *,
+    searched: bool,
+    hub: bool = False,
+    tables: bool = False,
 ) -> dict[str, Verdict]:
     """Give each path a split. In a `searched` folder, strays in subfolders are left out.
 
-    `hub` lets the names of Hugging Face and Hive count, which for plain tars they never have.
+    `hub` lets the names of Hugging Face and Hive count, which for plain tars they never have. Of `tables`,
+    one without a split's word is a split of its own name, if others have such words.
     """
     named = as_on_the_hub(paths) if hub else {}
     ruled = {path: by_rule(path, root, named.get(path)) for path in paths}
@@ -81,6 +94,8 @@ def detect(
                 "To include them, pass data_files."
             )
         ruled = {path: verdict for path, verdict in ruled.items() if verdict or "/" not in path}
+    if tables and any(ruled.values()):
+        ruled = {path: verdict or _of_own_name(path) for path, verdict in ruled.items()}
     default = by_root(typed_name)
     if default is _NO_RULE:
         unmatched = [path for path, verdict in ruled.items() if verdict is None]

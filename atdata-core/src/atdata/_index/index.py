@@ -18,6 +18,7 @@ from atdata._index.store import FOLDER, Store
 from atdata._reading.options import whole_number
 from atdata._reading.plan import Plan
 from atdata._storage import urls
+from atdata._storage.file import File
 from atdata._storage.home import data_home
 from atdata._storage.source import Source
 from atdata.errors import (
@@ -26,6 +27,7 @@ from atdata.errors import (
     DatasetNotFoundError,
     FormatError,
     PluginError,
+    ShardError,
     _suggest,
     _warn,
 )
@@ -151,6 +153,8 @@ class Index(ABC):
                     entry, added = self._add(name, new)
                     for folder in folders if added else ():
                         self._store.unmark(folder)
+                if added:
+                    self._claim(entry, [file for plan in plans.values() for file in plan.files], new.dump())
                 return entry
         finally:
             if folders:
@@ -187,6 +191,8 @@ class Index(ABC):
         """Forget one version, or by default all, and delete the copies that no other entry needs."""
         name, version = self._parse(name, version)
         numbers = self._existing(name, version)
+        if max(numbers) == max(self._versions(name), default=0):  # Its number is never given out again.
+            self._store.note_removal(name, max(numbers))
         texts = {number: self.read_record(name, number) or "" for number in numbers}
         folders = {folder for text in texts.values() for folder in FOLDER.findall(text)}
         with self._store.held() if folders else nullcontext():
@@ -197,6 +203,14 @@ class Index(ABC):
             if folders:
                 self._store.sweep(self._needed)
         self._store.free_kept(texts.values(), self)
+
+    def _claim(self, entry: Entry, files: Iterable[File], text: str) -> None:
+        """It comes after the record, since an overwrite drops the claims of records that it can't find."""
+        try:
+            self._store.claim(files, self, text)
+        except ShardError:
+            self.remove(entry.name, entry.version)
+            raise
 
     def _warn_if_local(self, name: str, plans: Iterable[Plan]) -> None:
         here = ("", "file", "memory")
@@ -218,6 +232,7 @@ class Index(ABC):
                 old = self._read(name, version) if version else None
                 if old and saving.is_same(old, new) and self._store.is_whole(old):
                     return old.entry(name, version), False
+            version = max(version, self._store.last_removed(name))
             if self.add_record(name, version + 1, text):
                 return new.entry(name, version + 1), True
             refused, refusals = version, refusals + 1 if version == refused else 0

@@ -102,7 +102,7 @@ def _check_type(dataset: Dataset[Any], stored: SavedSplit, reference: str) -> No
 
 
 def _is_weighted(recipe: dict[str, Any]) -> bool:
-    if recipe["op"] in ("mix", "shards"):
+    if recipe["op"] in ("mix", "shards", "shuffle"):
         return False
     below = recipe["of"] if isinstance(recipe["of"], list) else [recipe["of"]]
     return len(set(recipe.get("weights", ()))) > 1 or any(map(_is_weighted, below))

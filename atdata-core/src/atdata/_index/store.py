@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+import xxhash
+
 from atdata._finding.finder import Finder
 from atdata._finding.sources import open_source
 from atdata._index.record import Record
@@ -27,7 +29,14 @@ from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY, explained
 from atdata._storage.lock import LOCK_FILES, locked
 from atdata._storage.source import Source
-from atdata.errors import AtdataError, MissingFileError, _warn
+from atdata.errors import (
+    AtdataError,
+    MissingFileError,
+    NotInstalledError,
+    StorageError,
+    UnsupportedError,
+    _warn,
+)
 
 FOLDER = re.compile(r"copy-[0-9a-f]{32}")
 _SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets)")
@@ -108,13 +117,39 @@ class Store:
         wanted = needed() if idle else set()
         for folder in idle:
             if folder not in wanted:
+                if replaced_shards.is_claimed(Folder(self.source, self.at(folder))):
+                    continue  # Another index needs it. The mark stays, for a later sweep.
                 self._delete(self.at(folder))
             self.unmark(folder)
+
+    def holds(self, url: str) -> bool:
+        return urls.redact(url).startswith(f"{urls.redact(self.url)}/copy-")
+
+    def claim(self, files: Iterable[File], index: replaced_shards.Catalogue, text: str) -> None:
+        """Leave a claim in each folder whose shards a record needs, where that is allowed."""
+        places = {urls.parent(url) for url, _ in replaced_shards.shards_of(text)}
+        sources = {urls.host(urls.redact(file.url)): file.source for file in files}
+        for url in sorted(place for place in places if not (urls.is_http(place) or self.holds(place))):
+            if (source := sources.get(urls.host(url))) and urls.scheme(url) != "hf":
+                with suppress(StorageError, UnsupportedError, NotInstalledError):
+                    replaced_shards.claim(Folder(getattr(source, "origin", source), url), index, text)
+
+    def note_removal(self, name: str, version: int) -> None:
+        with self.source.create(self.at(f"{self._removals(name)}/{version}")):
+            pass
+
+    def last_removed(self, name: str) -> int:
+        paths = Folder(self.source, self.url).below(self._removals(name))
+        return max((int(text) for text in map(urls.name, paths) if text.isdigit()), default=0)
+
+    @staticmethod
+    def _removals(name: str) -> str:
+        return f".atdata.removed/{xxhash.xxh3_64_hexdigest(name.encode())}"
 
     def free_kept(self, removed: Collection[str], index: replaced_shards.Catalogue) -> None:
         """Delete the shards that overwrites kept aside for these records alone, wherever they were."""
         places = {urls.parent(url) for text in removed for url, _ in replaced_shards.shards_of(text)}
-        for url in sorted(place for place in places if not (urls.is_http(place) or FOLDER.search(place))):
+        for url in sorted(place for place in places if not (urls.is_http(place) or self.holds(place))):
             options = self.options if urls.host(url) == urls.host(self.url) else None
             try:
                 folder = Folder(open_source(url, options, cache=False), url)

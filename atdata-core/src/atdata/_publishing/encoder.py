@@ -59,7 +59,8 @@ class Written(msgspec.Struct, frozen=True):
         return self.schema["types"][0]["name"] if self.schema else "dicts"
 
     def as_split(self, entries: Sequence[ShardEntry]) -> Split:
-        shards = [msgspec.structs.replace(entry, keyed=self.given) for entry in entries]
+        copied = self.keyed and not self.given
+        shards = [msgspec.structs.replace(entry, keyed=self.given, copied=copied) for entry in entries]
         return Split(shards, self.codec, self.schema, self.classes or msgspec.UNSET, self.next_key)
 
 

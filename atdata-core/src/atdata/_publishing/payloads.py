@@ -77,7 +77,7 @@ class Packer:
             return self._of_files(layout, original)
         if reader.layout is None or reader.layout.cls is not layout.cls:
             return kept, stored
-        document, taken, _ = reader.sources(original.members)
+        document, taken = reader.sources(original.members)
         for field, extension in zip(layout.fields, taken, strict=True):
             if field.is_key:
                 continue

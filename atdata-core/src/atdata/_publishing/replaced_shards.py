@@ -1,7 +1,8 @@
 """Keeping the replaced shards that a version saved by name still needs.
 
-They lie in a hidden folder under their digests. Beside them is a claim for each index record that needs
-some, so one person's removal never frees what another's index needs. A shard with no claim goes.
+They lie in a hidden folder under their digests. There, each save leaves a claim on the shards that its record
+needs, so no overwrite or removal frees what another index needs. A shard with no claim goes. A save that
+could not write there has no claim, so an overwrite also asks the indexes that it knows.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from atdata._storage.conditional import look
 from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY
 from atdata._storage.lock import Hold
-from atdata.errors import AtdataError, NotInstalledError, _warn
+from atdata.errors import AtdataError, NotInstalledError, ShardError, _warn
 
 KEPT = ".atdata-kept"
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
@@ -87,6 +88,31 @@ def set_aside(
             folder.copy({passing[path]: to for path, to in files.items()}, hold)
 
 
+def claim(home: Folder, index: Catalogue, text: str) -> None:
+    """Note beside some shards that a record needs them. Raise `ShardError` if they have been replaced."""
+    here = _place(home.url)
+    needs = {kept: urls.name(url) for url, kept in shards_of(text) if _place(urls.parent(url)) == here}
+    with home.held():
+        seen, there = home.look(), home.below(KEPT)
+        if seen is None:  # Without a manifest, nothing says which version a shard is.
+            listed = set(needs)
+        else:
+            entries = [entry for split in home.parsed(seen).splits.values() for entry in split.shards]
+            listed = {kept_path(e.path, e.digest, e.size) for e in entries if e.digest}
+            others = set(home.source.list(home.url, depth=1)) - {e.path for e in entries if e.digest}
+            listed |= {kept for kept, name in needs.items() if name in others}
+        if gone := sorted(name for kept, name in needs.items() if kept not in listed | there):
+            raise ShardError(
+                f"{home.at(gone[0])} was replaced while it was being saved. Load it, and save again."
+            )
+        with home.source.create(home.at(f"{_start_of(index)}{_hash(text)}.claim")) as out:
+            out.write("".join(f"{kept}\n" for kept in sorted(needs)).encode())
+
+
+def is_claimed(home: Folder) -> bool:
+    return any(path.endswith(".claim") for path in home.below(KEPT))
+
+
 def free(home: Folder, removed: Collection[str], index: Catalogue) -> None:
     """Drop the claims of records that were removed, and delete the shards that no other record needs."""
 
@@ -126,7 +152,7 @@ def _review(
     """
     claims = {path for path in there if path.endswith(".claim")}
     candidates = {path for path in (*there, *going) if _SHARD.match(urls.name(path))}
-    fresh, asked, failures = _ask(home, candidates, more)
+    fresh, asked, failures = _ask(home, there, candidates, more)
     if failures and going:
         fresh[f"{KEPT}/unasked-{_hash(' '.join(sorted(going)))}.claim"] = set(going)
     elif failures:  # That index may need them, by a record that is younger than the claims.
@@ -153,7 +179,7 @@ def _review(
 
 
 def _ask(
-    home: Folder, candidates: set[str], more: Iterable[Catalogue]
+    home: Folder, there: set[str], candidates: set[str], more: Iterable[Catalogue]
 ) -> tuple[dict[str, set[str]], set[str], list[str]]:
     """Return the claims that the indexes make, how those indexes' claims begin, and the failures."""
     digests, here = {urls.name(path)[:32] for path in candidates}, _place(home.url)
@@ -168,10 +194,12 @@ def _ask(
             if index is None or (start := _start_of(index)) in asked:
                 continue
             for _, _, text in index.records(latest=False):
+                if (name := f"{start}{_hash(text)}.claim") in there:
+                    claims[name] = set()  # It says what the record needs, and stays.
                 if not digests.isdisjoint(_DIGEST.findall(text)):
                     ours = ((url, kept) for url, kept in shards_of(text) if kept in candidates)
                     if needs := {kept for url, kept in ours if _place(urls.parent(url)) == here}:
-                        claims[f"{start}{_hash(text)}.claim"] = needs
+                        claims[name] = needs
             asked.add(start)
         except (AtdataError, OSError) as error:
             prefix = urls.redact(given) if isinstance(given, str) else given.prefix

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
-from atdata.errors import CheckpointError, _warn
+from atdata.errors import ArgumentError, CheckpointError, UnsupportedError, _warn
+
+_FEW_SHARDS, _FEW_WINDOWS = 8, 2
 
 
 class Epoch:
@@ -61,6 +63,7 @@ class Epoch:
             self._planner = Planner.of(plan, options.sizing, options.on_error == "raise")
         if options.world_size > 1:
             plan.length("Reading on several ranks")
+            plan.check_seeded("Reading on several ranks")
         if shuffle and shuffle.window is None and (plan.compressed or not plan.local) and plan.forward_only:
             raise plan.not_seekable("An exact shuffle needs ranged reads", "pass window='auto'")
 
@@ -248,21 +251,49 @@ class Epoch:
         whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
         return self._steps(self._records(WholeSteps(decoder, size, whole, allocate)))
 
+    def _check_tail(self) -> None:
+        if not (left := self.schedule.remaining - self.schedule.taken):
+            return
+        cause = f"{self.options.world_size} ranks must take the same number of steps"
+        if self.shuffle is None and not self.start:  # It would be the same samples in every epoch.
+            raise ArgumentError(
+                f"The last {left} of {self.schedule.remaining:,} samples would be left out, since {cause}. "
+                "Pass equal_steps=False to get them all, or drop_last=True to leave them out."
+            )
+        _warn(
+            f"The last {left} of this epoch's samples are left out, since {cause}. Pass equal_steps=False to "
+            "keep them."
+        )
+
+    def _check_reach(self, chunks: Iterator[Any]) -> Iterator[Any]:
+        """Refuse an automatic window that would hardly mix shards which can only be read forward."""
+        assert self._window is not None
+        if self.method == "windows":
+            too_small = self.plan.rows.count() * self.plan.sample_size > _FEW_WINDOWS * self._window
+        else:
+            chunks = chain(first := list(islice(chunks, 1)), chunks)
+            too_small = (
+                bool(first) and int(((first[0].lengths + 511) // 512 * 512).sum()) >= 0.9 * self._window
+            )
+        if too_small:
+            shard = self.plan.forward_only
+            raise UnsupportedError(
+                f"{shard} {shard and shard.why_forward()[0]}, so a shuffle would only mix neighbours. "
+                "Rewrite the data with `atdata convert`. If it is in random order, pass window='100MB'."
+            )
+        yield from chunks
+
     def _steps(self, chunks: Iterator[Any]) -> Iterator[Any]:
         ranks, size = self.options.world_size, self.options.batch_size
         if self._broken:
             raise after_flat_map("Going on after an error")
-        if self.shuffle or ranks > 1:
-            self.plan.warn_of_weights("Shuffling" if self.shuffle else "Reading on several ranks")
-        if (
-            ranks > 1
-            and not (self.options.sizing or self.options).drop_last
-            and (left := self.schedule.remaining - self.schedule.taken)
-        ):
-            _warn(
-                f"The last {left} of this epoch's samples are left out, since {ranks} ranks must take the "
-                "same number of steps. Pass equal_steps=False to keep them."
-            )
+        if (self.shuffle or ranks > 1) and not self.start:  # A checkpoint keeps the order that it has.
+            self.plan.check_weights("Shuffling" if self.shuffle else "Reading on several ranks")
+        if ranks > 1 and not (self.options.sizing or self.options).drop_last:
+            self._check_tail()
+        few = self.method == "windows" or (self.method == "lanes" and len(self.plan.shards) < _FEW_SHARDS)
+        if few and self.shuffle and "window" in self.shuffle.open_choices and not self.start:
+            chunks = self._check_reach(chunks) if self.plan.forward_only else chunks
         cutter = Cutter(self.plan, self.options, self.start, self.draw_key)
         if size is None:
             return cutter.runs(chunks, self.start + self.schedule.taken if ranks > 1 else None)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from atdata._orders.permutation import key_of, permute
 from atdata._reading.epoch import Epoch
+from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.run_step import Outcome
 from atdata._samples.batch import SampleBatch, from_samples, tuple_columns
+from atdata._samples.weight import weight_of
 from atdata._shards.keys import Keys
 from atdata.errors import _warn
 
@@ -29,7 +34,7 @@ def deliver(
     size, ranks, drop_last = epoch.options.batch_size, epoch.options.world_size, epoch.options.drop_last
     held: list[Any] = []
     sources: list[tuple[Any, int, int]] = []
-    for outcome in outcomes:
+    for outcome in _mixed(epoch, outcomes) if epoch.plan.flat and epoch.shuffle else outcomes:
         for problem in outcome.skipped:
             skip(problem)
         items, start = outcome.items, outcome.start
@@ -62,8 +67,31 @@ def deliver(
         yield _with_keys(finish(held), sources), outcome.stop
 
 
+def _mixed(epoch: Epoch, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Shuffle a flat_map's results a window at a time, since those of one row come together."""
+    window = (epoch.shuffle and epoch.shuffle.window) or AUTO_WINDOW
+    items: list[Any] = []
+    whole = Outcome(items, 0, 0, sources=[])
+    weight = 0
+    for outcome in chain(outcomes, [None]):
+        if outcome is not None and whole.sources is not None:
+            whole.sources += _sources(epoch, outcome)
+            items += outcome.items
+            whole.skipped += outcome.skipped
+            whole.stop, whole.error = outcome.stop, outcome.error
+            weight += len(outcome.items) * weight_of(items[-1]) if items else 0
+        if outcome is None or outcome.error is not None or weight >= window:
+            order = permute(np.arange(len(items)), len(items), key_of(epoch.draw_key, whole.stop)).tolist()
+            whole.items, whole.sources = ([own[n] for n in order] for own in (items, whole.sources or []))
+            whole.places = [0] * len(order)
+            yield whole
+            whole, weight = Outcome(items := [], whole.stop, whole.stop, sources=[]), 0
+
+
 def _sources(epoch: Epoch, outcome: Outcome) -> list[tuple[Any, int, int]]:
     """Return for each item what finds its step's keys, its place there, and its number among a flat_map's."""
+    if outcome.sources is not None:
+        return outcome.sources
     places = range(len(outcome.items)) if outcome.places is None else outcome.places
     numbers = results_before(places) if epoch.plan.flat else [-1] * len(places)
     return [(outcome.keys, place, number) for place, number in zip(places, numbers, strict=True)]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from atdata._ints import Ints
 from atdata._nesting import nesting
@@ -23,6 +25,8 @@ from atdata._shards.side_by_side import Side, SideBySide
 from atdata.errors import ArgumentError, SchemaError
 
 _LARGEST_ROW = 1 << 31
+_PROBES = 16
+"""Rows at which the keys of the datasets are compared."""
 
 
 def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = None) -> Plan:
@@ -36,6 +40,8 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
             f"join takes datasets of one length, and these have {', '.join(f'{n:,}' for n in counts)} "
             "samples. Apply the same views to all of them, or join first."
         )
+    for other in parts[1:] if counts[0] else ():
+        _check_pairs(parts[0], other, counts[0])
     names = [columns.names_of(part) for part in parts]
     every = [*(name for own in names for name in own), *constants]
     if twice := [name for name, count in Counter(every).items() if count > 1]:
@@ -51,6 +57,29 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
         n: part.classes[n] for part, own in zip(parts, names, strict=True) for n in own if n in part.classes
     }
     return Plan.of([Joined(parts, names, constants, cls)], Decoder.of(cls), classes)
+
+
+def _check_pairs(first: Plan, other: Plan, count: int) -> None:
+    """Refuse datasets of which one was made from the other, if their keys show that the rows have moved."""
+    stored = all(leaf.streamable for plan in (first, other) for leaf in plan.leaves)
+    entries = ([leaf.entry for leaf in plan.leaves] for plan in (first, other))
+    related = any(all(entry and (entry.keyed or entry.copied) for entry in own) for own in entries)
+    if not (stored and related) or set(first.leaves) & set(other.leaves):
+        return
+    rows = np.unique(np.linspace(0, count - 1, _PROBES).astype(np.int64))
+    ours, theirs = (
+        scan.read(plan, rows, frozenset()).keys_at(np.arange(len(rows))) for plan in (first, other)
+    )
+    for row, a, b in zip(rows.tolist(), ours, theirs, strict=True):
+        # Keys of another form are of another naming, and reading all of them would tell nothing.
+        if a and b and a != b and re.sub("[0-9]+", "0", a) == re.sub("[0-9]+", "0", b):
+            if b in columns.column(first, KEY):
+                raise ArgumentError(
+                    f"join pairs rows by their place, and these datasets have the same keys in another "
+                    f"order: row {row:,} is {a!r} in one, and {b!r} in the other. Join first and apply the "
+                    "views afterwards, or sort both with sort('__key__')."
+                )
+            return
 
 
 def _columns(part: Plan, names: list[str]) -> list[Borrowed]:

@@ -31,7 +31,7 @@ from atdata._shards.block import Failed, keyed
 from atdata._shards.keys import Keys, keys_of
 from atdata._shards.records import Records
 from atdata._shards.tar_block import TarBlock
-from atdata.errors import SchemaError, ShardError
+from atdata.errors import SchemaError, ShardError, _safe
 
 Item = tuple[int, Any]
 """The number of a record, and a sample that came of it, a `Failed`, or a `Raised`."""
@@ -321,7 +321,7 @@ class Operations:
             return Raised(SchemaError(f"{where}: the function given to {name} returned {error}."))
         if isinstance(error, ShardError) and not self.strict:
             return Failed(ShardError(f"{where}: {error}"))
-        error.add_note(f"While processing {where}.")
+        error.add_note(_safe(f"While processing {where}."))
         return Raised(error)
 
 

@@ -31,7 +31,7 @@ from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
 from atdata._storage.file import File
 from atdata._storage.readahead import each
-from atdata.errors import AtdataError, UnsupportedError, _warn
+from atdata.errors import ArgumentError, AtdataError, UnsupportedError
 
 _children: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
 _NOT_PICKLED = ("memo", "tree", "_twin")
@@ -46,6 +46,8 @@ class Plan:
     branches: tuple[Branch, ...]
     weighted: bool = False
     """Whether its order holds the weights of an `interleave`."""
+    unseeded: bool = False
+    """Whether a view of it drew its own seed, so that another process has other rows."""
 
     @staticmethod
     def of(shards: Sequence[Part], decoder: Decoder, classes: Classes | None = None) -> Plan:
@@ -62,7 +64,8 @@ class Plan:
                 branch = replace(branch, width=branches.pop().width + branch.width)
             branches.append(branch)
         rows = Whole(ShardCounts(shards)) if whole else Chain([plan.rows for plan in plans])
-        return Plan(shards, rows, tuple(branches), any(plan.weighted for plan in plans))
+        weighted, unseeded = any(plan.weighted for plan in plans), any(plan.unseeded for plan in plans)
+        return Plan(shards, rows, tuple(branches), weighted, unseeded)
 
     def __post_init__(self) -> None:
         for child in self._children:
@@ -94,11 +97,18 @@ class Plan:
         """Tables that were worked out for it, and that a worker has no use for."""
         return {}
 
-    def warn_of_weights(self, cause: str) -> None:
+    def check_weights(self, cause: str) -> None:
         if self.weighted:
-            _warn(
-                f"{cause} undoes the weights of interleave, which hold only in its own order on one rank. "
-                "Use atdata.mix, whose weights hold in any order."
+            raise UnsupportedError(
+                f"{cause} would undo the weights of interleave, which hold only in its own order on one "
+                "rank. Use atdata.mix, whose weights hold in any order; or concatenate, for no weights."
+            )
+
+    def check_seeded(self, purpose: str) -> None:
+        if any(plan.unseeded for plan in self.tree):
+            raise ArgumentError(
+                f"{purpose} needs the same rows in every process, and a view of this dataset drew its own "
+                "seed. Give each shuffle, split and mix a seed, as in shuffle(seed=0)."
             )
 
     def with_branches(self, change: Callable[[Branch], Branch]) -> Plan:

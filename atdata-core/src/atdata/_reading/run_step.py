@@ -35,6 +35,8 @@ class Outcome:
     """To be raised after the items."""
     keys: Callable[[], Keys] | None = None
     """Finds those of the step's records. It is set in the process that delivers the items."""
+    sources: list[tuple[Any, int, int]] | None = None
+    """In place of `keys`, if the items are of several steps."""
 
 
 def run_step(

@@ -171,8 +171,12 @@ def _names(code: CodeType) -> list[str]:
 class Seeding:
     """The generators of one plan's functions, and which of them have been used so far."""
 
-    def __init__(self, functions: Sequence[Map | Filter]) -> None:
-        self.salts = {step.token: key_of("function", number) for number, step in enumerate(functions)}
+    def __init__(self, functions: Sequence[Map | Filter], *, other_maps: bool = False) -> None:
+        """With `other_maps`, the maps draw other numbers than usual, and the filters the same."""
+        self.salts = {
+            step.token: key_of("other" if other_maps and isinstance(step, Map) else "function", number)
+            for number, step in enumerate(functions)
+        }
         self._held = held_generators([step.function for step in functions])
         # Generators that were seeded alike, as for a picture and its mask, go on drawing alike.
         states = [generator.get() for generator in self._held]

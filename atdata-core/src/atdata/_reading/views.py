@@ -14,14 +14,14 @@ from atdata._orders.filtered import Filtered
 from atdata._orders.folding import DEEPEST, folded
 from atdata._orders.permutation import scramble
 from atdata._orders.rows import Pick, Rows
-from atdata._reading.branch import Branch
+from atdata._reading.branch import Branch, Map
 from atdata._reading.iterator import Skipped
-from atdata._reading.options import OnError, Options
+from atdata._reading.options import OnError, Options, seed_of
 from atdata._reading.plan import Plan
 from atdata._reading.scan import ViewBlock, scan
-from atdata._reading.seeding import drawn_seed
+from atdata._reading.seeding import Seeding, drawn_seed
 from atdata._reading.steps import Step, draws_at, pass_key
-from atdata.errors import ArgumentError, RowError, _warn
+from atdata.errors import ArgumentError, RowError, UnsupportedError, _warn
 
 
 def as_base(plan: Plan) -> Plan:
@@ -36,7 +36,8 @@ def as_base(plan: Plan) -> Plan:
     kinds = {id(b): (id(b.decoder), *map(id, b.operations)) for b in plan.branches}
     rows, kept = folded(plan.rows, [(s, kinds[id(b)]) for s, b in zip(shards, branches, strict=True)])
     runs = [[branches[n] for n in run] for _, run in groupby(kept, lambda n: kinds[id(branches[n])])]
-    return Plan(tuple(shards[n] for n in kept), rows, tuple(replace(run[0], width=len(run)) for run in runs))
+    merged = tuple(replace(run[0], width=len(run)) for run in runs)
+    return replace(plan, shards=tuple(shards[n] for n in kept), rows=rows, branches=merged)
 
 
 def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
@@ -74,6 +75,7 @@ class _Search:
             for problem in block.skipped:
                 self._damaged.add(block.step.start)
                 skip(problem)
+            self._check_steady(block)
             found.append(np.array(block.places, np.int64) + block.step.start)
             if (count := count + len(found[-1])) >= wanted:
                 break
@@ -82,6 +84,20 @@ class _Search:
         if skip.count:
             _warn(f"The filter left out {skip.count:,} damaged sample{'s' * (skip.count != 1)}.")
         return np.concatenate(found)
+
+    def _check_steady(self, block: ViewBlock) -> None:
+        """Refuse a predicate whose answers depend on what a map draws, since the map will draw again."""
+        plan, places = self._plan, block.places
+        maps, seeding = [step for step in plan.functions if isinstance(step, Map)], plan.memo.get("seeding")
+        if maps and block.error is None and (any(step.rng for step in maps) or (seeding and seeding.used)):
+            if "other" not in plan.memo:
+                plan.memo["other"] = replace(plan)
+                plan.memo["other"].memo["seeding"] = Seeding(plan.functions, other_maps=True)
+            if ViewBlock(plan.memo["other"], block.step, self._options).places != places:
+                raise UnsupportedError(
+                    "This filter depends on what a map before it draws at random, so the rows that it keeps "
+                    "now would fail it later. Write the mapped dataset first, or only iterate over it."
+                )
 
     def _blocks(self, start: int) -> Iterator[ViewBlock]:
         for block in scan(self._plan, on_error=self._options.on_error, seed=self._seed):
@@ -97,6 +113,12 @@ class _Search:
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:
     plan = settled(plan) if op == "interleave" else as_base(settled(plan))  # That one needs its parts.
     return replace(plan, rows=Pick(plan.rows, op, **arguments))
+
+
+def shuffled(plan: Plan, seed: int | None) -> tuple[Plan, int]:
+    """Return the plan in a random order, and its seed."""
+    chosen = seed_of(seed)
+    return replace(picked(plan, "shuffle", seed=chosen), unseeded=plan.unseeded or seed is None), chosen
 
 
 def row_numbers(rows: Iterable[int]) -> Ints:

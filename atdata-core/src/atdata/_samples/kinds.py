@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata.errors import AtdataError
 
 SCALARS: dict[str, type] = {"str": str, "bytes": bytes, "int": int, "float": float, "bool": bool}
+_NANOSECONDS = re.compile(r"\.[0-9]{6}0*[1-9]")
 PLAIN_KEYS = frozenset((*SCALARS.values(), type(None)))
 
 Refer = Callable[["Kind"], int]
@@ -301,6 +303,8 @@ class Moment(Kind):
             return stored
         try:
             text, _, zone = untagged(stored).removesuffix("]").partition("[")
+            if len(text) > 26 and _NANOSECONDS.search(text):
+                raise ValueError  # `fromisoformat` would drop them.
             value: Any = self.cls.fromisoformat(text)
             if zone:
                 zoned = value.replace(tzinfo=ZoneInfo(zone))

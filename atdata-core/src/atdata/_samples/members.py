@@ -52,7 +52,7 @@ class MemberReader:
 
     def _typed(self, layout: SampleLayout, key: str, members: Members, draw: int, defer: bool) -> Any:
         extensions = tuple(members)
-        stored, taken, guessed = self.sources(members)
+        stored, taken = self.sources(members)
         values, raw = [], []
         for field, extension in zip(layout.fields, taken, strict=True):
             if field.is_key:
@@ -60,12 +60,7 @@ class MemberReader:
             elif defer and (file := _file_in(field, extension, members, stored)):
                 values.append(Undecoded(file, partial(self._later, layout, field, extension, file, draw)))
             elif extension is None:
-                try:
-                    values.append(self._from_document(layout, field, stored, key, extensions))
-                except Mismatch:
-                    if not guessed:
-                        raise
-                    values.append(field.when_absent())
+                values.append(self._from_document(layout, field, stored, key, extensions))
             else:
                 values.append(self.value(layout, field, extension, members[extension]))
                 raw.append(field.attribute)
@@ -79,32 +74,25 @@ class MemberReader:
                 return layout.read_field(field, {field.name: file.data})
             return self.value(layout, field, member, file.data)
 
-    def sources(self, members: Members) -> tuple[dict[Any, Any], list[str | None], bool]:
-        """Return the map of fields, and the member of each field that is not in it.
-
-        The third says that the map is another program's JSON, from which only fields with defaults are
-        wanted. Those keep their defaults where it doesn't suit them.
-        """
+    def sources(self, members: Members) -> tuple[dict[Any, Any], list[str | None]]:
+        """Return the map of fields, and the member of each field that is not in it."""
         assert self.layout is not None
         document, taken = self.plan(tuple(members))
         if document is None:
-            return {}, taken, False
-        pairs = list(zip(self.layout.fields, taken, strict=True))
-        beside = self.beside(document, members)
-        guessed = beside and self.codec != MEMBERS and all(e or f.default is not None for f, e in pairs)
-        try:
-            stored = self._decode(document, members[document])
-        except Unreadable:
-            if not guessed:
-                raise
-            stored = {}
+            return {}, taken
+        pairs, beside = list(zip(self.layout.fields, taken, strict=True)), self.beside(document, members)
+        stored = self._decode(document, members[document])
         if type(stored) is not dict:
-            if None in taken and not guessed:
+            # Another program's JSON need not be a map, if only fields with defaults could be in it.
+            needed = any(
+                not e and (f.default is None or not beside or self.codec == MEMBERS) for f, e in pairs
+            )
+            if needed:
                 raise Mismatch(f"is {describe(stored)}, where a map of fields is expected")
             stored = {}
         if beside:
-            return stored, taken, guessed
-        return stored, [None if f.name in stored and not f.is_key else e for f, e in pairs], False
+            return stored, taken
+        return stored, [None if f.name in stored and not f.is_key else e for f, e in pairs]
 
     def beside(self, document: str, extensions: Collection[str]) -> bool:
         """Whether a JSON member lies beside others, which then come first. Other documents overrule them."""

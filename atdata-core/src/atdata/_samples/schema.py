@@ -14,7 +14,7 @@ from atdata._samples.layout import Field, layout_of
 from atdata._samples.markers import Pad, Ragged
 from atdata._samples.media import media_in
 from atdata._samples.stored_schema import StoredSchema, schema_of
-from atdata.errors import DatasetNotFoundError, _suggest
+from atdata.errors import DatasetNotFoundError, _safe, _suggest
 
 if TYPE_CHECKING:
     from atdata._samples.casts import Cast
@@ -124,7 +124,7 @@ class Schema(Mapping[str, SchemaField]):
         return len(self._fields)
 
     def __repr__(self) -> str:
-        rows = [(str(field.name), field.type, field.meaning) for field in self.values()]
+        rows = [(_safe(str(field.name)), field.type, _safe(field.meaning)) for field in self.values()]
         rows.insert(0, ("field", "type", "meaning" * any(meaning for _, _, meaning in rows)))
         first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
         return "\n".join(f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in rows)

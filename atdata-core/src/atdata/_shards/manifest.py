@@ -36,6 +36,8 @@ class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     digest: str | None = None
     keyed: bool = False
     """Whether the keys were given, and are not numbers of ours."""
+    copied: bool = False
+    """Whether they are numbers that the rows had in another dataset."""
 
     def __post_init__(self) -> None:
         _check_path(self.path)

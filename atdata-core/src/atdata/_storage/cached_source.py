@@ -51,6 +51,11 @@ class CachedSource(Source):
         self._refused: dict[str, float] = {}
         self._warned = False
 
+    @property
+    def origin(self) -> Source:
+        """The source without its cache, unless that may not be asked."""
+        return self if self._offline else self._source
+
     def __repr__(self) -> str:
         return f"CachedSource({self._dataset!r})"
 

@@ -110,7 +110,9 @@ class HttpSource(Source):
         from atdata._storage import http_client
 
         headers = {"Accept-Encoding": "identity", "User-Agent": "atdata", **headers}
-        send = partial(http_client.get, url, headers, self._headers, self._timeout)
+        send = partial(
+            http_client.get, url, headers, self._headers, self._timeout, for_any_range=bool(self._targets)
+        )
         response = self._targets.request(url, send, http_client.release) if self._targets else send()[0]
         try:
             if pinned and response.status in (404, 410, 412):

@@ -51,20 +51,29 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
 
 
 def get(
-    url: str, headers: Mapping[str, str], private: Mapping[str, str], timeout: float, start: str | None = None
+    url: str,
+    headers: Mapping[str, str],
+    private: Mapping[str, str],
+    timeout: float,
+    start: str | None = None,
+    *,
+    for_any_range: bool = False,
 ) -> tuple[Any, str]:
     """Return the response, with its body unread, and the URL that gave it.
 
-    `private` headers go to the URL's own server only. `start` is where it is known to redirect to.
+    `private` headers go to the URL's own server only. `start` is where it is known to redirect to. With
+    `for_any_range`, that server is asked without the range, since it may tie its redirect to one.
     """
-    first, url = url, start or url
+    first, url, bare = url, start or url, for_any_range and start is None and "Range" in headers
     private = {**_basic("Authorization", first), **private}
-    for _ in range(_REDIRECTS + 1):
+    for _ in range(_REDIRECTS + 1 + bare):
+        own = _origin(url) == _origin(first)
+        sent = {name: value for name, value in headers.items() if not (bare and own and name == "Range")}
         query = quote(urls.split_query(url)[1].partition("#")[0], safe=string.punctuation)
         response = _manager(os.getpid(), _proxy(*_origin(url))).urlopen(
             "GET",
             urls.redact(url),
-            headers={**(private if _origin(url) == _origin(first) else {}), **headers, _QUERY: query},
+            headers={**(private if own else {}), **sent, _QUERY: query},
             timeout=timeout,
             retries=False,
             redirect=False,
@@ -72,6 +81,8 @@ def get(
             decode_content=False,
         )
         target = response.get_redirect_location()
+        if not target and bare and own and response.status == 200:  # It serves the file itself.
+            target, bare = url, False
         if not target:
             return response, url
         release(response)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import threading
@@ -56,22 +57,36 @@ def _flock(stack: ExitStack, descriptor: int) -> bool:
     stack.callback(os.close, descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except OSError:
+    except OSError as error:
+        if error.errno == errno.ESTALE:
+            raise
         return False
-    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A child that was forked has it open too.
+    stack.callback(_unlock, descriptor)
     return True
+
+
+def _unlock(descriptor: int) -> None:
+    """Closing is not enough, since a child that was forked has it open too."""
+    import fcntl
+
+    with suppress(OSError):  # It is stale by now.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _lock_file(stack: ExitStack, path: str) -> bool:
     while True:
         with ExitStack() as attempt:
             descriptor = _open_for_all(path)
-            works = _flock(attempt, descriptor)
-            with suppress(FileNotFoundError):  # The holder before removes the file as it leaves.
+            try:
+                works = _flock(attempt, descriptor)
                 if not works or os.path.samestat(os.fstat(descriptor), os.stat(path)):
                     attempt.callback(_remove, path)
                     stack.enter_context(attempt.pop_all())
                     return works
+            except OSError as error:
+                # The holder before removes the file as it leaves. NFS 3 then calls it stale.
+                if error.errno not in (errno.ENOENT, errno.ESTALE):
+                    raise
 
 
 def _open_for_all(path: str) -> int:

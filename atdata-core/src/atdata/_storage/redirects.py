@@ -19,9 +19,9 @@ class Targets:
         return Targets, (dict(self._known),)
 
     def request(
-        self, url: str, send: Callable[[str], tuple[Any, str]], release: Callable[[Any], None]
+        self, url: str, send: Callable[[str | None], tuple[Any, str]], release: Callable[[Any], None]
     ) -> Any:
-        """`send` starts at a URL, and returns the response with the URL that gave it."""
+        """`send` starts at a known target, if any, and returns the response with the URL that gave it."""
         while True:
             if (target := self._known.get(url)) is not None:
                 try:
@@ -36,7 +36,7 @@ class Targets:
             with self._locks.setdefault((os.getpid(), url), threading.Lock()):
                 if self._known.get(url, target) == target:
                     self._known.pop(url, None)
-                    response, reached = send(url)
+                    response, reached = send(None)
                     if response.status < 400:
                         self._known[url] = reached
                     return response

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 import socket
 import sys
+import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any, TypeVar
@@ -28,6 +30,7 @@ U = TypeVar("U")
 _GRACE = 2.0
 """Seconds that an idle worker has to end by itself."""
 _NO_MORE: Any = object()
+_main_lock = threading.Lock()
 
 
 @dataclass(eq=False)
@@ -55,14 +58,36 @@ class _Later:
         return type(None), ()
 
 
+class _ByValue:
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (rebuild.dumps(self._value),)
+
+
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """Keep a spawned worker from running the user's script again. What it needs of that is sent by value."""
+    with _main_lock:
+        main = vars(sys.modules["__main__"])
+        hidden: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+        main.pop("__file__", None)
+        main["__spec__"] = None
+        try:
+            yield
+        finally:
+            main.update(hidden)
+
+
 class _Worker:
     def __init__(self, context: Any, number: int, work: object, setup: object) -> None:
         ours, theirs = socket.socketpair()
         self.channel, self.tickets, self.dead = Channel(ours), deque[_Ticket](), False
         later = None if context.get_start_method() == "fork" else _Later(work)
-        arguments = (theirs, number, later or work, setup)
+        arguments = (theirs, number, later or work, _ByValue(setup) if later else setup)
         self.process = context.Process(target=serve, args=arguments, name=f"atdata-{number}", daemon=True)
-        with theirs:
+        with theirs, _without_main() if later else nullcontext():
             self.process.start()
         if later:
             self._send(later.pickled)

@@ -5,6 +5,7 @@ from atdata._dataset.splits import datasets_of
 from atdata._finding import lists, patterns, splits
 from atdata._finding.finder import Finder, patterns_by_split
 from atdata._finding.layout import layout_of_folder
+from atdata._finding.merging import check_no_copies, check_one_table
 from atdata._finding.partitions import partition_texts, partition_type, partition_value
 from atdata._finding.patterns import Location, glob_matches, location_of
 from atdata._finding.plans import finders
@@ -27,10 +28,45 @@ from atdata._storage.sizes import parse_size
 from atdata._storage.source import Writable
 
 __all__ = [
-    "WORDS", "CachedFile", "CachedSource", "Entry", "File", "Finder", "LocalSource", "Location", "ReadAhead",
-    "Suffixes", "Writable", "by_numbered_names", "by_words", "cache", "datasets_of", "each", "finders",
-    "glob_matches", "in_order", "index_of", "is_index_name", "is_scratch", "layout_of_folder", "lists",
-    "location_of", "names", "open_source", "parse_size", "partition_texts", "partition_type",
-    "partition_value", "patterns", "patterns_by_split", "scrub", "some", "splits", "urls", "worded_split",
+    "WORDS",
+    "CachedFile",
+    "CachedSource",
+    "Entry",
+    "File",
+    "Finder",
+    "LocalSource",
+    "Location",
+    "ReadAhead",
+    "Suffixes",
+    "Writable",
+    "by_numbered_names",
+    "by_words",
+    "cache",
+    "check_no_copies",
+    "check_one_table",
+    "datasets_of",
+    "each",
+    "finders",
+    "glob_matches",
+    "in_order",
+    "index_of",
+    "is_index_name",
+    "is_scratch",
+    "layout_of_folder",
+    "lists",
+    "location_of",
+    "names",
+    "open_source",
+    "parse_size",
+    "partition_texts",
+    "partition_type",
+    "partition_value",
+    "patterns",
+    "patterns_by_split",
+    "scrub",
+    "some",
+    "splits",
+    "urls",
+    "worded_split",
     "words_of",
 ]  # fmt: skip
