@@ -167,9 +167,9 @@ def test_files_that_number_their_classes_differently_are_renumbered():
         assert splits["train"].schema["x"].classes == splits["test"].schema["x"].classes
 
 
-def test_files_whose_columns_differ():
-    parquet("t/a.parquet", id=pa.array([1], pa.int8()), note=pa.nulls(1))
-    parquet("t/b.parquet", id=[2**40], note=["x"], extra=[[1.5]])
+def test_numbered_files_whose_columns_differ():
+    parquet("t/part-0.parquet", id=pa.array([1], pa.int8()), note=pa.nulls(1))
+    parquet("t/part-1.parquet", id=[2**40], note=["x"], extra=[[1.5]])
     ours, converted = both("t")
     assert list(ours) == list(converted)
     assert sorted(ours.shuffled(seed=0), key=lambda row: row.id) == list(converted)
@@ -259,3 +259,16 @@ def test_features_that_belie_their_column_change_no_value(tmp_path, value, shape
     pq.write_table(table, tmp_path / "a.parquet")
     [row] = atdata.load_dataset(tmp_path / "a.parquet", split="train")
     assert np.asarray(row.x).tolist() == value
+
+
+def test_spark_s_far_dates_keep_their_year():
+    far = [dt.datetime(9999, 12, 31), dt.datetime(1600, 1, 1)]
+    table = pa.table({"t": pa.array(far, pa.timestamp("us"))})
+    pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert [[row.t for row in ds] for ds in both("a.parquet")] == [far, far]
+
+
+def test_nanoseconds_that_the_statistics_hide_are_refused():
+    parquet("a.parquet", t=pa.array([0, 1500, 3000], pa.timestamp("ns")))
+    with pytest.raises(atdata.SchemaError, match="000001500"):
+        list(atdata.load_dataset("a.parquet", split="train"))

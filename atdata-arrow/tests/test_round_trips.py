@@ -119,8 +119,23 @@ def test_to_hf_gives_features(tmp_path):
     theirs = ours.to_hf()
     assert theirs.features["cells"] == datasets.Array2D((2, 3), "float32")
     assert theirs.features["tokens"] == datasets.List(datasets.Value("uint16"))
-    assert theirs.features["messages"].feature["role"] == datasets.Value("string")
+    assert list(theirs["messages"]) == [sample.messages for sample in ours]
     np.testing.assert_array_equal(theirs.with_format("numpy")[2]["cells"], ours[2].cells, strict=True)
     assert ours[:0].to_hf().column_names == theirs.column_names
     uneven = ours.map(lambda s: {"x": np.ones((len(s.tokens) + 1, 2), "i2"), "late": s.day}).to_hf()
     assert (uneven.features["x"].shape, uneven[1]["x"]) == ((None, 2), [[1, 1]] * 2)
+
+
+def test_to_hf_adds_no_null_to_dicts_and_keeps_ints_beside_floats(tmp_path):
+    calls = [{"city": "Oslo", "days": 3}, {"query": "cats"}, {"days": 2.5}]
+    rows = [{"turn": {"role": "assistant", "arguments": given}} for given in calls]
+    theirs = atdata.write_dataset(rows, tmp_path)["train"].to_hf()
+    assert repr(list(theirs)) == repr(rows) and theirs.features["turn"]["role"] == datasets.Value("string")
+
+
+def test_damage_to_an_export_is_noticed(tmp_path):
+    blob = np.random.default_rng(0).bytes(5000)
+    atdata.write_dataset([{"x": blob}], tmp_path / "a")["train"].to_parquet(path := tmp_path / "a.parquet")
+    path.write_bytes(path.read_bytes().replace(blob[100:120], bytes(20), 1))
+    with pytest.raises(atdata.ShardError):
+        list(atdata.load_dataset(path, split="train"))

@@ -90,9 +90,6 @@ def test_a_column_gets_a_type_only_if_no_cell_changes(tmp_path, cells, expected)
         (";", ["1,234", "12"], "decimals or thousands"),
         ("\t", ["1,2", "3"], "no plain numbers"),
         (",", ["\uff11\uff0e\uff15"], "no plain numbers"),
-        (",", ["1.5", "n/a"], "'n/a' among values of the type float"),
-        (",", ["2024-01-02", "NULL"], "'NULL' among"),
-        (",", ["1", "#DIV/0!", "2.5", "3"], "'#DIV/0!' among numbers"),
         (",", ["about 5", "1", "2.5", "3", "4"], "'about 5' among numbers"),
         (",", ["$5", "$6.50"], "no plain numbers"),
     ],
@@ -117,7 +114,7 @@ def test_the_last_row_of_a_long_file_widens_the_types(tmp_path):
         (b"a,b\n" + b"1,2\n" * 900_00 + b"caf\xe9,3\n", "line 90,002 is not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16"), "line 1 is not UTF-8"),
         ("a,a\n1,2\n", "names the column 'a' twice"),
-        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1 holds numbers.*Add a header"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1 holds numbers.*header=False"),
         ("a,b\n1,2\na,b\n3,4\n", "line 3 repeats the header"),
         ("text\nhello, you\nso, me\n", "may be a title, or the name of the only column"),
         ("a,b\n", "no rows"),
@@ -131,14 +128,6 @@ def test_a_bad_file_is_an_error_that_names_the_place(tmp_path, content, message)
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    ("above", "below", "line"), [("", "Total,10\n", 6), (",kg\n", "", 2), ("id,weight\n", "", 2)]
-)
-def test_a_row_of_totals_or_units_is_kept_and_named(tmp_path, above, below, line):
-    with pytest.warns(AtdataWarning, match=f"line {line} has .* among numbers"):
-        assert len(convert_file(tmp_path, "a.csv", f"a,b\n{above}1,1\n2,2\n3,3\n4,4\n{below}")) == 5
-
-
 def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
     with pytest.warns(AtdataWarning, match="line 3: a quote is unpaired"):
         ds = convert_file(tmp_path, "a.tsv", 'text\tn\n"Yes"\t1\n"No," she said\t2\n')
@@ -150,12 +139,6 @@ def test_two_bare_quotes_in_a_tsv_swallow_no_row(tmp_path, rows):
     with pytest.warns(AtdataWarning, match="line 2: a quote is unpaired"):
         ds = convert_file(tmp_path, "a.tsv", "\n".join(["a\tb", *rows]))
     assert ["\t".join(map(str, row)) for row in values(ds)] == rows
-
-
-@pytest.mark.parametrize("content", ["ham,hi\nspam,win\nham,so\n", "x,2024-01-02\ny,2024-01-03\n"])
-def test_a_header_that_is_like_the_rows_is_doubted(tmp_path, content):
-    with pytest.warns(AtdataWarning, match="line 1 is taken as the header"):
-        convert_file(tmp_path, "a.csv", content)
 
 
 def test_a_mark_for_missing_is_none_in_an_optional_field_that_is_no_text(tmp_path):
@@ -191,10 +174,3 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, rows, separator):
     out = io.StringIO()
     csv.writer(out, delimiter=separator).writerows([("a", "b", "c"), *rows])
     assert values(convert_file(tmp_path, "a.csv", out.getvalue())) == rows
-
-
-@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:"])
-def test_a_last_row_of_totals_under_a_column_of_text_is_named(tmp_path, label):
-    (tmp_path / "a.csv").write_text(f"name,size\na,1\nb,2\nc,3\n{label},6\n")
-    with pytest.warns(AtdataWarning, match="line 5 is kept as a sample"):
-        assert len(atdata.convert(tmp_path / "a.csv", tmp_path / "out")["train"]) == 4

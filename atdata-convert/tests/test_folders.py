@@ -49,13 +49,6 @@ def test_the_hubs_numbered_names_are_splits(tmp_path):
     assert numbers(tmp_path, files) == {name: [n] for n, name in enumerate(names)}
 
 
-def test_folders_that_each_have_splits_are_not_merged_in_silence(tmp_path):
-    with pytest.warns(AtdataWarning, match="the folders de, en are merged"):
-        assert numbers(tmp_path, {"de/train.jsonl": table(1), "en/train.jsonl": table(2)}) == {
-            "train": [1, 2]
-        }
-
-
 def zipped(name, content):
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
         archive.writestr(name, content)
@@ -92,3 +85,32 @@ def test_a_tar_of_tables_is_reported(tmp_path):
     put_files(tmp_path, {"a.tar": tarred("news/train.csv", b"n\n1\n")})
     with pytest.warns(AtdataWarning, match=r"news/train\.csv is one sample.*unpack"):
         atdata.convert(tmp_path / "a.tar", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"de/train.jsonl": table(1), "en/train.jsonl": table(2)}, "the folders de, en .*'de/\\*\\*'"),
+        ({"de/train/0.jsonl": table(1), "en/train/0.jsonl": table(2)}, "the folders de, en"),
+        ({"orders.csv": "n,price\n1,2\n", "users.csv": "n,name\n1,a\n"}, "not one table.*'orders.csv'"),
+        ({"data.jsonl": table(1), "data.csv": "n\n2\n"}, "whose rows differ"),
+    ],
+)
+def test_files_that_are_not_one_table_are_refused_unless_they_are_named(tmp_path, files, cause):
+    with pytest.raises(atdata.errors.ArgumentError, match=cause):
+        numbers(tmp_path, files)
+    assert len(numbers(tmp_path, files, data_files=list(files))["train"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"train.jsonl": table(1), "test.json": '[{"n": 2}]'}, {"train": [1], "test": [2]}),
+        ({"TrainData.csv": "n\n1\n", "TestData.csv": "n\n2\n"}, {"train": [1], "test": [2]}),
+        ({"train.csv": "n\n1\n", "extra-1.csv": "n\n2\n"}, {"train": [1], "extra": [2]}),
+        ({"2023/train.csv": "n\n1\n", "2024/train.csv": "n\n2\n"}, {"train": [1, 2]}),
+        ({"north.csv": "n\n1\n", "south.csv": "n\n2\n"}, {"train": [1, 2]}),
+    ],
+)
+def test_an_ordinary_folder_just_works(tmp_path, files, expected):
+    assert numbers(tmp_path, files) == expected

@@ -168,8 +168,8 @@ def test_an_array_is_read_in_pieces_that_end_anywhere(tmp_path, monkeypatch, ste
 def test_what_a_json_object_leaves_open_is_said(tmp_path):
     with pytest.warns(AtdataWarning, match="rows under 'data', without 'version'"):
         assert len(convert_file(tmp_path, "a.json", json.dumps({"version": 1, "data": ROWS}))) == 5
-    with pytest.warns(AtdataWarning, match=r"a\.json is read as one sample.*jq"):
-        assert len(convert_file(tmp_path, "a.json", json.dumps({"images": ROWS, "boxes": ROWS}))) == 1
+    with pytest.raises(FormatError, match=r"a\.json may be one sample.*jq"):
+        convert_file(tmp_path, "a.json", json.dumps({"images": ROWS, "boxes": ROWS}))
     assert values(convert_file(tmp_path, "a.jsonl", json.dumps({"data": ROWS}))) == [(ROWS,)]
 
 
@@ -212,3 +212,16 @@ def test_a_line_past_the_limit_for_a_sample_is_refused(tmp_path, monkeypatch):
 def test_lines_longer_than_a_read_are_whole(tmp_path):
     texts = ["a", "b" * (5 << 20), "c"]
     assert [s.t for s in convert_file(tmp_path, "a.jsonl", jsonl({"t": t} for t in texts))] == texts
+
+
+@pytest.mark.parametrize(
+    ("whole", "expected"),
+    [
+        ({"text": ["a", "b"], "label": [0, 1]}, [("a", 0), ("b", 1)]),
+        ({"reviews": [{"text": "a"}, {"text": "b"}]}, [("a",), ("b",)]),
+        ({"q7": {"text": "a"}, "q9": {"text": "b"}}, [("q7", "a"), ("q9", "b")]),
+        ({"17": {"text": "a"}, "19": {"text": "b"}}, [("17", "a"), ("19", "b")]),
+    ],
+)
+def test_an_object_that_is_a_table_gives_its_rows_with_their_ids(tmp_path, whole, expected):
+    assert values(convert_file(tmp_path, "a.json", json.dumps(whole))) == expected

@@ -100,10 +100,10 @@ def test_files_of_other_kinds_are_named(tmp_path):
 
 
 def test_a_folder_beside_the_splits_is_a_split_too(tmp_path):
-    source = draw(tmp_path / "in", "train/cat/1.png", "test/cat/1.png", "holdout/cat/1.png")
-    with pytest.warns(AtdataWarning, match="holdout lie beside"):
+    source = draw(tmp_path / "in", "train/cat/1.png", "test/cat/1.png", "spare/cat/1.png")
+    with pytest.warns(AtdataWarning, match="spare lie beside"):
         result = atdata.convert(source, tmp_path / "out")
-    assert labels(result) == {name: [(0, "cat")] for name in ("train", "test", "holdout")}
+    assert labels(result) == {name: [(0, "cat")] for name in ("train", "test", "spare")}
 
 
 def test_class_folders_may_be_given_one_by_one(tmp_path):
@@ -139,3 +139,17 @@ def test_pictures_that_exif_turns_apart_batch_as_a_list(tmp_path):
     Image.new("RGB", (4, 3)).save(draw(tmp_path / "in", "a.jpg") / "b.jpg", exif=exif)
     batch = next(atdata.convert(tmp_path / "in", tmp_path / "out")["train"].ordered(2))
     assert [image.shape for image in batch.image] == [(3, 4, 3), (4, 3, 3)]
+
+
+def test_a_table_that_names_pictures_without_their_extension_gives_their_labels(tmp_path):
+    source = draw(tmp_path / "in", "train/10.png", "train/11.png")
+    (source / "trainLabels.csv").write_text("id,level\n11,4\n10,2\n")
+    ds = atdata.convert(source, tmp_path / "out")["train"]
+    assert [(row.path, row.level) for row in ds] == [("train/11.png", 4), ("train/10.png", 2)]
+
+
+def test_a_row_of_train_takes_no_picture_from_test(tmp_path):
+    source = draw(tmp_path / "in", "test/1.png", "train/2.png")
+    (source / "train" / "metadata.csv").write_text("file_name,label\n1.png,3\n2.png,4\n")
+    with pytest.raises(atdata.errors.MissingFileError, match=r"test/1\.png is of another split"):
+        atdata.convert(source, tmp_path / "out")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import atdata
-from atdata.errors import ArgumentError, AtdataWarning, FormatError, UnsupportedError
+from atdata.errors import ArgumentError, FormatError, UnsupportedError
 from support.hub_server import URL
 from support.parquet_data import ids, parquet
 
@@ -96,13 +96,12 @@ def test_a_malformed_card_is_an_error_with_a_way_round(with_card, configs):
     assert found(path, data_files="no/train-*") == {"train": [4]}
 
 
-def test_files_that_cannot_be_read_in_place_or_are_absent_are_named(with_card):
+def test_files_that_cannot_be_read_in_place_are_refused(with_card):
     Path("repo/en").mkdir(parents=True)
     Path("repo/en/train-2.jsonl").write_text("{}")
     path = with_card(CARD.replace('"**.parquet"', '"**.jsonl"'), FILES[:2])
-    with pytest.warns(AtdataWarning) as said:
-        assert found(path, name="en") == {"train": [0, 1]}
-    assert "train-2.jsonl" in str(said[0].message) and "held_out" in str(said[1].message)
+    with pytest.raises(UnsupportedError, match=r"train-2\.jsonl.*data_files"):
+        found(path, name="en")
     with pytest.raises(UnsupportedError, match=r"train-2\.jsonl.*atdata convert"):
         found(path, name="all")
 

@@ -7,12 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import atdata
 import atdata_hub
 from atdata.errors import AccessError, ArgumentError, StorageError
+from atdata_hub._settings import http_options
 from support.hub_server import URL
 from support.parquet_data import ids, ids_of_batches, numbered, parquet
 from support.tars import rows
@@ -193,3 +196,21 @@ def test_writing_is_left_to_fsspec(monkeypatch):
     assert source.read(source.stat(f"{URL}/a"), 0, 3) == b"new"
     source.delete(f"{URL}/a")
     assert not list(source.list(URL))
+
+
+def test_no_token_is_sent_unasked_when_implicit_tokens_are_off(monkeypatch):
+    monkeypatch.setenv("HUGGING_FACE_HUB_TOKEN", "hf_madeup")
+    assert http_options({})["headers"] == {"Authorization": "Bearer hf_madeup"}
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    assert http_options({})["headers"] == {} != http_options({"token": True})["headers"]
+
+
+def test_one_folder_is_listed_alone_and_its_files_are_resolved_for_any_range(hub, tmp_path):
+    for n in range(30):
+        (folder := tmp_path / "large" / "data" / str(n)).mkdir(parents=True)
+        pq.write_table(pa.table({"id": [n]}), folder / "0.parquet")
+    hub.commit(tmp_path / "large")
+    hub.page = 2
+    assert atdata.load_dataset(f"{URL}/data/7/", split="train")[0].id == 7
+    assert len(hub.asked("/tree/")) == 1
+    assert {"Range" in request.headers for request in hub.asked("/resolve/")} == {False}

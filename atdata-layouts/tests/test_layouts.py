@@ -107,6 +107,11 @@ LOG = jsonl([{"add": {"path": "b.parquet"}}])
     [
         ({"a": 1}, {"README.md": "\ufeff" + CARD}, {"dev": [{"n": 1}]}),
         ({"a": 1, "b": 2}, {f"_delta_log/{0:020}.json": LOG}, {"train": [{"n": 2}]}),
+        ({"a": 1}, {"README.md": "Hello", ".huggingface.yaml": CARD[4:-4]}, {"dev": [{"n": 1}]}),
+        ({"train": 1, "test": 2, "sample_submission": 3}, {}, {"train": [{"n": 1}], "test": [{"n": 2}]}),
+        ({"data/chunk-000/file-000": 1, "meta/tasks": 2}, {}, {"train": [{"n": 1}]}),
+        ({"en/partial-train/0000": 1, "en/spare/0000": 2}, {}, {"train": [{"n": 1}], "spare": [{"n": 2}]}),
+        ({"train": 1, "extra": 2}, {}, {"train": [{"n": 1}], "extra": [{"n": 2}]}),
         ({"_tmp/a": 1, "b": 2}, {}, {"train": [{"n": 2}]}),
         ({"ok=true/size=1.5/a": 1}, {}, {"train": [{"n": 1, "ok": True, "size": 1.5}]}),
     ],
@@ -116,3 +121,61 @@ def test_loading_and_converting_find_the_same_samples(tmp_path, tables, texts, e
     put_files(folder, texts)
     for splits in (atdata.load_dataset(folder), atdata.convert(folder, tmp_path / "out")):
         assert {name: [dict(row.items()) for row in ds] for name, ds in splits.items()} == expected
+
+
+def converted(tmp_path, files, field):
+    splits = atdata.convert(put_files(tmp_path / "in", files), tmp_path / "out")
+    return {name: [sample[field] for sample in ds] for name, ds in splits.items()}
+
+
+def test_common_voice_gives_its_three_splits_and_no_other_list(tmp_path):
+    lists = {"train": [0, 1], "dev": [2], "test": [3], "validated": [0, 1, 2, 3, 4], "invalidated": [5]}
+    files = {f"clips/{n}.mp3": b"sound" for n in range(6)}
+    files |= {
+        f"{name}.tsv": "path\tn\n" + "".join(f"{n}.mp3\t{n}\n" for n in ns) for name, ns in lists.items()
+    }
+    assert converted(tmp_path, files, "n") == {"train": [0, 1], "validation": [2], "test": [3]}
+    with pytest.raises(atdata.errors.UnsupportedError, match="atdata convert"):
+        atdata.load_dataset(tmp_path / "in")
+
+
+def test_ljspeech_joins_its_transcripts_whatever_quotes_they_have(tmp_path):
+    files = {
+        "wavs/A-1.wav": b"a",
+        "wavs/A-2.wav": b"b",
+        "metadata.csv": 'A-1|"It, 1|"it, one\r\nA-2|So.|so\r\n',
+    }
+    assert converted(tmp_path, files, "text") == {"train": ['"It, 1', "So."]}
+    assert atdata.load_dataset(tmp_path / "out", split="train")[1].audio == b"b"
+    with pytest.raises(atdata.errors.UnsupportedError, match="atdata convert"):
+        atdata.load_dataset(tmp_path / "in")
+
+
+def test_librispeech_has_a_split_for_each_subset_and_no_classes(tmp_path):
+    files = {"SPEAKERS.TXT": "x"}
+    for subset, speaker in (("train-clean-100", 19), ("dev-clean", 84), ("dev-other", 116)):
+        files[f"{subset}/{speaker}/7/{speaker}-7-0000.flac"] = b"sound"
+        files[f"{subset}/{speaker}/7/{speaker}-7.trans.txt"] = f"{speaker}-7-0000 I AM {speaker}\n"
+    expected = {"train-clean-100": ["I AM 19"], "dev-clean": ["I AM 84"], "dev-other": ["I AM 116"]}
+    assert converted(tmp_path, files, "text") == expected
+    assert "label" not in atdata.load_dataset(tmp_path / "out", split="dev-clean").column_names
+    with pytest.raises(atdata.errors.UnsupportedError, match="atdata convert"):
+        atdata.load_dataset(tmp_path / "in")
+
+
+def test_configurations_are_refused_in_place_too(tmp_path):
+    parquet(tmp_path / "in", **{"en/train-0": 1, "de/train-0": 2})
+    parquet(tmp_path / "hub", **{"en/train/0000": 1, "de/train/0000": 2})
+    for name in ("in", "hub"):
+        with pytest.raises(ArgumentError, match="de, en"):
+            atdata.load_dataset(tmp_path / name)
+    assert atdata.load_dataset(tmp_path / "hub", name="de", split="train")[0].n == 2
+
+
+def test_a_configuration_that_filters_its_rows_is_refused(tmp_path):
+    parquet(tmp_path, a=1)
+    put_files(
+        tmp_path, {"README.md": CARD.replace("  data_files", '  filters: [["n", ">", 1]]\n  data_files')}
+    )
+    with pytest.raises(atdata.errors.UnsupportedError, match="'filters'"):
+        atdata.load_dataset(tmp_path)

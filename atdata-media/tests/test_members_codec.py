@@ -265,7 +265,8 @@ def test_another_program_s_json_fills_fields_that_have_no_member(crawl):
 
     for read in READERS["ordered"], READERS["batched"]:
         assert read(atdata.Dataset[Notes](crawl[0]))[3] == Notes("cat 3", 3)
-        assert read(atdata.Dataset[Unsuited](crawl[0]))[3] == Unsuited("cat 3", "none")
+        with pytest.raises(atdata.SchemaError, match="'width' is the int 0"):
+            read(atdata.Dataset[Unsuited](crawl[0]))
 
 
 def test_a_copy_of_a_join_keeps_the_files_and_keys_of_its_parts(crawl, tmp_path):

@@ -215,10 +215,10 @@ def test_a_budget_gives_the_iterators_batches_and_the_length_of_each_epoch(ds, w
         assert (loader.steps_left, first + steps(loop)) == (len(expected) - 3, expected)
 
 
-def test_going_back_past_a_loaded_state_is_a_warning(ds):
+def test_going_back_past_a_loaded_state_is_refused(ds):
     first = DataLoader(ds, 10)
     first.set_epoch(2)
-    with pytest.warns(AtdataWarning, match="loader.epoch"):
+    with pytest.raises(atdata.errors.ArgumentError, match=r"loader\.epoch"):
         resumed(DataLoader(ds, 10), saved(first)).set_epoch(0)
 
 
@@ -229,3 +229,35 @@ def test_the_state_follows_a_loop_that_goes_on_after_set_epoch(ds):
     loader.set_epoch(0)
     next(loop)
     assert steps(resumed(DataLoader(ds, 10, True, seed=0), saved(loader))) == epoch_of(ds, 0)[2:]
+
+
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_look_at_one_batch_keeps_a_loaded_state(ds, sets_epoch):
+    next(iter(first := DataLoader(ds, 10)))
+    loader = resumed(DataLoader(ds, 10), saved(first))
+    next(iter(loader))
+    if sets_epoch:
+        loader.set_epoch(0)
+    assert [sum(map(len, loader)) for _ in range(2)] == [90, 100]
+
+
+def test_a_state_that_is_loaded_inside_a_loop_takes_that_loop_back(ds):
+    loader, seen = DataLoader(ds[:40], 10), []
+    for step, batch in enumerate(loader):
+        seen.append(int(batch.number[0]))
+        if step == 0:
+            state = loader.state_dict()
+        if step == 2:
+            loader.load_state_dict(state)
+    assert (seen, loader.epoch) == ([0, 10, 20, 10, 20, 30], 1)
+
+
+def test_nested_tensors_and_objects_with_their_own_to_reach_the_device(ds):
+    nested = ds.map(lambda item: {"target": {"boxes": torch.ones(1, 4)}})
+    assert next(iter(DataLoader(nested, 2, device="meta")))["target"][0]["boxes"].is_meta
+
+    def pack(samples):
+        return torch.nn.utils.rnn.pack_sequence([torch.ones(2) for _ in samples])
+
+    packed = next(iter(DataLoader(ds, 2, device="meta", collate_fn=pack)))
+    assert packed.data.is_meta and packed.batch_sizes.is_cpu

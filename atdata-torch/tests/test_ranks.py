@@ -23,9 +23,12 @@ def test_the_tail_rule(ds, count, options, expected):
     assert sizes(ds[:count], 2, 2, **options) == expected
 
 
-def test_what_equal_steps_cannot_keep_is_left_out_with_a_warning(ds):
-    with pytest.warns(AtdataWarning, match="last 1 .* equal_steps=False"):
-        assert sizes(ds[:5], 1, 2) == [[1, 1], [1, 1]]
+def test_what_equal_steps_cannot_keep_is_refused_in_order_and_reported_in_a_shuffle(ds):
+    with pytest.raises(atdata.errors.ArgumentError, match=r"last 1 of 5 .* equal_steps=False .* drop_last"):
+        sizes(ds[:5], 1, 2)
+    with pytest.warns(AtdataWarning, match=r"last 1 .* equal_steps=False"):
+        assert len(list(ds[:5].shuffled(1, seed=0, rank=0, world_size=2))) == 2
+    assert sizes(ds[:5], 1, 2, drop_last=True) == [[1, 1], [1, 1]]
     assert sizes(ds[:5], 1, 2, equal_steps=False) == [[1, 1, 1], [1, 1]]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import atdata
-from atdata.errors import AtdataWarning, UnsupportedError
+from atdata.errors import UnsupportedError
 from support.tars import Row, rows, unbatch
 from support.training_data import make, resumed, saved, warnings_allowed
 
@@ -183,7 +183,7 @@ def test_only_arrays_that_share_a_batch_must_agree(tmp_path):
     assert [len(batch) for batch in ds.select([1, 1, 2, 6, 7]).ordered(3, drop_last=True)] == [3]
 
 
-def test_interleave_says_when_its_weights_no_longer_hold(tmp_path):
+def test_interleave_refuses_an_order_in_which_its_weights_would_not_hold(tmp_path):
     ds = make(tmp_path, 20)
     weighted = atdata.interleave([ds, ds], weights=[3, 1])[:30]
     assert (
@@ -194,7 +194,7 @@ def test_interleave_says_when_its_weights_no_longer_hold(tmp_path):
         lambda: weighted.shuffle(0),
         lambda: next(weighted.ordered(rank=1, world_size=2)),
     ):
-        with pytest.warns(AtdataWarning, match=r"atdata\.mix"):
+        with pytest.raises(atdata.errors.UnsupportedError, match=r"atdata\.mix"):
             action()
 
 

@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 
 import atdata
 from atdata.local import LocalIndex
-from support.view_data import KINDS, Number, Row, numbers, row, written
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*undoes the weights of interleave")
+from support.view_data import KINDS, Number, Row, numbers, row, unweighted, written
 
 COUNT = 20
 ends = st.none() | st.integers(-25, 25)
@@ -98,6 +96,7 @@ def run(world, program):
                 due = [((turn + 0.5) / weight, 0, n) for turn, n in enumerate(model)]
                 due += [(turn + 0.5, 1, n) for turn, n in enumerate(values)]
                 ds, model = atdata.interleave([ds, second], [weight, 1]), [n for *_, n in sorted(due)]
+                ds = unweighted(ds)
     return ds, model
 
 
@@ -168,5 +167,5 @@ def test_a_saved_view_comes_back_the_same(world, program):
     loaded = atdata.load_dataset("@local/view", Row, split=entry.splits[0])
     assert list(loaded) == [row(n) for n in model]
     assert index.save("view", loaded).version == entry.version
-    shares = [loaded[:].ordered(rank=rank, world_size=3, equal_steps=False) for rank in range(3)]
+    shares = [unweighted(loaded[:]).ordered(rank=rank, world_size=3, equal_steps=False) for rank in range(3)]
     assert sorted(n for share in shares for n in numbers(share)) == sorted(model)

@@ -47,7 +47,7 @@ def test_files_that_someone_put_in_the_store_stay(index, ds):
     for path in theirs:
         path.write_text("mine")
     index.save("y", atdata.write_dataset([row(0)], Path(index.store) / "mine"))
-    theirs += (Path(index.store) / "mine").iterdir()
+    theirs += filter(Path.is_file, (Path(index.store) / "mine").iterdir())
     index.remove("x")
     index.remove("y")
     assert stored_files(index) == sorted(theirs)

@@ -188,7 +188,7 @@ def test_the_store_may_be_a_bucket(ds, s3_bucket):
     assert numbers(atdata.load_dataset("@lab/y", index=index, split="train")) == [0, 2]
     assert SECRET not in repr(index) + repr(index.texts)
     index.remove("y")
-    assert list(index.source.list(index.store)) == []
+    assert {path.partition("/")[0] for path in index.source.list(index.store)} == {".atdata.removed"}
 
 
 @pytest.mark.parametrize("kind", ["ours.gz", "foreign"])

@@ -195,7 +195,7 @@ class TestManifest:
         os.remove("test/atdata.json")
         splits = load_dataset("test")
         assert splits.sample_type is atdata.DictSample
-        assert contents(splits) == {"validation": [2, 3], "test": [0, 1]}
+        assert contents(splits) == {"validation": [2, 3], "holdout": [0, 1]}
 
     @pytest.mark.parametrize(
         ("text", "cause"),

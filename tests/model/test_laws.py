@@ -136,7 +136,6 @@ def sources(tmp_path_factory):
     return Sources(tmp_path_factory.mktemp("laws"))
 
 
-@pytest.mark.filterwarnings("ignore:.*undoes the weights of interleave")
 @pytest.mark.parametrize("seed", range(PILES))
 def test_every_sink_has_the_values_keys_files_class_names_and_draws_of_a_list(sources, seed):
     pile, told = pile_of(seed, sources)

@@ -46,7 +46,7 @@ def test_an_append_touches_no_shard_and_its_keys_and_names_count_on(tmp_path):
     ]
     assert {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in before} == before
     assert (keys(tmp_path), version(tmp_path)) == (counted(5), 1)
-    assert (tmp_path / "train-000002.tar.gz").exists() and len(os.listdir(tmp_path)) == 7
+    assert (tmp_path / "train-000002.tar.gz").exists() and len([*tmp_path.glob("[!.]*")]) == 7
     assert contents(load_dataset("@local/rows")) == {"train": [0, 1, 2]}
 
 

@@ -67,17 +67,19 @@ class _Handler(BaseHTTPRequestHandler):
         if route == "revision" and not path:
             return self._answer(200, {"id": NAME, "sha": commit})
         if route == "tree":
-            return self._list(commit, int(parse_qs(target.query).get("cursor", [0])[0]))
+            return self._list(commit, "/".join(path), int(parse_qs(target.query).get("cursor", [0])[0]))
         if "moved" not in target.query:  # The Hub redirects within itself too, and relatively.
             return self._answer(307, Location=f"{target.path}?moved")
         return self._answer(
             302, Location=f"{hub.store.url}/{commit}/{quote('/'.join(path))}?{hub.store.query}"
         )
 
-    def _list(self, commit, start):
+    def _list(self, commit, folder, start):
         hub = self.server
         root, stop = hub.store.folder / commit, start + hub.page
-        paths = sorted(root.rglob("*"))
+        if not (root / folder).is_dir():
+            return self._answer(404)
+        paths, place = sorted((root / folder).rglob("*")), f"{commit}/{quote(folder)}".rstrip("/")
         entries = [
             {
                 "type": "file" if path.is_file() else "directory",
@@ -87,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
             }
             for path in paths[start:stop]
         ]
-        link = f'<{hub.links}/api/datasets/{NAME}/tree/{commit}?recursive=true&cursor={stop}>; rel="next"'
+        link = f'<{hub.links}/api/datasets/{NAME}/tree/{place}?recursive=true&cursor={stop}>; rel="next"'
         self._answer(200, entries, **({"Link": link} if stop < len(paths) else {}))
 
     def _answer(self, status, content=None, **headers):

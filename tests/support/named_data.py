@@ -13,7 +13,9 @@ def load(name, sample_type=None, **options):
 
 
 def stored_files(index):
-    return sorted(path for path in Path(index.store).rglob("*") if path.is_file())
+    """All but the empty marks of the versions that were removed."""
+    files = (path for path in Path(index.store).rglob("*") if path.is_file())
+    return sorted(path for path in files if ".atdata.removed" not in path.parts)
 
 
 def python(code, *arguments, **options):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import atdata
 from atdata.local import LocalIndex
-from support.view_data import Row, numbers, row
+from support.view_data import Row, numbers, row, unweighted
 from support.world import MAPPED, View
 
 OPERATIONS = {}
@@ -159,7 +159,7 @@ def interleaved(world, draw, view, other):
     weight = draw(st.integers(1, 3))
     due = [((turn + 0.5) / weight, 0, n) for turn, n in enumerate(view.model)]
     due += [(turn + 0.5, 1, n) for turn, n in enumerate(other.model)]
-    ds = atdata.interleave([view.ds, other.ds], [weight, 1])
+    ds = unweighted(atdata.interleave([view.ds, other.ds], [weight, 1]))
     return view.becomes(ds, [n for *_, n in sorted(due)], other)
 
 

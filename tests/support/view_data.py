@@ -1,5 +1,6 @@
 """Numbered samples in every kind of shard, for the tests of views and of the index."""
 
+import dataclasses
 import io
 import tarfile
 
@@ -63,3 +64,8 @@ def written(folder, values, kind="ours", per_shard=7):
             name = f"train-{number}.tar{kind.removeprefix('foreign')}"
             write_foreign(folder / name, values[start : start + per_shard])
     return atdata.load_dataset(folder, Row, split="train")
+
+
+def unweighted(ds):
+    """Return an interleaving that may be shuffled, as one in an older release's checkpoint or index is."""
+    return atdata.Dataset._of(dataclasses.replace(ds._plan, weighted=False), ds._history, ds._split)

@@ -50,7 +50,9 @@ def test_a_dataset_gives_the_bytes_that_its_samples_give_one_by_one(tmp_path, li
     ds = source(tmp_path, 1200).map(lambda batch: {"text": ["x" * n for n in batch.n]}, batch_size=100)
     write_dataset(ds, tmp_path / "steps", **limit)
     write_dataset(iter(ds), tmp_path / "samples", **limit)
-    assert files_in(tmp_path / "steps") == files_in(tmp_path / "samples")
+    steps, samples = (files_in(tmp_path / name) for name in ("steps", "samples"))
+    assert steps.pop("atdata.json").replace(b',\n     "copied": true', b"") == samples.pop("atdata.json")
+    assert steps == samples
 
 
 def test_what_has_been_read_is_not_kept_in_memory(tmp_path):

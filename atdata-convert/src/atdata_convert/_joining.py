@@ -12,7 +12,7 @@ from atdata.kit.hooks import warn
 from atdata_convert._classes import ANNOTATIONS, arranged, is_holder, may_be_class, plain_words
 from atdata_convert._folder import Folder
 from atdata_convert._formats.media import KINDS, SIDECARS, Item
-from atdata_convert._metadata_tables import FILE_NAME, MetadataTables, texts_in
+from atdata_convert._metadata_tables import FILE_NAME, GivenRows, MetadataTables, texts_in
 from atdata_convert._sink import Row
 
 
@@ -30,7 +30,10 @@ def items_of(
     mains = dict.fromkeys(filter(None, firsts))
     loose = [path for path in paths if path not in named]
     joined, alone, left = _joined(folder, list(mains), loose)
-    places, tables = arranged([*mains, *alone], folder.url, folder), splits.some(list(metadata.tables))
+    places: dict[str, tuple[str | None, str]] = dict.fromkeys(mains, (None, ""))
+    if not isinstance(metadata, GivenRows):  # A layout has said what its folders mean.
+        places = arranged([*mains, *alone], folder.url, folder)
+    tables = splits.some(list(metadata.tables))
     if any(own for own, _, _ in rows):  # The tables give the splits, so these may be of any.
         unplaced = [path for path in alone if not places[path][0]]
         folder.leave_out(unplaced, f"which no row of {tables} names.")

@@ -106,9 +106,7 @@ class Mover:
         if self._module is None:
             return Copy(each_tensor(batch, move := methodcaller("to", device), move), None)
         with self._module.stream(self._stream):
-            moved = each_tensor(
-                batch, methodcaller("to", device, non_blocking=True), methodcaller("to", device)
-            )
+            moved = each_tensor(batch, methodcaller("to", device, non_blocking=True), lambda own: own)
         return Copy(moved, self._stream.record_event())
 
     def arrived(self, copied: Copy) -> Any:
@@ -119,8 +117,9 @@ class Mover:
         stream.wait_event(copied.done)
 
         def claim(tensor: torch.Tensor) -> torch.Tensor:
-            if not tensor.is_cpu and tensor.layout == torch.strided:
+            if tensor.layout == torch.strided:
                 tensor.record_stream(stream)  # Or the next copy could take its memory while it is in use.
             return tensor
 
-        return each_tensor(copied.batch, claim)
+        # An object's tensors can't be claimed, so it moves itself on the caller's stream.
+        return each_tensor(copied.batch, claim, methodcaller("to", self.device))

@@ -123,7 +123,8 @@ class Store:
             self.unmark(folder)
 
     def holds(self, url: str) -> bool:
-        return urls.redact(url).startswith(f"{urls.redact(self.url)}/copy-")
+        plain = os.path.realpath if self._local and not urls.scheme(url) else urls.redact
+        return plain(url).startswith(f"{plain(self.url)}/copy-")
 
     def claim(self, files: Iterable[File], index: replaced_shards.Catalogue, text: str) -> None:
         """Leave a claim in each folder whose shards a record needs, where that is allowed."""

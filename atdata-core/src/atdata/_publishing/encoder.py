@@ -50,6 +50,8 @@ class Written(msgspec.Struct, frozen=True):
     """Whether any has a key that must stay as it is."""
     given: bool = False
     """Whether any key is not a number of ours, from this dataset or another."""
+    copied: bool = False
+    """Whether they were made from another dataset, whose numbers they keep as their keys."""
     skipped: int = 0
     problems: list[str] = []
     """With some of the skipped samples, for a process that has nobody to warn."""
@@ -59,7 +61,7 @@ class Written(msgspec.Struct, frozen=True):
         return self.schema["types"][0]["name"] if self.schema else "dicts"
 
     def as_split(self, entries: Sequence[ShardEntry]) -> Split:
-        copied = self.keyed and not self.given
+        copied = self.copied and self.keyed and not self.given
         shards = [msgspec.structs.replace(entry, keyed=self.given, copied=copied) for entry in entries]
         return Split(shards, self.codec, self.schema, self.classes or msgspec.UNSET, self.next_key)
 

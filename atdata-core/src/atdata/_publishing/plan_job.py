@@ -165,8 +165,10 @@ class _Run:
         written, earlier = self._encoder.written(), self._out.written
         if earlier and not self._type:  # No sample came after those that were kept.
             written = earlier
+        plan = self._job.plan
+        copied = plan.transforms or any(leaf.entry and leaf.entry.copied for leaf in plan.leaves)
         return msgspec.structs.replace(
-            written, next_key=next_key, skipped=self._skipped.count, problems=self._problems
+            written, next_key=next_key, copied=copied, skipped=self._skipped.count, problems=self._problems
         )
 
     def _skip(self, problem: str) -> None:

@@ -37,7 +37,7 @@ class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     keyed: bool = False
     """Whether the keys were given, and are not numbers of ours."""
     copied: bool = False
-    """Whether they are numbers that the rows had in another dataset."""
+    """Whether they are the numbers of the rows that a function made these from."""
 
     def __post_init__(self) -> None:
         _check_path(self.path)
