@@ -66,11 +66,10 @@ class Epochs(DistributedSampler[int]):
                 f"set_epoch({number}) would drop the state that was just loaded, which is of epoch "
                 f"{self.epoch}. Begin the loop over epochs at loader.epoch."
             )
-        if self._loaded and number == self.epoch:
-            self.finish()
-        elif number != self.epoch or self._loop:
-            left = self._loop if number == self.epoch else None
+        if number != self.epoch:
             self._prepare(number)
+        elif left := self._loop:
+            self._prepare(number, self._loaded)
             self._left = left
 
     def begin(self, loop: object) -> Epoch:
@@ -93,13 +92,13 @@ class Epochs(DistributedSampler[int]):
 
     def used(self, loop: object) -> None:
         """Note that a loop has come back for more."""
-        if loop is self._loop:
+        if loop is self._loop or loop is self._left:
             self._loaded = None
 
     @property
     def awaited(self) -> bool:
         """Whether a state was loaded that no loop has begun."""
-        return self._loaded is not None and self._loop is None
+        return self._loaded is not None and self._loop is None and self._left is None
 
     def state(self) -> dict[str, Any]:
         return self.current.state()
