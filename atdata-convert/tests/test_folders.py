@@ -81,9 +81,9 @@ def test_a_table_named_like_a_shard_only_describes_it(tmp_path):
     assert [sample["txt"] for sample in result["train"]] == ["a"]
 
 
-def test_a_tar_of_tables_is_reported(tmp_path):
+def test_a_tar_of_tables_is_refused(tmp_path):
     put_files(tmp_path, {"a.tar": tarred("news/train.csv", b"n\n1\n")})
-    with pytest.warns(AtdataWarning, match=r"news/train\.csv is one sample.*unpack"):
+    with pytest.raises(atdata.errors.ArgumentError, match=r"news/train\.csv is one sample.*unpack"):
         atdata.convert(tmp_path / "a.tar", tmp_path / "out")
 
 

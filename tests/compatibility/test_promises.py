@@ -11,7 +11,7 @@ import pytest
 
 import atdata
 from atdata.local import LocalIndex
-from compatibility import public_api
+from compatibility import piles, public_api
 from compatibility.store_release import DATASETS, ORDERS, STORED, WRITTEN_AT, Everything, relocate, sample
 
 SHUFFLED = [6, 11, 0, 8, 5, 2, 1, 3, 10, 4, 7, 9]
@@ -118,3 +118,14 @@ def test_stored_checkpoints_resume_with_the_same_batches(release):
         iterator = ORDERS[case["order"]](dataset, **case["ranks"])
         iterator.load_state_dict(case["state"])
         assert [batch.number for batch in iterator] == case["rest"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", piles.CHECKPOINTS.read_text().splitlines(), ids=lambda line: line[8:34])
+def test_checkpoints_of_tall_piles_of_views_resume_twice(line):
+    case = json.loads(line)
+    first, second = piles.loop(*case["of"]), piles.loop(*case["of"])
+    first.load_state_dict(case["state"])
+    batch = next(first)
+    second.load_state_dict(first.state_dict())
+    assert [batch.number, *(batch.number for batch in second)] == case["rest"]

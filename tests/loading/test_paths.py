@@ -95,6 +95,13 @@ def test_subfolders_of_no_split_are_left_out_where_shards_lie_in_the_folder(tree
     assert [warning.filename for warning in caught] == [__file__]
 
 
+def test_a_subfolder_of_shards_that_are_named_like_the_rest_is_refused(tree):
+    tree("data-0.tar", "more/data-1.tar")
+    with pytest.raises(ValueError, match=r"more/data-1\.tar may be more of the data"):
+        load_dataset("./", Row)
+    assert train("./", data_files="*") == [0] and train("./", data_files="**/*") == [0, 1]
+
+
 def test_a_shard_of_an_unknown_compression_is_not_left_out_silently(tree):
     tree("a.tar", "b.tar.xz")
     with pytest.raises(atdata.AtdataError, match=r"compression of .*b\.tar\.xz"):
@@ -153,10 +160,11 @@ class TestDataFiles:
     def test_a_pattern_may_be_absolute(self, tmp_path):
         assert train("d/sub", data_files=str(tmp_path / "d/test-*.tar")) == [0, 1]
 
-    def test_a_shard_in_two_splits_gets_a_warning(self):
-        with pytest.warns(AtdataWarning, match=r"eval-data\.tar in more than one split"):
-            splits = load_dataset("d", Row, data_files={"train": "*.tar", "test": "eval-data.tar"})
-        assert contents(splits) == {"train": [2, 0, 1], "test": [2]}
+    def test_a_shard_is_in_two_splits_only_if_they_have_the_same_patterns(self):
+        with pytest.raises(ValueError, match=r"eval-data\.tar in both 'train' and 'test'"):
+            load_dataset("d", Row, data_files={"train": "*.tar", "test": "eval-data.tar"})
+        splits = load_dataset("d", Row, data_files={"train": "eval-*.tar", "test": "eval-*.tar"})
+        assert contents(splits) == {"train": [2], "test": [2]}
 
     @pytest.mark.parametrize("missing", ["nothing-*.tar", "nothing.tar", "a[/b].tar"])
     def test_a_pattern_that_matches_nothing_is_named(self, missing):

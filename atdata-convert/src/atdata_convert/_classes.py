@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from atdata.errors import ArgumentError
 from atdata.kit.files import WORDS, splits, worded_split, words_of
 from atdata.kit.hooks import warn
 
@@ -65,6 +66,7 @@ def arranged(paths: Sequence[str], root: str, where: object) -> dict[str, tuple[
             "split too. To place them otherwise, pass data_files."
         )
     classes = _classes(_unwrapped(steps, {}), where)
+    _check_not_paired({path: classes[path.rpartition("/")[0]] for path in paths}, where)
     return {path: (found[folder := path.rpartition("/")[0]], classes[folder]) for path in paths}
 
 
@@ -122,9 +124,17 @@ def _classes(steps: dict[str, list[str]], where: object) -> dict[str, str]:
             f"{where}: classes such as {max(classes.values())!r} are named by {depth} folders. If only the "
             "outer one is the class, move the files up into it."
         )
-    elif len(set(classes.values())) > 1 and (odd := sorted(_PAIRED & set(map(str.lower, classes.values())))):
-        warn(
-            f"{where}: {odd[0]!r} is taken as a class. If its files annotate the others, put those in a "
-            "folder 'images' beside it, under the same names."
-        )
     return classes
+
+
+def _check_not_paired(classes: dict[str, str], where: object) -> None:
+    """Refuse a class such as `masks` whose files all have namesakes in the other classes."""
+    stems: dict[str, set[str]] = {}
+    for path, name in classes.items():
+        stems.setdefault(name, set()).add(path.rpartition("/")[2].rpartition(".")[0])
+    for name in (name for name in stems if name.lower() in _PAIRED):
+        if stems[name] <= set().union(*(own for other, own in stems.items() if other != name)):
+            raise ArgumentError(
+                f"{where}: the files in {name!r} are named like those beside it. If they annotate those, put "
+                "those in a folder 'images'. If it is a class, give its folder another name."
+            )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from atdata.errors import ArgumentError
 from atdata.kit.files import splits, urls, worded_split
 from atdata.kit.hooks import warn
 from atdata_convert._classes import ANNOTATIONS, arranged, is_holder, may_be_class, plain_words
@@ -42,8 +43,11 @@ def items_of(
         warn(f"{folder}: no row of {tables} names {splits.some(alone)}.")
     usual = splits.by_root(folder.name)[0]
     unruled = [path for path in alone if not places[path][0]]
-    if not split and unruled and any(name for name, _ in places.values()):
-        warn(f"{folder}: no folder gives a split to {splits.some(unruled)}, so they count as {usual}.")
+    if not split and not said and unruled and any(name for name, _ in places.values()):
+        raise ArgumentError(
+            f"{folder}: no folder gives a split to {splits.some(unruled)}, though the other files have one. "
+            "Move them, or choose the files of each split with data_files."
+        )
     origin = urls.name(folder.url) if may_be_class(urls.name(folder.url)) else ""
 
     def item(path: str | None, own: str | None) -> Item:

@@ -58,9 +58,9 @@ def _with_classes(schema: StoredSchema, survey: Survey, neighbours: Sequence[Sto
         known = classes_in(neighbours, name)
         theirs = any(name == other["name"] for found in neighbours for other in found["types"][0]["fields"])
         if column.classes and theirs and not known:
-            warn(
+            raise SchemaError(
                 f"The splits that are there don't record the classes of {name!r}, so its numbers may mean "
-                "other classes in them. To be sure, convert all splits at once."
+                "other classes in them. Convert all splits at once."
             )
         column.name_classes(known, first=True)
         if column.classes:

@@ -7,12 +7,12 @@ import re
 import sys
 from types import FrameType
 
-from atdata.kit.hooks import warn
+from atdata.errors import UnsupportedError
 
 FRAMEWORKS = r"(lightning|pytorch_lightning|lightning_fabric|accelerate)\..*"
 FABRIC_LOADER = r"lightning[._]fabric\.wrappers"
 ACCELERATOR = r"accelerate\.accelerator"
-_LIGHTNING_FIT = r"(lightning\.pytorch|pytorch_lightning)\.loops\.fit_loop"
+LIGHTNING_FIT = r"(lightning\.pytorch|pytorch_lightning)\.loops\.fit_loop"
 _LIGHTNING_FETCHER = r"(lightning\.pytorch|pytorch_lightning)\.loops\.fetchers"
 
 
@@ -28,10 +28,10 @@ def caller(module: str, depth: int = 16) -> FrameType | None:
 
 
 def check_lightning() -> None:
-    """Warn if Lightning is training from this loader without the callback that makes it exact."""
+    """Refuse if Lightning is training from this loader without the callback that makes it exact."""
     plugin = sys.modules.get("atdata_torch.lightning")
-    if not (plugin and plugin.made) and caller(_LIGHTNING_FETCHER) and caller(_LIGHTNING_FIT):
-        warn(
+    if not (plugin and plugin.made) and caller(_LIGHTNING_FETCHER) and caller(LIGHTNING_FIT, 24):
+        raise UnsupportedError(
             "This Lightning Trainer lacks atdata's callback, so resuming from its checkpoints may lose or "
-            "repeat samples. Install atdata[lightning], and import atdata before making the Trainer."
+            "repeat samples. Import atdata before making the Trainer."
         )

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from atdata.errors import AtdataWarning
+from atdata.errors import UnsupportedError
 
 
-def warn_of_drift(framework: str, cause: object) -> None:
-    warnings.warn(
-        f"This release of {framework} differs from those that atdata knows ({cause}), so resuming is no "
-        f"longer exact: it may lose or repeat samples. Upgrade atdata, or go back to an earlier {framework}.",
-        AtdataWarning,
-        stacklevel=3,
+def drifted(framework: str, cause: object) -> UnsupportedError:
+    return UnsupportedError(
+        f"This release of {framework} differs from those that atdata knows ({cause}), so a run might lose or "
+        f"repeat samples. Upgrade atdata, or go back to an earlier {framework}."
     )
 
 
@@ -23,4 +20,4 @@ def private_names_of(framework: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, KeyError) as error:
-        warn_of_drift(framework, repr(error))
+        raise drifted(framework, repr(error)) from error

@@ -11,7 +11,7 @@ from torch.utils.data import DistributedSampler
 from atdata.errors import ArgumentError, UnsupportedError
 from atdata.kit import Plan
 from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, checkpoint, whole_number
-from atdata_torch._callers import FABRIC_LOADER, caller
+from atdata_torch._callers import FABRIC_LOADER, LIGHTNING_FIT, caller
 
 OWN_ORDER = (
     "atdata's DataLoader decides the order itself, and deals the samples to the ranks, so it has no "
@@ -62,6 +62,8 @@ class Epochs(DistributedSampler[int]):
         if caller(FABRIC_LOADER, 3):  # Fabric counts loops from 0 in each process, and knows of no state.
             return
         if self._loaded and number < self.epoch:
+            if caller(LIGHTNING_FIT, 4):  # It has cycled this loader, to last as long as a longer one.
+                return
             raise ArgumentError(
                 f"set_epoch({number}) would drop the state that was just loaded, which is of epoch "
                 f"{self.epoch}. Begin the loop over epochs at loader.epoch."

@@ -12,7 +12,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 
 from atdata.errors import UnsupportedError
 from atdata.torch import DataLoader, TensorBatch
-from atdata_torch._drift import private_names_of, warn_of_drift
+from atdata_torch._drift import drifted, private_names_of
 from atdata_torch._lightning_progress import fit_limits, reopen_last_epoch, resume
 
 
@@ -118,7 +118,7 @@ class Hooks:
                 # It averages the ranks' counts, and would round a whole number down.
                 results.batch_size = float(len(batch))
             else:
-                warn_of_drift("Lightning", "it keeps the batch size elsewhere")
+                raise drifted("Lightning", "it keeps the batch size elsewhere")
 
     on_validation_batch_start = on_test_batch_start = on_train_batch_start
     # Lightning passes over a hook that can't be called, and would time each empty one at every step.

@@ -165,7 +165,6 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 "This loader was made before torch.distributed was set up, so every rank would get every "
                 "sample. Make it after init_process_group, or pass world_size=1 if that is what you want."
             )
-        callers.check_lightning()
         if self.device is not None and (self._mover is None or self._mover.device != self.device):
             self._mover = Mover(self.device)  # Torch keeps memory for each stream, so all epochs share one.
         mover = None if self.device is None else self._mover
@@ -199,6 +198,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         pass
 
     def _batches(self, epoch: Epoch, skipped: Skipped) -> Delivery:
+        callers.check_lightning()  # Not in `__iter__`, whose errors Lightning hides behind one of its own.
         job, wanted = self._job, self.pin_memory or has_streams(self.device)
         pinner = Pinner.of(self.device) if wanted else None
         if wanted and not pinner:

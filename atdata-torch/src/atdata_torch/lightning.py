@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 made = False
-"""Whether a `Trainer` of this process has the callback. The loader warns if none has."""
+"""Whether a `Trainer` of this process has the callback. The loader refuses if none has."""
 
 
 def callbacks(package: str = "lightning.pytorch") -> list[Any]:

@@ -21,7 +21,7 @@ from atdata.errors import ArgumentError, AtdataWarning, CheckpointError, Unsuppo
 from atdata.torch import DataLoader
 from atdata_torch._collating import as_dict, collated, from_columns
 from atdata_torch._course import Course
-from atdata_torch._drift import warn_of_drift
+from atdata_torch._drift import drifted
 
 STATE_NAME = "atdata_state.json"
 _VERSION = 1
@@ -103,7 +103,7 @@ class Trainer(transformers.Trainer):
                 )
             return super().get_train_dataloader()
         if gone := [name for name in _RELIED_ON if not hasattr(transformers.Trainer, name)]:
-            warn_of_drift("transformers", f"its Trainer has no {', '.join(gone)}")
+            raise drifted("transformers", f"its Trainer has no {', '.join(gone)}")
         self._check_arguments()
         stacks = self.data_collator is transformers.default_data_collator and dataclasses.is_dataclass(
             dataset.sample_type

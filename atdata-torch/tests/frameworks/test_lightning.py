@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.callbacks import Callback
 
 import atdata
-from atdata.errors import AtdataWarning
+from atdata.errors import UnsupportedError
 from atdata.torch import DataLoader
 from support.training_data import flat, steps
 
@@ -130,6 +130,22 @@ def test_another_batch_size_loses_no_sample_and_no_validation(ds, size, saved, t
     assert after.validated == [0, 1][taken == 30 :]
 
 
+@pytest.mark.parametrize("saved", [1, 3, 4, 8])
+def test_a_shorter_loader_that_is_cycled_resumes_exactly(ds, saved):
+    class Two(Module):
+        def training_step(self, batches):
+            self.seen.append([batch.number.tolist() for batch in batches])
+            return self.layer(batches[0]["values"]).mean()
+
+    def run(resume=None, **options):
+        loaders = [DataLoader(ds, 6, True, seed=0), DataLoader(ds[:6], 3, True, seed=1)]
+        trainer(max_epochs=2, limit_val_batches=0, **options).fit(module := Two(), loaders, ckpt_path=resume)
+        return module.seen
+
+    whole = run(callbacks=[Saver()])
+    assert len(whole) == 10 and run(f"batch_end-{saved}.ckpt") == whole[saved:]
+
+
 def test_a_drawn_seed_outlasts_a_checkpoint_between_epochs(ds):
     whole = fit(DataLoader(ds, 12, True), callbacks=[Saver()], max_epochs=2).seen
     assert fit(DataLoader(ds, 12, True), "epoch_end-3.ckpt", max_epochs=2).seen == whole[3:]
@@ -162,21 +178,21 @@ def test_a_trainer_still_pickles(ds):
     )
 
 
-def test_a_program_without_atdata_gets_no_callback_and_a_late_import_a_warning(ds, monkeypatch):
+def test_a_program_without_atdata_gets_no_callback_and_a_late_import_is_refused(ds, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delitem(sys.modules, "atdata")
         bare = trainer(max_epochs=1, limit_val_batches=0)
     assert bare.callbacks == []
     monkeypatch.setattr("atdata_torch.lightning.made", False)
-    with pytest.warns(AtdataWarning, match="before making the Trainer"):
+    with pytest.raises(UnsupportedError, match="before making the Trainer"):
         bare.fit(Module(), DataLoader(ds, 30))
 
 
-def test_a_private_name_that_has_gone_is_a_warning(ds, monkeypatch):
+def test_a_private_name_that_has_gone_is_refused(ds, monkeypatch):
     fit(DataLoader(ds, 12), callbacks=[Saver()], max_epochs=1)
     monkeypatch.delattr("lightning.pytorch.loops.fit_loop._FitLoop.on_load_checkpoint")
     monkeypatch.delattr("lightning.pytorch.utilities.CombinedLoader._load_state_dicts")
-    with pytest.warns(AtdataWarning, match="no longer exact"):
+    with pytest.raises(UnsupportedError, match="differs from those"):
         fit(DataLoader(ds, 12), "batch_end-1.ckpt", max_epochs=1)
 
 

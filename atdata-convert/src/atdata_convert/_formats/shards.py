@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import Any, cast
 
-from atdata.errors import ShardError
+from atdata.errors import ArgumentError, ShardError
 from atdata.kit.files import Finder
-from atdata.kit.hooks import warn
 from atdata.kit.samples import Decoder, Mismatch, Unreadable
 from atdata.kit.shards import (
     Lost,
@@ -40,11 +39,11 @@ class Shards(PartedImporter):
             found = Finder(source).named([(given.file.url, (given.split, "")) for given in files])
             copies = [Copy(cast(Shard, item.shard), item.stored) for item in found]
             if not copies[0].shard.entry:
-                _tell_of_tables(copies[0].shard)
+                _refuse_tables(copies[0].shard)
             yield from zip(files, copies, strict=True)
 
 
-def _tell_of_tables(shard: Shard) -> None:
+def _refuse_tables(shard: Shard) -> None:
     """An archive of tables is a tar too. A sample's key, unlike a table's name, ends in a number."""
     for piece in islice(ShardReader([shard], strict=True).stream(0), 1):
         for record in islice(piece.records.each(), 20):
@@ -52,11 +51,10 @@ def _tell_of_tables(shard: Shard) -> None:
             if tables := [
                 f"{key}.{name}" for name in members if _TABLE.search(name) and not key[-1].isdigit()
             ]:
-                warn(
-                    f"{shard} is copied as a shard, in which {tables[0]} is one sample. To convert the rows "
-                    "of its tables, unpack it."
+                raise ArgumentError(
+                    f"{shard} would be copied as a shard, in which {tables[0]} is one sample. To convert the "
+                    "rows of its tables, unpack it. If it is a shard, use write_dataset(load_dataset(...))."
                 )
-                return
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -250,7 +249,7 @@ class Finder:
             error = ArgumentError if os.path.exists(root) or patterns.has_magic(root) else MissingFileError
             raise error(f"With data_files, path must be a folder, and {root} is none.")
         located: dict[tuple[str, str], str] = {}
-        for split, texts in patterns_by_split(data_files).items():
+        for split, texts in (wanted := patterns_by_split(data_files)).items():
             for text in texts:
                 folder, pattern = root, text.removeprefix("./")
                 if urls.scheme(text) or (self._local and text.startswith(("/", "~"))):
@@ -265,7 +264,7 @@ class Finder:
                     raise self._nothing(root, f"'{urls.redact(text)}' matches nothing in {urls.redact(root)}")
                 for url in (urls.join(folder, path) for path in paths):
                     located.setdefault((split, os.path.normpath(url) if self._local else url), url)
-        warn_if_shared(url for _, url in located)
+        check_apart(located, wanted)
         return self.named([(url, (split, "data_files says so")) for (split, _), url in located.items()], root)
 
     def named(self, located: list[tuple[str, Verdict]], root: str | None = None) -> list[Found]:
@@ -321,9 +320,15 @@ def patterns_by_split(data_files: Any) -> dict[str, list[str]]:
     return found
 
 
-def warn_if_shared(urls_of_all_splits: Iterable[str]) -> None:
-    if shared := [urls.redact(url) for url, n in Counter(urls_of_all_splits).items() if n > 1]:
-        _warn(f"data_files puts {some(shared)} in more than one split. If that is not meant, narrow it.")
+def check_apart(located: Iterable[tuple[str, str]], patterns: Mapping[str, list[str]]) -> None:
+    """Refuse a file that is in two splits, unless they were given the very same patterns."""
+    seen: dict[str, str] = {}
+    for split, url in located:
+        if patterns[first := seen.setdefault(url, split)] != patterns[split]:
+            raise ArgumentError(
+                f"data_files puts {urls.redact(url)} in both '{first}' and '{split}'. Narrow the patterns; "
+                "or, to have it in both, load each split by a call of its own."
+            )
 
 
 def _all_train(paths: Iterable[str]) -> dict[str, Verdict]:

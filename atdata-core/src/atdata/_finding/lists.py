@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from atdata._finding.finder import Contents, Finder, Found, patterns_by_split, warn_if_shared
+from atdata._finding.finder import Contents, Finder, Found, check_apart, patterns_by_split
 from atdata._finding.suffixes import Suffixes
 from atdata._storage import urls
 from atdata.errors import ArgumentError, MissingFileError, NotInstalledError, UnsupportedError, _install_hint
@@ -67,10 +67,10 @@ def _is_like_a_repository(path: str) -> bool:
 
 def _listed(data_files: Any, finder_for: FinderFor, suffixes: Suffixes) -> Contents:
     found: dict[tuple[str, str], Found] = {}
-    for split, texts in patterns_by_split(data_files).items():
+    for split, texts in (wanted := patterns_by_split(data_files)).items():
         for text in (part for joined in texts for part in parts_of(joined, suffixes)):
             for item in finder_for(text).find(text, detect=False).shards:
                 moved = Found(item.shard, split, "data_files says so", item.stored)
                 found.setdefault((split, item.url), moved)
-    warn_if_shared(url for _, url in found)
+    check_apart(found, wanted)
     return Contents(list(found.values()), {})

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from atdata import plugins
 from atdata._builtin.splits import WORDS, by_numbered_names, by_words, worded_split, words_of
 from atdata._storage import urls
-from atdata.errors import _warn
+from atdata.errors import ArgumentError, _warn
 
 Verdict = tuple[str, str]
 """A split, and the reason for it."""
@@ -71,6 +71,12 @@ def _of_own_name(path: str) -> Verdict:
     return name[:100] or "other", "it lies beside tables that are named for other splits"
 
 
+def _named_alike(strays: list[str], paths: Sequence[str]) -> list[str]:
+    """Return the files in subfolders whose names differ in numbers alone from one at the top."""
+    top = {re.sub("[0-9]+", "0", path) for path in paths if "/" not in path}
+    return [path for path in strays if re.sub("[0-9]+", "0", urls.name(path)) in top]
+
+
 def detect(
     paths: Sequence[str],
     root: str,
@@ -89,6 +95,11 @@ def detect(
     ruled = {path: by_rule(path, root, named.get(path)) for path in paths}
     if searched and any("/" not in path for path in paths):
         if strays := [path for path, verdict in ruled.items() if verdict is None and "/" in path]:
+            if alike := _named_alike(strays, paths):
+                raise ArgumentError(
+                    f"{urls.redact(root)}: {some(alike)} may be more of the data beside it, or a copy. "
+                    "Choose with data_files, such as '*' or '**/*'."
+                )
             _warn(
                 f"{urls.redact(root)}: left out {some(strays)}, in subfolders and of no split. "
                 "To include them, pass data_files."

@@ -14,7 +14,7 @@ from atdata._orders import program
 from atdata._orders.choices import Choice, Shuffled, chosen
 from atdata._orders.filtered import Filtered
 from atdata._orders.program import Program, Step
-from atdata._orders.rows import Chain, Counts, Pick, Recipe, Rows, Whole, from_recipe
+from atdata._orders.rows import Chain, Pick, Rows, Whole
 
 DEEPEST = 32
 
@@ -105,24 +105,3 @@ class _Folder:
             self._numbers["step", name, below] = len(self.steps)
             self.steps.append((choice, below))
         return self._numbers["step", name, below]
-
-
-def as_tables(recipe: Recipe, counts: Counts) -> Recipe:
-    """Return a recipe with row numbers in place of each fold, as the checkpoints of 1.0 hash it."""
-
-    def rewritten(recipe: Recipe, first: int) -> tuple[Recipe, int]:
-        below = recipe.get("of")
-        if below is None:
-            return recipe, first + recipe["count"]
-        parts, stop = [], first
-        for part in below if isinstance(below, list) else [below]:
-            changed, stop = rewritten(part, stop)
-            parts.append(changed)
-        if recipe["op"] != "folded" or any(part["op"] != "shards" for part in parts[0]["of"]):
-            return {**recipe, "of": parts if isinstance(below, list) else parts[0]}, stop
-        view = from_recipe(recipe, counts.part(first, stop))
-        assert isinstance(view, Pick)
-        rows = chosen(view.choice(), np.arange(view.count()))
-        return {"op": "select", "rows": rows, "of": {"op": "shards", "count": stop - first}}, stop
-
-    return rewritten(recipe, 0)[0]

@@ -72,7 +72,7 @@ class Epoch:
         if self.plan.flat:
             raise after_flat_map("Resuming")
         saved, shuffle = checkpoints.parse(state), self.shuffle
-        if not self.plan.is_identified_by(saved.dataset):
+        if (plan := self.plan.known_as(saved.dataset)) is None:
             raise CheckpointError(
                 "The checkpoint is of other data: the shards, or the views of them, differ from those it "
                 "was saved with. Load the same dataset, or start the epoch afresh."
@@ -100,7 +100,7 @@ class Epoch:
                 f"{', since the sizes or groups have changed' * (then == now)}. Pass the same, or start the "
                 "epoch afresh."
             )
-        epoch = Epoch(self.plan, self.options, shuffle, saved)
+        epoch = Epoch(plan, self.options, shuffle, saved)
         epoch._check()
         return epoch
 

@@ -17,9 +17,9 @@ import xxhash
 
 from atdata._ints import Ints
 from atdata._nesting import nesting, walk
-from atdata._orders.folding import as_tables
 from atdata._orders.rows import Chain, Recipe, Rows, Whole
 from atdata._reading.branch import Branch, Filter, Map, Operation, Retype, after_flat_map
+from atdata._reading.unfolding import unfolded
 from atdata._samples.decoder import Decoder
 from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.schema import Classes
@@ -307,17 +307,23 @@ class Plan:
         """Stands for the samples and their order, wherever the shards are kept."""
         for plan in self.tree[:-1]:  # From the bottom up, so that no level waits on the stack for the next.
             if "identity" not in vars(plan):
-                vars(plan)["identity"] = plan._identity(plan.rows.recipe())
-        return self._identity(self.rows.recipe())
+                vars(plan)["identity"] = plan._identity()
+        return self._identity()
 
-    def is_identified_by(self, text: str) -> bool:
-        """The checkpoints of release 1.0 stand for a tall pile of views by a table of its rows."""
-        return text == self.identity or text == self._identity(
-            as_tables(self.rows.recipe(), ShardCounts(self.shards))
-        )
+    def known_as(self, identity: str) -> Plan | None:
+        """Return the plan as a checkpoint knows it, or None if the checkpoint is of other data."""
+        if identity == self.identity:
+            return self
+        rows, shards = unfolded(self.rows, self.shards)
+        old = replace(self, rows=rows, shards=shards)
+        if rows is self.rows or identity != old._identity():
+            return None
+        vars(same := replace(self)).update(identity=identity, sample_size=old.sample_size)
+        return same
 
-    def _identity(self, recipe: Recipe) -> str:
-        facts = (list(over(methodcaller("fingerprint"), self.shards)), _encoded(recipe), self.filtered)
+    def _identity(self) -> str:
+        fingerprints = list(over(methodcaller("fingerprint"), self.shards))
+        facts = fingerprints, _encoded(self.rows.recipe()), self.filtered
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(facts))
 
     def length(self, purpose: str) -> int:

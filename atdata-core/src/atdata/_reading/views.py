@@ -21,6 +21,7 @@ from atdata._reading.plan import Plan
 from atdata._reading.scan import ViewBlock, scan
 from atdata._reading.seeding import Seeding, drawn_seed
 from atdata._reading.steps import Step, draws_at, pass_key
+from atdata._reading.unfolding import note_fold
 from atdata.errors import ArgumentError, RowError, UnsupportedError, _warn
 
 
@@ -31,10 +32,14 @@ def as_base(plan: Plan) -> Plan:
     looped = depth >= 8 and plan.rows.chains >= 5
     doubled = looped and len(shards) > 1024 and len(shards) > 16 * len(set(shards))
     if not doubled:  # Each mention of a shard stays, since checkpoints and windowed orders depend on them.
-        return replace(plan, rows=folded(plan.rows, range(len(shards)))[0]) if depth >= DEEPEST else plan
+        if depth < DEEPEST:
+            return plan
+        note_fold(rows := folded(plan.rows, range(len(shards)))[0], plan.rows, shards)
+        return replace(plan, rows=rows)
     branches = plan.branch_of_each_shard()
     kinds = {id(b): (id(b.decoder), *map(id, b.operations)) for b in plan.branches}
     rows, kept = folded(plan.rows, [(s, kinds[id(b)]) for s, b in zip(shards, branches, strict=True)])
+    note_fold(rows, plan.rows, shards)
     runs = [[branches[n] for n in run] for _, run in groupby(kept, lambda n: kinds[id(branches[n])])]
     merged = tuple(replace(run[0], width=len(run)) for run in runs)
     return replace(plan, shards=tuple(shards[n] for n in kept), rows=rows, branches=merged)
