@@ -78,8 +78,8 @@ bool take_record(Range input, const Field *fields, Py_ssize_t count, Value *valu
         if ((value->type == LIST || value->type == MAP) && !skip_items(&input, value, DEEPEST)) return false;
         if (n == count) continue;
         char code = fields[n].code;
-        if (code == PACKED) value->range = (Range){begin, input.at};
-        else if (value->type != (code == ARRAY ? BYTES : code) && !(fields[n].nullable && value->type == NIL))
+        if (code == PACKED || code == RAW) value->range = (Range){begin, input.at};
+        else if (value->type != (code == ARRAY ? BYTES : code == TEXT ? STR : code) && !(fields[n].nullable && value->type == NIL))
             return false;
         found++;
     }
@@ -169,8 +169,8 @@ static PyObject *decode(const Spans *records, Py_ssize_t skip, const Field *fiel
     if (!sure) return Py_NewRef(Py_None);
     PyObject *columns = PyList_New(count);
     for (Py_ssize_t n = 0; columns && n < count; n++) {
-        PyObject *column = fields[n].code == ARRAY ? as_places(values + n, count, records)
-                                                   : column_of(&fields[n], values + n, count, records->count);
+        PyObject *column = IS_PLACE(fields[n].code) ? as_places(values + n, count, records)
+                                                    : column_of(&fields[n], values + n, count, records->count);
         if (!column || PyList_SetItem(columns, n, column) < 0) Py_CLEAR(columns);
     }
     return unless_bad_text(columns);
@@ -181,7 +181,7 @@ bool read_fields(PyObject *names, const char *codes, Py_ssize_t count, Field *fi
         PyObject *name = PyTuple_GetItem(names, n);
         if (!name || !(fields[n].name = PyUnicode_AsUTF8AndSize(name, &fields[n].length))) return false;
         fields[n].code = codes[n] | 0x20;
-        fields[n].nullable = fields[n].code != codes[n] && fields[n].code != ARRAY;
+        fields[n].nullable = fields[n].code != codes[n] && !IS_PLACE(fields[n].code);
     }
     return true;
 }

@@ -36,18 +36,20 @@ bool table_open(PyObject *array, Py_ssize_t columns, int flags, Py_buffer *table
 bool spans_open(PyObject *buffers, PyObject *table, Spans *spans);
 void spans_close(Spans *spans);
 
-/* XXH3-64 with seed 0, of over 240 bytes. A record has at least a tar header, so nothing is shorter. */
-enum { SHORTEST_HASHED = 241, WIDEST_VECTOR = 512 };
+/* XXH3-64 with seed 0, of over 16 bytes. */
+enum { SHORTEST_HASHED = 17, WIDEST_VECTOR = 512 };
 uint64_t xxh3(const uint8_t *data, size_t length, int widest);
 
 /* A field's code is one of these, in upper case if the value may also be nil. */
-enum { STR = 's', BYTES = 'y', INT = 'i', FLOAT = 'f', BOOL = 'b', ARRAY = 'a', PACKED = 'p' };
+enum { STR = 's', BYTES = 'y', INT = 'i', FLOAT = 'f', BOOL = 'b', ARRAY = 'a', PACKED = 'p', RAW = 'r', TEXT = 't' };
+/* These three give where a value lies, and not the value: the content of bytes or of a str, or all of it. */
+#define IS_PLACE(code) ((code) == ARRAY || (code) == TEXT || (code) == RAW)
 
 typedef struct {
     char type;
     bool negative;
     uint64_t number; /* The value of a scalar, or a length. */
-    Range range;     /* The content of a str or bytes; all of a PACKED value. */
+    Range range;     /* The content of a str or bytes; all of a PACKED or RAW value. */
 } Value;
 
 typedef struct {
@@ -60,7 +62,7 @@ typedef struct {
 /* Fill a zeroed value for each field from a msgpack map. Fail unless each is there once, and of its type. */
 bool take_record(Range input, const Field *fields, Py_ssize_t count, Value *values);
 bool read_fields(PyObject *names, const char *codes, Py_ssize_t count, Field *fields);
-/* Return the column of any field but an ARRAY, from values that lie `step` apart. */
+/* Return the column of any field that is no place, from values that lie `step` apart. */
 PyObject *column_of(const Field *field, const Value *values, Py_ssize_t step, Py_ssize_t count);
 /* Pass a result on, but turn a failure over text that is no UTF-8 into None. */
 PyObject *unless_bad_text(PyObject *result);

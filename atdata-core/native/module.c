@@ -71,6 +71,28 @@ PyObject *kernel_checksums(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+/* The characters of UTF-8 text are its bytes that don't begin with the bits 10. */
+static int64_t characters_in(Range text) {
+    int64_t count = text.end - text.at;
+    for (uint64_t eight; text.end - text.at >= 8; text.at += 8) {
+        memcpy(&eight, text.at, 8);
+        count -= (int64_t)((eight >> 7 & ~eight >> 6 & 0x0101010101010101u) * 0x0101010101010101u >> 56);
+    }
+    for (; text.at < text.end; text.at++) count -= *text.at >> 6 == 2;
+    return count;
+}
+
+static PyObject *kernel_characters(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *buffers, *table;
+    Spans spans;
+    if (!PyArg_ParseTuple(arguments, "OO", &buffers, &table) || !spans_open(buffers, table, &spans)) return NULL;
+    PyObject *counts = PyBytes_FromStringAndSize(NULL, 8 * spans.count);
+    char *out = counts ? PyBytes_AsString(counts) : NULL;
+    for (Py_ssize_t i = 0; out && i < spans.count; i++) memcpy(out + 8 * i, &(int64_t){characters_in(spans.ranges[i])}, 8);
+    spans_close(&spans);
+    return counts;
+}
+
 static PyObject *kernel_join(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *buffers, *table, *result = NULL;
     Py_buffer out;
@@ -108,6 +130,7 @@ static PyObject *kernel_lists_of_numbers(PyObject *Py_UNUSED(module), PyObject *
 }
 
 static PyMethodDef functions[] = {
+    {"characters", kernel_characters, METH_VARARGS, NULL},
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
     {"fill_rows", kernel_fill_rows, METH_VARARGS, NULL},

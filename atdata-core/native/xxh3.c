@@ -1,4 +1,4 @@
-/* XXH3-64 of long inputs, written from the xxHash specification. The constants are those that it fixes. */
+/* XXH3-64 of over 16 bytes, written from the xxHash specification. The constants are those that it fixes. */
 #include "kernel.h"
 
 #ifdef __x86_64__
@@ -111,7 +111,34 @@ AVX512 static void avx512_stripes(uint64_t *lanes, const uint8_t *data, size_t l
 }
 #endif
 
+static uint64_t folded(uint64_t low, uint64_t high, const uint8_t *key) {
+    __uint128_t product = (__uint128_t)(low ^ word(key)) * (high ^ word(key + 8));
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+static uint64_t pair(const uint8_t *data, const uint8_t *key) { return folded(word(data), word(data + 8), key); }
+
+static uint64_t avalanche(uint64_t hash) {
+    hash = (hash ^ hash >> 37) * 0x165667919E3779F9u;
+    return hash ^ hash >> 32;
+}
+
+/* Up to 128 bytes are taken in from both ends, and up to 240 from the front. */
+static uint64_t medium(const uint8_t *data, size_t length) {
+    uint64_t hash = length * PRIME64;
+    if (length <= 128) {
+        for (size_t n = 0; n <= (length - 1) / 32; n++)
+            hash += pair(data + 16 * n, secret + 32 * n) + pair(data + length - 16 * (n + 1), secret + 32 * n + 16);
+        return avalanche(hash);
+    }
+    for (size_t n = 0; n < 8; n++) hash += pair(data + 16 * n, secret + 16 * n);
+    hash = avalanche(hash);
+    for (size_t n = 8; n < length / 16; n++) hash += pair(data + 16 * n, secret + 16 * (n - 8) + 3);
+    return avalanche(hash + pair(data + length - 16, secret + 119));
+}
+
 uint64_t xxh3(const uint8_t *data, size_t length, int widest) {
+    if (length <= 240) return medium(data, length);
     uint64_t lanes[LANES];
     void (*stripes)(uint64_t *, const uint8_t *, size_t) = plain_stripes;
 #ifdef __x86_64__
@@ -123,11 +150,6 @@ uint64_t xxh3(const uint8_t *data, size_t length, int widest) {
 #endif
     stripes(lanes, data, length);
     uint64_t hash = length * PRIME64;
-    for (int i = 0; i < LANES; i += 2) {
-        const uint8_t *key = secret + 11 + 8 * i;
-        __uint128_t product = (__uint128_t)(lanes[i] ^ word(key)) * (lanes[i + 1] ^ word(key + 8));
-        hash += (uint64_t)product ^ (uint64_t)(product >> 64);
-    }
-    hash = (hash ^ hash >> 37) * 0x165667919E3779F9u;
-    return hash ^ hash >> 32;
+    for (int i = 0; i < LANES; i += 2) hash += folded(lanes[i], lanes[i + 1], secret + 11 + 8 * i);
+    return avalanche(hash);
 }

@@ -1,5 +1,7 @@
 """`map` in batches, `flat_map`, and functions that call their sample damaged."""
 
+import pickle
+import random
 from collections import UserDict
 from collections.abc import Iterator
 
@@ -207,3 +209,22 @@ def test_a_row_that_skipped_damage_put_out_of_reach_names_that(ds):
         pytest.raises(IndexError, match="597 samples, once a filter has skipped 3 damaged"),
     ):
         list(ds.filter(sharp).select([599]).ordered(on_error="warn"))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_eager_filter_takes_batches_and_workers(tmp_path, workers):
+    ds = atdata.write_dataset(({"n": n} for n in range(600)), tmp_path)["train"].filter(lambda row: row.n % 2)
+    options = {"eager": True, "num_workers": workers}
+    by_batch = ds.filter(lambda batch: np.array(batch.n) % 3 == 0, batch_size=50, **options)
+    assert (
+        list(by_batch)
+        == list(ds.filter(lambda row: row.n % 3 == 0, **options))
+        == [{"n": n} for n in range(3, 600, 6)]
+    )
+    assert by_batch.sample_type is ds.sample_type and len(pickle.loads(pickle.dumps(by_batch))) == 100
+    with pytest.raises(atdata.errors.ArgumentError, match="a truth value for each"):
+        ds.filter(lambda batch: batch.n, batch_size=50, **options)
+    with pytest.raises(atdata.errors.UnsupportedError, match="draws at random"):
+        ds.map(lambda row: {"x": random.random()}).filter(lambda row: row.x > 0.5, **options)
+    with pytest.raises(atdata.errors.ArgumentError, match="eager=True"):
+        ds.filter(bool, batch_size=5)

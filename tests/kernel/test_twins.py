@@ -49,7 +49,8 @@ def both(function):
 
 @pytest.mark.parametrize("widest", [0, 256, 512])
 @given(
-    length=st.integers(241, 5000) | st.sampled_from([1023, 1024, 1025, 2048, 100_000]), seed=st.integers(0)
+    length=st.integers(17, 260) | st.integers(241, 5000) | st.sampled_from([1023, 1024, 1025, 2048, 100_000]),
+    seed=st.integers(0),
 )
 def test_checksums_are_those_of_xxhash(widest, length, seed):
     spans = Spans.of([memoryview(np.random.default_rng(seed).bytes(length + 7))[7:]])

@@ -15,6 +15,7 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import PIL.Image
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -119,6 +120,17 @@ def _from_table(table, classes):
 def parquet(ds, sources):
     ds.to_parquet(path := Path(sources.folder()).with_suffix(".parquet"))
     return _from_table(pq.read_table(path), atdata.load_dataset(path, split="train").schema["label"].classes)
+
+
+@sink
+def an_arrow_stream(ds, sources):
+    return _from_table(pa.table(ds), ds.schema["label"].classes)
+
+
+@sink
+def sql(ds, sources):
+    found = ds.sql("SELECT n, label, noise, __key__ FROM ds").to_pydict()
+    return Seen(found | {"image": ds.column("image")}, found["__key__"], ds.schema["label"].classes)
 
 
 @sink

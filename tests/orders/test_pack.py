@@ -115,19 +115,10 @@ def test_packs_are_mixed_and_mixtures_packed(ds):
     assert sorted(pieces_of(mixed.pack("ids", 128), 128)) == sorted(expected)
 
 
-def test_sizes_are_read_once_and_again_if_their_copy_is_damaged(ds, folder, atdata_home):
+def test_planning_fetches_the_columns_and_not_the_documents(ds, folder, atdata_home):
     with FileServer(folder) as server:
-
-        def fetched():
-            before = server.sent()
-            assert len(atdata.load_dataset(f"{server.url}/", split="train").pack("ids", 200)) == count
-            return server.sent() - before
-
-        count = len(ds.pack("ids", 200))
-        assert fetched() < 100_000
-        for path in atdata_home.glob("cache/columns/*"):
-            path.write_bytes(path.read_bytes()[:200] + b"x" + path.read_bytes()[201:])
-        assert fetched() > 2_000_000
+        packed = atdata.load_dataset(f"{server.url}/", split="train").pack("ids", 200)
+        assert len(packed) == len(ds.pack("ids", 200)) and server.sent() < 100_000
 
 
 def test_what_can_t_be_packed_is_refused_before_the_first_batch(ds, tmp_path):
@@ -140,7 +131,7 @@ def test_what_can_t_be_packed_is_refused_before_the_first_batch(ds, tmp_path):
             ArgumentError,
             r"train-000000.tar, sample '\d+' has \d+ tokens.*split=True",
         ),
-        (lambda: odd.pack(["a", "b"], 4), atdata.SchemaError, r"sample '000001'.*'a' has 2, 'b' has 1"),
+        (lambda: odd[:2].pack(["a", "b"], 4), atdata.SchemaError, r"sample '000001'.*'a' has 2, 'b' has 1"),
         (lambda: odd[::2].pack("b", 4), atdata.SchemaError, r"sample '000002'.*None"),
         (lambda: ds.pack("number", 200), atdata.SchemaError, "only lists and 1-D arrays"),
         (lambda: ds.pack("id", 200), ArgumentError, "Did you mean 'ids'"),

@@ -117,10 +117,10 @@ def test_damage_costs_only_its_sample(tmp_path):
     shard.write_bytes(shard.read_bytes().replace(tokens(2, 2).tobytes(), bytes(8)))
     ds = atdata.load_dataset(tmp_path, split="train")
     with pytest.raises(atdata.ShardError, match="sample '000002'"):
-        next(ds.ordered(Budget("ids", 4)))
+        list(ds.ordered(Budget("ids", 4)))
     with warnings_allowed():
         batches = ds.ordered(Budget("ids", 4), on_error="warn")
-        assert (sorted(steps(batches)), batches.skipped) == ([[0, 1], [3, 4], [5]], 1)
+        assert (sorted(steps(batches)), batches.skipped) == ([[0, 1], [3], [4, 5]], 1)
 
 
 def test_what_can_t_be_planned_is_refused_before_the_first_batch(ds):

@@ -219,6 +219,76 @@ def joined(pile, other, chance, sources):
     return replace(pile, ds=atdata.join([pile.ds.select_columns(own) for own in (names[:cut], names[cut:])]))
 
 
+def _once(pile):
+    """Return the rows whose key no other has."""
+    keys = [row.key for row in pile.rows]
+    found = pile.ds.column("__key__")
+    return [place for place, key in enumerate(keys) if keys.count(key) == 1 and found[place] == key]
+
+
+@view
+def updated(pile, other, chance, sources):
+    rows, changes = list(pile.rows), {}
+    for place in _once(pile)[::2]:
+        label = chance.choice(pile.ds.schema["label"].classes)
+        rows[place] = replace(rows[place], n=rows[place].n + 5000, label=label)
+        changes[rows[place].key] = {"n": rows[place].n, "label": label}
+    return replace(pile, ds=pile.ds.update(changes), rows=rows)
+
+
+@view
+def dropped(pile, other, chance, sources):
+    keys = [pile.rows[place].key for place in _once(pile)[1::3]]
+    return replace(pile, ds=pile.ds.drop(keys), rows=[row for row in pile.rows if row.key not in keys])
+
+
+@view
+def with_column(pile, other, chance, sources):
+    rows = [replace(row, n=row.n + 7 * place) for place, row in enumerate(pile.rows)]
+    ds = pile.ds.with_column("extra", ["x"] * len(rows)).with_column("n", np.array([row.n for row in rows]))
+    return replace(pile, ds=ds.remove_columns("extra"), rows=rows)
+
+
+@view
+def renamed(pile, other, chance, sources):
+    swap = dict(zip(FIELDS, chance.sample(FIELDS, len(FIELDS)), strict=True))
+    swapped = pile.ds.rename_columns(swap)
+    swapped = swapped[:] if chance.random() < 0.5 else atdata.concatenate([swapped[:1], swapped[1:]])
+    return replace(pile, ds=swapped.rename_columns({new: old for old, new in swap.items()}))
+
+
+@view
+def where(pile, other, chance, sources):
+    ds = pile.ds.where("n % 3 <> $rest AND image.width = 8", rest=1)
+    return replace(pile, ds=ds, rows=[row for row in pile.rows if row.n % 3 != 1])
+
+
+@view
+def unique(pile, other, chance, sources):
+    name, attribute = chance.choice([("image", "file"), ("label", "label")])
+    firsts = {getattr(row, attribute): place for place, row in reversed(list(enumerate(pile.rows)))}
+    return replace(
+        pile, ds=pile.ds.unique(name), rows=[pile.rows[place] for place in sorted(firsts.values())]
+    )
+
+
+@view
+def joined_by_key(pile, other, chance, sources):
+    if not (places := _once(pile)):
+        return pile
+    ds = pile.ds.select(places)
+    parts = [ds.select_columns(FIELDS[:2]), ds.select_columns(FIELDS[2:]).shuffle(1)]
+    return replace(pile, ds=atdata.join(parts, on="__key__"), rows=[pile.rows[place] for place in places])
+
+
+@view
+def partitioned(pile, other, chance, sources):
+    label, ds = next(iter(pile.ds.partition("label").items()))
+    return replace(
+        pile, ds=ds, rows=[row for row in pile.rows if row.label == ds.schema["label"].classes[label]]
+    )
+
+
 @view
 def written(pile, other, chance, sources):
     return Pile(atdata.write_dataset(pile.ds, sources.folder(), max_shard_samples=5)["train"], pile.rows)

@@ -18,15 +18,15 @@ import numpy as np
 from atdata import Outline, RangedFile, Schema, ShardFormat
 from atdata.errors import AtdataError, FormatError, ShardError, UnsupportedError
 from atdata.kit import Part
+from atdata.kit.columns import LOST, Ask, Cells, cells_of
 from atdata.kit.files import File, ReadAhead, each, partition_texts, scrub, urls
-from atdata.kit.samples import KEY, Field, SchemaField, classes_in, required
+from atdata.kit.samples import KEY, Decoder, Field, SchemaField, classes_in
 from atdata.kit.shards import Access, Fields, Ints, Lost
+from atdata_arrow import _cells
 from atdata_arrow import _values as arrow
 from atdata_arrow._block import ArrowBlock, taken
 from atdata_arrow._features import classes_of, features_of, has_keys, hides_keys, stated_schema
 from atdata_arrow._group_cache import GroupCache
-
-_NUMBERS = {int: np.int64, float: np.float64, bool: np.bool_}
 
 
 class FormatShard(Part):
@@ -115,26 +115,27 @@ class FormatShard(Part):
         first, stop = self.borders[group - 1], self.borders[group]
         return (rows + 1 == stop) * (stop - first) * (self.data_size() // self.count())
 
-    def whole_column(self, field: Field) -> Any:
+    def cells(self, decoder: Decoder, field: Field | None, ask: Ask, build: bool) -> Cells | None:
         schema = self.outline.schema
-        if field.name not in schema.names or field.name in self._features:
-            return None
-        stored, wanted = arrow.scalar_of(schema.field(field.name).type), required(field.kind).wire
-        if stored is not wanted or stored not in _NUMBERS or str(schema.field(field.name).type) == "uint64":
+        if field is None and KEY not in schema.names:
+            return cells_of(np.arange(self.count()), ask.wanted)
+        name = KEY if field is None else field.name
+        if (
+            not build
+            or name not in schema.names
+            or not _cells.serves(schema.field(name).type, self._features.get(name), ask)
+        ):
             return None
         filled = [group for group, count in enumerate(self.outline.groups) if count]
-        out: Any = np.empty(self.count(), _NUMBERS[stored])
 
-        def fill(group: int) -> bool:
-            table, at = self._group(group, (field.name,)), self.borders[group]
-            if isinstance(table, Lost) or table.column(0).null_count:
-                return False
-            for chunk in table.column(0).chunks:
-                out[at : at + len(chunk)] = chunk.to_pylist() if stored is bool else np.from_dlpack(chunk)
-                at += len(chunk)
-            return True
+        def of_group(group: int) -> Cells:
+            table = self._group(group, (name,))
+            if isinstance(table, Lost):
+                return Cells.blank(self.outline.groups[group], LOST)
+            with _at_work():
+                return _cells.cells_of_column(table.column(0), self._features.get(name), field, ask)
 
-        return out if all(list(each(fill, filled))) else None
+        return Cells.join(list(each(of_group, filled)) or [Cells.blank(0)])
 
     def read(self, rows: Ints, fields: Fields) -> ArrowBlock:
         borders, stored = self.borders, self.outline.schema.names

@@ -1,10 +1,11 @@
-"""`to_pandas`, `to_parquet` and `to_hf`."""
+"""`to_pandas`, `to_parquet`, `to_hf` and the Arrow stream."""
 
 from __future__ import annotations
 
 import io
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -12,12 +13,14 @@ import numpy as np
 
 from atdata.errors import ArgumentError, SchemaError, require
 from atdata.kit import Plan
+from atdata.kit.columns import BOOL, FLOAT, INT, LIST, MAP, OTHER, TEXT, Ask, all_names, cells, names_of
 from atdata.kit.files import Writable, location_of, open_source, urls
 from atdata.kit.reading import plan_seed
-from atdata.kit.samples import Mismatch, kinds_of
+from atdata.kit.samples import Mismatch, kinds, kinds_of, required
 from atdata_arrow._export_columns import Columns, columns_of, gathered, runs
 
 _ROW_GROUP = 16 << 20
+_EXAMPLES = {BOOL: False, INT: 0, FLOAT: 0.0, TEXT: ""}
 _UNSTEADY = (
     "the samples' fields differ from one pass to the next. Let the function given to map return a packable."
 )
@@ -91,6 +94,69 @@ def to_hf(plan: Plan, history: str) -> Any:
     raise SchemaError(f"{history}: {_UNSTEADY}")
 
 
+def arrow_stream(plan: Plan, history: str, requested_schema: Any) -> Any:
+    pa = require("pyarrow", extra="parquet", purpose="The Arrow stream")
+    from atdata_arrow._export_arrays import Fields
+
+    fields = Fields(plan.layout)
+    _learn_types(plan, history, fields)
+    first = next(groups := _row_groups(plan, history, fields, plan_seed(plan)))
+
+    def batches() -> Iterator[Any]:
+        for group in chain([first], groups):
+            if odd := [field.name for field in group.schema if field not in list(first.schema)]:
+                raise SchemaError(
+                    f"{history}: {odd[0]!r} changes its type after the first rows, and a stream can't. "
+                    "Declare the field's type, or use to_parquet."
+                )
+            yield from group.to_batches()
+
+    return pa.RecordBatchReader.from_batches(first.schema, batches()).__arrow_c_stream__(requested_schema)
+
+
+def _learn_types(plan: Plan, history: str, fields: Any) -> None:
+    """Show `fields` what the stored values of fields without a fixed type are like."""
+    declared = kinds_of(plan.layout)
+    stored = plan.measurable and not plan.transforms
+    names = [n for n in all_names(plan) if not _is_fixed(declared.get(n))] if stored else []
+    forms: dict[str, set[int]] = {name: set() for name in names}
+    for found in cells(plan, [Ask(name, (), frozenset()) for name in names], seed=0) if names else ():
+        for name, own in zip(names, found, strict=True):
+            forms[name] |= own.present
+    nested = [name for name in names if forms[name] & {LIST, MAP, OTHER}]
+    shown = {name: [_EXAMPLES[form] for form in forms[name] & _EXAMPLES.keys()] for name in names}
+    with _explained(history):
+        if stored and not declared:
+            fields.take(Columns({name: [] for name in names_of(plan)}))
+        for name in (name for name in names if shown[name] and name not in nested):
+            fields.take(Columns({name: shown[name]}, len(shown[name])))
+        for found in cells(plan, list(map(Ask, nested)), seed=0) if nested else ():
+            fields.take(
+                Columns(dict(zip(nested, (own.values() for own in found), strict=True)), len(found[0]))
+            )
+
+
+def _is_fixed(kind: Any) -> bool:
+    inner = kind and required(kind)
+    return (
+        _is_fixed(inner.item)
+        if isinstance(inner, kinds.Items)
+        else isinstance(inner, kinds.Scalar | kinds.Plugged | kinds.Moment)
+    )
+
+
+@contextmanager
+def _explained(history: str) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        problem = mismatch.explain("").removesuffix(".")
+        raise SchemaError(
+            f"{history}: {problem}, which a Parquet column can't hold. "
+            "Convert the field with map, or leave it out with as_type."
+        ) from None
+
+
 def _size_hint(plan: Plan) -> int:
     """An upload's part size depends on it. Decoded pictures are far larger than stored ones."""
     return 4 * sum(
@@ -109,16 +175,10 @@ def _row_groups(plan: Plan, history: str, fields: Any, seed: int) -> Iterator[An
     from atdata_arrow._export_features import with_notes
 
     def table(columns: Columns) -> Any:
-        try:
+        with _explained(history):
             if columns.length and not columns.values:
                 raise Mismatch("holds no field")
             return with_notes(pa.table(fields.take(columns)), fields, plan)
-        except Mismatch as mismatch:
-            problem = mismatch.explain("").removesuffix(".")
-            raise SchemaError(
-                f"{history}: {problem}, which a Parquet column can't hold. "
-                "Convert the field with map, or leave it out with as_type."
-            ) from None
 
     return map(table, gathered(plan, _ROW_GROUP, stored=True, seed=seed))
 

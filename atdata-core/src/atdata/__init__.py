@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from atdata import torch as torch
     from atdata import transformers as transformers
     from atdata._builtin.splits import SplitRules
-    from atdata._dataset.combine import concatenate, interleave, join
+    from atdata._dataset.combine import concatenate, diff, interleave, join
     from atdata._dataset.dataset import Dataset
     from atdata._dataset.dataset_dict import DatasetDict
     from atdata._dataset.mix import mix
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from atdata._index.index import Index
     from atdata._index.prefixes import open_index
     from atdata._load import load_dataset
+    from atdata._publishing.purge import purge
     from atdata._reading.options import Budget
     from atdata._samples.batch import SampleBatch
     from atdata._samples.extensions import Codec, FieldType
@@ -49,15 +50,17 @@ __all__ = [
     "AtdataError", "Budget", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
     "FieldType", "FileInfo", "FsspecSource", "HttpSource", "Importer", "Index", "Member", "Outline",
     "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "Schema", "SchemaError", "ShardError",
-    "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "errors", "hookimpl", "interleave",
-    "join", "load_dataset", "mix", "open_index", "packable", "plugins", "write_dataset",
+    "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "diff", "errors", "hookimpl",
+    "interleave", "join", "load_dataset", "mix", "open_index", "packable", "plugins", "purge",
+    "write_dataset",
 ]  # fmt: skip
 
 # Each is imported on first use, so that a program which only reads never loads the writer or the index.
 _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
     "_importer": ("Importer",),
-    "_dataset.combine": ("concatenate", "interleave", "join"),
+    "_dataset.combine": ("concatenate", "diff", "interleave", "join"),
+    "_publishing.purge": ("purge",),
     "_dataset.mix": ("mix",),
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),

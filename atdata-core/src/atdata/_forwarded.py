@@ -11,9 +11,11 @@ from atdata.errors import NotInstalledError, require
 _MODULES = {
     "cli": "atdata_cli",
     "convert": "atdata_convert.api",
+    "edit": "atdata_edit.api",
     "exports": "atdata_arrow.exports",
     "local": "atdata_index_sqlite",
     "media": "atdata_media",
+    "query": "atdata_query.api",
     "ray": "atdata_ray.data",
     "s3": "atdata_s3",
     "tables": "atdata_arrow.tables",
@@ -21,7 +23,11 @@ _MODULES = {
     "torch": "atdata_torch.api",
     "transformers": "atdata_torch.transformers",
 }
-_LIBRARIES = {"torch": ("torch",), "transformers": ("torch", "accelerate", "transformers")}
+_LIBRARIES = {
+    "query": ("duckdb", "pyarrow"),
+    "torch": ("torch",),
+    "transformers": ("torch", "accelerate", "transformers"),
+}
 """What some of those modules import at once. The extra that installs it has the same name."""
 ENGINES = ("ray",)
 EXTRAS = {"atdata_codecs": "codecs"}

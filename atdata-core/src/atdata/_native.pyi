@@ -37,6 +37,9 @@ class Gather:
     def result(self, batch: int = 0, /) -> Any:
         """Return the buffer, or a batch's columns, with None for those of arrays."""
 
+def characters(buffers: list[Any], table: Any, /) -> bytes:
+    """Return the number of characters in each span of UTF-8, in 8 bytes."""
+
 def checksums(buffers: list[Any], table: Any, widest: int = 512, /) -> bytes | None:
     """Return each span's XXH3, in 8 bytes. `widest` limits the bits of the vectors that compute it."""
 

@@ -32,12 +32,13 @@ def opened(file: memoryview) -> Iterator[Any]:
         yield container
 
 
-def describe(file: memoryview) -> str:
+def header(file: memoryview) -> dict[str, Any]:
     with opened(file) as container:
-        seconds = f", {container.duration / av().time_base:,.1f} s" if container.duration else ""
+        facts = {"seconds": container.duration / av().time_base} if container.duration else {}
         if stream := moving(container):
-            return f"video, {stream.width} x {stream.height}{seconds}"
-        return f"sound, {container.streams.audio[0].rate:,} Hz{seconds}"
+            return facts | {"width": stream.width, "height": stream.height}
+        sound = container.streams.audio[0]
+        return facts | {"rate": sound.rate, "channels": sound.channels}
 
 
 def moving(container: Any) -> Any:

@@ -143,9 +143,8 @@ class Frames(Marker):
         _check_clip(value)
         return value
 
-    def describe(self, file: bytes) -> str | None:
-        view = memoryview(file)
-        return _containers.describe(view) if container_of(view) not in (None, "gif") else None
+    def header(self, file: memoryview) -> dict[str, Any] | None:
+        return _containers.header(file) if container_of(file) not in (None, "gif") else None
 
 
 def _check_clip(value: Any) -> None:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
 from atdata_media._crops import Box, box_of, flips
+from atdata_media._headers import picture_header
 from atdata_media._jpeg import Jpeg, pillow
 from atdata_media._marker import Marker
-from atdata_media._pixels import open_picture, read_picture
+from atdata_media._pixels import read_picture
 from atdata_media._resizing import resize
 
 _CHANNELS: dict[str | None, tuple[int, ...]] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
@@ -40,9 +41,8 @@ class Picture(Marker):
 
     media = "picture"
 
-    def describe(self, file: bytes) -> str | None:
-        with open_picture(file) as image:
-            return f"picture, {image.width} x {image.height}"
+    def header(self, file: memoryview) -> dict[str, Any] | None:
+        return picture_header(file)
 
     def __post_init__(self) -> None:
         if self.mode not in ("RGB", "L", "RGBA", "index", None):

@@ -129,14 +129,14 @@ class Sound(Marker):
             written[peak + 12 : peak + 16] = bytes(4)
         return bytes(written)
 
-    def describe(self, file: bytes) -> str | None:
-        if _needs_av(memoryview(file)):
+    def header(self, file: memoryview) -> dict[str, Any] | None:
+        if _needs_av(file):
             return None
         try:
-            about = _library("soundfile").info(io.BytesIO(with_true_length(memoryview(file))))
+            about = _library("soundfile").info(io.BytesIO(with_true_length(file)))
         except _library("soundfile").LibsndfileError:
             return None
-        return f"sound, {about.samplerate:,} Hz, {about.duration:,.1f} s"
+        return {"rate": about.samplerate, "seconds": about.duration, "channels": about.channels}
 
 
 def _needs_av(file: memoryview) -> bool:

@@ -15,12 +15,27 @@ from atdata import __version__
 from atdata.errors import AtdataError, AtdataWarning
 from atdata.kit.hooks import every_answer
 from atdata.kit.shards import kernel
-from atdata_cli._commands import cache, convert, head, index, inspect, offsets, output, plugins, verify
+from atdata_cli._commands import (
+    asking,
+    cache,
+    convert,
+    head,
+    index,
+    inspect,
+    offsets,
+    output,
+    plugins,
+    verify,
+)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(convert.convert)
 app.command()(inspect.inspect)
 app.command()(head.head)
+app.command()(asking.stats)
+app.command()(asking.query)
+app.command()(asking.diff)
+app.command()(asking.purge)
 app.command()(verify.verify)
 app.command()(offsets.offsets)
 app.command()(index.ls)
@@ -34,6 +49,7 @@ app.command("plugins")(plugins.list_plugins)
 _AS_OPTIONS = {
     "overwrite=True": "--overwrite",
     "append=True": "--append",
+    "force=True": "--force",
     "resume=True": "--resume",
     "num_workers": "--num-workers",
     "max_shard_size": "--max-shard-size",

@@ -7,8 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from atdata import Index, load_dataset, open_index
+from atdata.errors import AtdataError
 from atdata.kit.files import Entry, index_of, names
 from atdata_cli._commands import output
+from atdata_cli._commands.asking import differences
 from atdata_cli._preview import summary
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As in digits, digits@2 or @team/digits.")]
@@ -36,18 +38,19 @@ def ls(
 
 
 def log(name: Name, as_json: output.Json = False) -> None:
-    """Show a name's versions, newest first, and where each came from."""
+    """Show a name's versions, newest first, what each changed, and where it came from."""
     index = _index_of(name)
     entries = index.versions(name)[::-1] if names.parse(name)[2] is None else [index.get(name)]
     for entry in entries:
         lineage = index.lineage(entry.name, entry.version).split("\n")
+        changes = _changes(index, entry)
         if as_json:
-            output.json_line(_facts(index, entry) | {"lineage": lineage})
+            output.json_line(_facts(index, entry) | {"lineage": lineage, "changes": changes})
             continue
         if entry is not entries[0]:
             output.line()
         output.line(f"{_reference(index, entry)}  {_created(entry)}  {_splits(entry)}", "bold")
-        for text in filter(None, (_about(entry), *lineage)):
+        for text in filter(None, (_about(entry), _in_words(changes), *lineage)):
             output.line(f"  {text}")
 
 
@@ -75,6 +78,29 @@ def rm(name: Name) -> None:
     index = _index_of(name)
     index.remove(name)
     output.line(f"Removed {name if name.startswith('@') else f'@{index.prefix}/{name}'}")
+
+
+def _changes(index: Index, entry: Entry) -> dict[str, int] | str | None:
+    """Count the rows that differ from the version before, or say why that can't be done."""
+    if not (earlier := [own for own in index.versions(entry.name) if own.version < entry.version]):
+        return None
+    try:
+        found = differences(
+            *(load_dataset(_reference(index, own), index=index) for own in (earlier[-1], entry))
+        )
+    except AtdataError as error:
+        return f"not compared: {error}"
+    return {
+        word: sum(len(vars(own)[word]) for own in found.values()) for word in ("added", "removed", "changed")
+    }
+
+
+def _in_words(changes: dict[str, int] | str | None) -> str | None:
+    return (
+        ", ".join(f"{rows:,} {word}" for word, rows in changes.items())
+        if isinstance(changes, dict)
+        else changes
+    )
 
 
 def _index_of(name: str) -> Index:

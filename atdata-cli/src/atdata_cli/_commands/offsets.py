@@ -9,14 +9,14 @@ from atdata.errors import ArgumentError, ShardError
 from atdata.kit import plan_of
 from atdata.kit.files import each, lists, some, urls
 from atdata.kit.samples import counted
-from atdata.kit.shards import NotedCounts, Shard, counting
+from atdata.kit.shards import NotedCounts, Shard, add_columns, counting
 from atdata_cli._commands import output
 
 _AT_ONCE = 4
 
 
 def offsets(path: output.DatasetPath) -> None:
-    """Write offsets and checksums beside plain tars, so that no reader has to count them."""
+    """Write offsets, checksums and columns beside plain tars, so that no reader has to find them."""
     leaves = (leaf for dataset in load_dataset(path).values() for leaf in plan_of(dataset).leaves)
     shards = list({leaf.file.url: leaf for leaf in leaves if isinstance(leaf, Shard)}.values())
     if not shards:
@@ -60,6 +60,8 @@ def _added(shard: Shard) -> int | None:
     if (stored := shard.stored_offsets()) is not None or shard.compression:
         if stored is not None and stored.problem:
             raise ShardError(stored.problem)
+        if stored is not None:
+            add_columns(shard)
         return None
     # Begun first, so that a place that can't be written to costs no download.
     with shard.file.source.create(urls.offsets_of(shard.file.url)) as out:
@@ -67,4 +69,5 @@ def _added(shard: Shard) -> int | None:
         if found.problem:
             raise ShardError(found.problem)
         out.write(found.dump())
+    add_columns(Shard(shard.file, None, shard.entry))
     return len(found)

@@ -23,6 +23,10 @@ DatasetPath = Annotated[
     str,
     typer.Argument(metavar="PATH", help="A shard, pattern, folder or URL, or a name such as @local/digits."),
 ]
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A split, or a part such as 'test[100:]'. Default: the first."),
+]
 Config = Annotated[
     str | None, typer.Option("--config", metavar="NAME", help="A configuration of the dataset's card.")
 ]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
 
+from atdata import _forwarded
 from atdata._dataset.dataset import Dataset
 from atdata._reading import views
 from atdata._reading.combining import unified
@@ -47,10 +48,11 @@ def interleave(
     return combined(parts, plan, f"interleave(weights=[{', '.join(f'{r:g}' for r in rates)}], seed={seed})")
 
 
-def join(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]:
-    """Return a view whose row i has the fields of row i of each dataset. Nothing is copied.
+def join(datasets: Iterable[Dataset[Any]], on: str = "row") -> Dataset[Any]:
+    """Return a view of the first dataset's rows, each with the fields of its match in the others.
 
-    Reading some fields touches only the datasets that hold them.
+    Rows match by their number, or by `on`: "__key__", or a field that all have. Nothing is copied, and
+    reading some fields touches only the datasets that hold them.
 
     >>> atdata.join([ds, ds.map(lambda row: {"twice": 2 * row.number})])[4]
     Row(number=4, text='text 4', twice=8)
@@ -58,7 +60,19 @@ def join(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]:
     from atdata._reading.join import joined
 
     parts = listed("join", datasets)
-    return combined(parts, joined([views.settled(part._plan) for part in parts]), "join")
+    if on in ("row", None):
+        return combined(parts, joined([views.settled(part._plan) for part in parts]), "join")
+    matched = _forwarded.module("query", "join(on=...)").matched(parts, on)
+    return combined(parts, joined(matched, paired=True), f"join(on={on!r})")
+
+
+def diff(old: Dataset[Any], new: Dataset[Any]) -> Any:
+    """Compare two datasets by key. The result has `added`, `removed` and `changed`, each a list of keys.
+
+    >>> atdata.diff(ds, ds.drop(["000002"])).removed
+    ['000002']
+    """
+    return _forwarded.module("query", "diff").diff(*listed("diff", [old, new]))
 
 
 def listed(name: str, datasets: Iterable[Dataset[T]]) -> list[Dataset[T]]:

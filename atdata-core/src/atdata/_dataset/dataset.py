@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import pickle
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from atdata import _forwarded
-from atdata._dataset.dataset_dict import DatasetDict
+from atdata._dataset import filters
+from atdata._dataset.editable import _Editable
 from atdata._dataset.readable import _Readable
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
-from atdata._reading import columns, views
-from atdata._reading.branch import Filter, Map
+from atdata._reading import cells, columns, views
+from atdata._reading.branch import Map
 from atdata._reading.functions import return_type
-from atdata._reading.options import OnError, Options, whole_number
+from atdata._reading.options import OnError, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples import rebuild, showing
 from atdata._samples.batch import SampleBatch
@@ -42,16 +41,11 @@ class _Typed(GenericAlias):
         return origin(*arguments, **{"sample_type": declared if known else None, **options})
 
 
-class Dataset(_Readable[T]):
+class Dataset(_Readable[T], _Editable[T]):
     """A lazy, typed sequence of samples in tar shards. Views return a new dataset, and copy nothing.
 
     `Dataset[T](shards)` takes a path or a pattern, a list of them, or an `S3Source`, and detects no splits.
     """
-
-    _split: str | None
-    """The split that it was loaded as."""
-    _history: str
-    """What was done to what, in words."""
 
     def __init__(
         self,
@@ -168,47 +162,25 @@ class Dataset(_Readable[T]):
         plan = views.picked(self._plan, "shard", num_shards=num_shards, index=index)
         return self._view(plan, f"shard({num_shards}, {index})")
 
-    def train_test_split(self, test_size: float = 0.1, seed: int | None = 0) -> DatasetDict[T]:
-        """Divide the samples at random. `test_size` is a fraction (rounded up) or a number of samples.
-
-        >>> {name: len(part) for name, part in ds.train_test_split(test_size=0.2).items()}
-        {'train': 8, 'test': 2}
-        """
-        plan, seed = views.shuffled(self._plan, seed)
-        count = plan.rows.count()
-        fraction = isinstance(test_size, float) and 0 < test_size < 1
-        size = math.ceil(Fraction(str(test_size)) * count) if fraction else test_size
-        if isinstance(size, bool | float) or not hasattr(size, "__index__") or not 0 < size < count:
-            raise ArgumentError(
-                f"test_size must be a fraction between 0 and 1, or a number of samples, that leaves some "
-                f"of the {count:,} on both sides; not {test_size!r}."
-            )
-        parts = {}
-        for name, start, stop in (("train", int(size), None), ("test", None, int(size))):
-            part = views.picked(plan, "slice", start=start, stop=stop, step=None)
-            parts[name] = self._view(part, f"train_test_split(test_size={test_size}, seed={seed})[{name!r}]")
-            parts[name]._split = name
-        return DatasetDict(parts)
-
     def filter(
-        self, predicate: Callable[[T], Any], *, eager: bool = False, on_error: OnError = "raise"
+        self,
+        predicate: Callable[..., Any],
+        *,
+        eager: bool = False,
+        on_error: OnError = "raise",
+        batch_size: int | None = None,
+        num_workers: int = 0,
     ) -> Dataset[T]:
         """Keep the samples for which `predicate` is true.
 
         A lazy filter has no length. `eager=True` reads the dataset once now, and keeps the row numbers.
-        With `on_error="warn"` that pass leaves damaged samples out.
+        That pass may run in `num_workers` processes, and with `on_error="warn"` it leaves damaged samples
+        out. With `batch_size`, its predicate takes a `SampleBatch` and returns a truth value for each row.
         """
         words = f"filter({_name_of(predicate)})"
-        operation = Filter(predicate)
-        plan = self._plan.with_branches(lambda branch: branch.then(operation))
-        if Options(on_error=on_error).on_error == "warn" and not eager:
-            raise ArgumentError(
-                "A lazy filter reads nothing. Pass on_error to ordered or shuffled, or eager=True."
-            )
-        if eager:
-            plan = views.settled(plan, on_error)
-            plan.rows.count()
-        return self._view(plan, words)
+        return self._view(
+            filters.filtered(self._plan, predicate, eager, on_error, batch_size, num_workers), words
+        )
 
     @overload
     def map(self, function: Callable[[T], U], batch_size: None = None) -> Dataset[U]: ...
@@ -277,12 +249,14 @@ class Dataset(_Readable[T]):
         >>> ds[:3].column("number"), ds[:2].column("__key__")
         (array([0, 1, 2]), ['000000', '000001'])
         """
-        return columns.column(self._plan, name)
+        return cells.column(self._plan, name)
 
     def sort(self, name: str, reverse: bool = False) -> Dataset[T]:
         """Return the samples in the order of `column(name)`. Equals keep theirs; None and NaN come last."""
         plan = views.settled(self._plan)
-        plan = views.picked(plan, "select", rows=columns.sorting(plan, name, bool(reverse)))
+        plan = views.picked(
+            plan, "select", rows=columns.sorting(cells.column(plan, name), name, bool(reverse))
+        )
         return self._view(plan, f"sort({name!r}{', reverse=True' * bool(reverse)})")
 
     def by_key(self, key: str) -> T:

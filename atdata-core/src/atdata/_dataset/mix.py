@@ -24,16 +24,17 @@ T = TypeVar("T")
 
 
 def mix(
-    datasets: Mapping[str, Dataset[T]] | Iterable[Dataset[T]],
-    weights: Mapping[str, float] | Iterable[float],
+    datasets: Mapping[Any, Dataset[T]] | Iterable[Dataset[T]],
+    weights: Mapping[Any, float] | Iterable[float] | None = None,
     num_samples: int | None = None,
     seed: int | None = 0,
     tag: str | None = None,
 ) -> Dataset[Any]:
     """Return a view of `num_samples` rows, of which each dataset has its share by weight, in any order.
 
-    `num_samples` is by default the sum of the lengths. A dataset is walked in passes, each in a new order, so
-    no sample comes again before all have come. `tag` adds a field of that name, with the dataset's name.
+    By default the weights are equal, and `num_samples` is the sum of the lengths. A dataset is walked in
+    passes, each in a new order, so no sample comes again before all have come. `tag` adds a field of that
+    name, with the dataset's name.
 
     >>> sorted(atdata.mix({"a": ds, "b": ds}, {"a": 3, "b": 1}, 4, tag="source").column("source"))
     ['a', 'a', 'a', 'b']
@@ -41,6 +42,8 @@ def mix(
     parts = listed("mix", datasets.values() if isinstance(datasets, Mapping) else datasets)
     names: list[Any] = list(datasets if isinstance(datasets, Mapping) else range(len(parts)))
     unseeded = seed is None or any(part._plan.unseeded for part in parts)
+    if weights is None:
+        weights = dict.fromkeys(names, 1) if isinstance(datasets, Mapping) else [1] * len(parts)
     rates, seed = _weights(names, weights, isinstance(datasets, Mapping)), seed_of(seed)
     plans = [views.settled(part._plan) for part in parts]
     counts = [plan.exact_length("mix") for plan in plans]
@@ -57,7 +60,8 @@ def mix(
     if tag is not None:
         if not isinstance(tag, str) or not tag:
             raise ArgumentError(f"tag must be the name of a new field, such as 'source', not {tag!r}.")
-        plans = [joined([plan], {tag: name}) for plan, name in zip(plans, names, strict=True)]
+        labels = names if set(map(type, names)) == {int} else map(str, names)
+        plans = [joined([plan], {tag: name}) for plan, name in zip(plans, labels, strict=True)]
     plans = [views.as_base(plan) for plan in plans]
     blocks = [mixture.block_of(count, plan.sample_size) for count, plan in zip(counts, plans, strict=True)]
     rows = mixture.Mixture([plan.rows for plan in plans], shares=shares, blocks=blocks, seed=seed)
@@ -74,8 +78,6 @@ def _weights(names: list[Any], weights: Any, named: bool) -> list[Fraction]:
         raise ArgumentError(
             "mix takes two mappings with the same names, or two lists: datasets, and weights."
         )
-    if named and (odd := [name for name in names if not isinstance(name, str)]):
-        raise ArgumentError(f"The name of a source must be a str, not {odd[0]!r}.")
     given: dict[Any, Any] = dict(weights if named else enumerate(weights))
     if given.keys() != set(names):
         have = (list(names), list(given)) if named else (len(names), len(given))

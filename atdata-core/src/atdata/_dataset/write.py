@@ -9,20 +9,23 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, overload
 
+import numpy as np
+
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
 from atdata._dataset.splits import datasets_of
 from atdata._finding.finder import Finder
 from atdata._finding.patterns import Location
 from atdata._finding.suffixes import Suffixes
+from atdata._progress import is_shown
 from atdata._publishing.destination import Destination
 from atdata._publishing.driver import Job, Output, or_nothing, write_parts
 from atdata._publishing.encoder import Written
 from atdata._publishing.job_name import functions_name, job_name
 from atdata._publishing.originals import codec_for, numbers_clash
 from atdata._publishing.plan_job import PlanJob, new_encoder
-from atdata._publishing.progress import is_shown
 from atdata._reading.branch import Renumber
+from atdata._reading.keys import KeyTable
 from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._reading.seeding import plan_seed
@@ -176,10 +179,27 @@ def plan_job(
         encoder.declare(plan.sample_type)
     seed = destination.seed(split, plan_seed(plan))
     counted = shown and (plan.listed or not plan.streamable or not plan.whole)
-    renumber = destination.appends or numbers_clash(plan)
+    renumber = numbers_clash(plan) or (destination.appends and not _is_new_share(plan, destination, split))
     return PlanJob(
         plan, chosen, options, renumber, seed, workers, size=plan.rows.count() if counted else None
     )
+
+
+def _is_new_share(plan: Plan, destination: Destination, split: str) -> bool:
+    """Whether it is a function's results for some of a dataset's rows, appended to those for others.
+
+    They keep their keys, so that `join` can put them beside those rows, whichever rank came first.
+    """
+    old = destination.existing(split)
+    if plan.whole or plan.flat or not plan.transforms or not plan.measurable:
+        return False
+    if not (old and old.shards):
+        return True
+    if not all(entry.copied for entry in old.shards):
+        return False
+    there = written_dataset(destination, None)[split]._plan
+    ours, theirs = (KeyTable.of(own, "Appending").numbers for own in (plan, there))
+    return not np.isin(ours, theirs).any()
 
 
 def _own_type(destination: Destination, types: list[Any]) -> type | None:

@@ -207,7 +207,7 @@ class Index(ABC):
     def _claim(self, entry: Entry, files: Iterable[File], text: str) -> None:
         """It comes after the record, since an overwrite drops the claims of records that it can't find."""
         try:
-            self._store.claim(files, self, text)
+            self._store.claim(files, self, text, self._reference(entry.name, entry.version))
         except ShardError:
             self.remove(entry.name, entry.version)
             raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import xxhash
 from msgspec.structs import replace
 
 from atdata._index.record import SavedShard
-from atdata._publishing.replaced_shards import kept_path
+from atdata._publishing.replaced_shards import kept_path, purge_mark
 from atdata._shards.counts import over
 from atdata._shards.manifest import STAGING
 from atdata._shards.part import Part
@@ -21,7 +22,7 @@ from atdata._storage.file import File
 from atdata._storage.moving_file import MovingFile
 from atdata._storage.remote import replaced
 from atdata._storage.source import Source
-from atdata.errors import MissingFileError, ShardError
+from atdata.errors import AccessError, MissingFileError, ShardError
 
 MOST_HASHED = 2 << 30
 """Bytes of foreign local shards, in one split, up to which saving reads them to take a hash."""
@@ -46,6 +47,8 @@ class PinnedFile(MovingFile):
         self.saved, self.origin = saved, origin
 
     def _check(self, file: File) -> None:
+        if self.saved.digest and file.info.size != self.saved.size:  # A later shard may have its name.
+            self.check_not_purged()
         if not (file.info and (self.saved.digest or self._is_unchanged(file))):
             raise ShardError(
                 f"{self} has changed since {self.origin.reference} was saved, so its rows may be others. "
@@ -60,7 +63,16 @@ class PinnedFile(MovingFile):
             return saved.probe is None or saved.probe == file.probe()
         return saved.content is not None and saved.content == _content(file)
 
+    def check_not_purged(self) -> None:
+        with suppress(MissingFileError, AccessError):
+            if self.later and self.source.stat(urls.join(urls.parent(self.home), purge_mark(self.later))):
+                raise ShardError(
+                    f"{self.origin.reference} no longer loads: samples in {urls.redact(self.home)} were "
+                    "erased by purge. Load the folder, and save it again."
+                )
+
     def missing(self) -> MissingFileError:
+        self.check_not_purged()
         return MissingFileError(
             f"{self} is gone, and {self.origin.reference} needs it. Put it back, or save the dataset again "
             "from where it is now."

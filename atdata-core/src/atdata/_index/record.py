@@ -19,7 +19,7 @@ from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 3
-"""Joins, packs, mixtures, folds and Parquet need 2. Renumbered labels and plugins' views need 3."""
+"""Joins, packs, mixtures, folds and Parquet need 2. Renumbered labels, drops and plugins' views need 3."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -85,8 +85,10 @@ def format_of(splits: Iterable[SavedSplit]) -> int:
     """Return the lowest format that holds these splits."""
     formats = [1]
     for split in (below for top in splits for below in walk(top, _parts_of)):
-        formats.append(2 if _is_newer(split.rows) or any(s.view or s.format for s in split.shards) else 1)
+        ops = _ops_of(split.rows)
+        formats.append(2 if ops & {"mix", "folded"} or any(s.view or s.format for s in split.shards) else 1)
         formats += [3 for s in split.shards if s.numbers or (s.view and s.view.op not in ("join", "pack"))]
+        formats += [3] * ("drop" in ops)
     return max(formats)
 
 
@@ -94,9 +96,10 @@ def _parts_of(split: SavedSplit) -> list[SavedSplit]:
     return [part for shard in split.shards if shard.view for part in shard.view.parts]
 
 
-def _is_newer(recipe: Recipe) -> bool:
+def _ops_of(recipe: Recipe) -> set[str]:
     below = recipe.get("of", [])
-    return recipe["op"] in ("mix", "folded") or any(map(_is_newer, below if type(below) is list else [below]))
+    own = {recipe["op"], *(step[0] for step in recipe.get("steps", ()))}
+    return own.union(*map(_ops_of, below if type(below) is list else [below]))
 
 
 class Record(msgspec.Struct, frozen=True):

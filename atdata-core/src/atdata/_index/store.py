@@ -39,7 +39,7 @@ from atdata.errors import (
 )
 
 FOLDER = re.compile(r"copy-[0-9a-f]{32}")
-_SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets)")
+_SHARD_FILE = re.compile(r"[\w.-]+-[0-9]{6,}\.(tar|offsets|columns)")
 _LONGEST_WRITE = 7 * 24 * 3600
 """Seconds after which a write to a bucket counts as dead. On disk, a lock tells."""
 
@@ -126,14 +126,14 @@ class Store:
         plain = os.path.realpath if self._local and not urls.scheme(url) else urls.redact
         return plain(url).startswith(f"{plain(self.url)}/copy-")
 
-    def claim(self, files: Iterable[File], index: replaced_shards.Catalogue, text: str) -> None:
+    def claim(self, files: Iterable[File], index: replaced_shards.Catalogue, text: str, name: str) -> None:
         """Leave a claim in each folder whose shards a record needs, where that is allowed."""
         places = {urls.parent(url) for url, _ in replaced_shards.shards_of(text)}
         sources = {urls.host(urls.redact(file.url)): file.source for file in files}
         for url in sorted(place for place in places if not (urls.is_http(place) or self.holds(place))):
             if (source := sources.get(urls.host(url))) and urls.scheme(url) != "hf":
                 with suppress(StorageError, UnsupportedError, NotInstalledError):
-                    replaced_shards.claim(Folder(getattr(source, "origin", source), url), index, text)
+                    replaced_shards.claim(Folder(getattr(source, "origin", source), url), index, text, name)
 
     def note_removal(self, name: str, version: int) -> None:
         with self.source.create(self.at(f"{self._removals(name)}/{version}")):
@@ -189,7 +189,7 @@ class Store:
             manifest = Finder(self.source).manifest(folder)
             if manifest and not manifest.unsettled:
                 shards = [entry.path for split in manifest.splits.values() for entry in split.shards]
-                return [*shards, *map(urls.offsets_of, shards)]
+                return [*shards, *(path for shard in shards for path in urls.beside(shard))]
         return filter(_SHARD_FILE.fullmatch, files)  # The write didn't finish.
 
 

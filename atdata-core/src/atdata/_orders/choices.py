@@ -43,6 +43,28 @@ class Shuffled:
         return permute(positions, self.count, key_of("shuffle", self.seed, 0))
 
 
+@dataclass(frozen=True, eq=False)
+class Without:
+    """All of `count` positions but some, which ascend."""
+
+    count: int
+    dropped: Ints
+
+    def __post_init__(self) -> None:
+        if (np.diff(self.dropped, prepend=-1, append=self.count) <= 0).any():
+            raise ValueError("it drops rows that are not there")
+
+    def __len__(self) -> int:
+        return self.count - len(self.dropped)
+
+    @cached_property
+    def _kept_before(self) -> Ints:
+        return self.dropped - np.arange(len(self.dropped))
+
+    def __getitem__(self, positions: Ints) -> Ints:
+        return positions + self._kept_before.searchsorted(positions, "right")
+
+
 @dataclass(frozen=True)
 class Interleaved:
     """Each part's samples fall due at its weight's rate, at a random moment of their turn if seeded.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from atdata._ints import Ints, grouped
-from atdata._orders.choices import Choice, Interleaved, Shuffled, chosen
+from atdata._orders.choices import Choice, Interleaved, Shuffled, Without, chosen
 
 Step = tuple[Choice | None, tuple[int, ...]]
 """A choice from one earlier view, or without a choice, several in a row. The first views are the parts."""
@@ -57,7 +57,7 @@ def _fits(choice: Choice, count: int) -> bool:
         return 0 <= choice[0] < count and 0 <= choice[-1] < count
     if isinstance(choice, np.ndarray):
         return bool(choice.min() >= 0 and choice.max() < count)
-    return len(choice) == count
+    return (choice.count if isinstance(choice, Without) else len(choice)) == count
 
 
 def stored(steps: Sequence[Step]) -> tuple[list[list[Any]], Ints]:
@@ -74,6 +74,9 @@ def stored(steps: Sequence[Step]) -> tuple[list[list[Any]], Ints]:
                 plain.append(["shuffle", list(below), count, seed])
             case Interleaved(counts, weights, seed):
                 plain.append(["interleave", list(below), list(counts), list(weights), seed])
+            case Without(count, dropped):
+                plain.append(["drop", list(below), count, len(dropped)])
+                tables.append(dropped)
             case _:
                 plain.append(["select", list(below), len(choice)])
                 tables.append(np.asarray(choice))
@@ -96,6 +99,8 @@ def parsed(plain: Sequence[Sequence[Any]], rows: Ints) -> list[Step]:
                 choice = Interleaved(tuple(counts), tuple(weights), seed)
             case "select", [_], int(count) if 0 <= count <= len(rows):
                 choice, rows = rows[:count], rows[count:]
+            case "drop", [_], int(count), int(dropped) if 0 <= dropped <= len(rows):
+                choice, rows = Without(count, rows[:dropped]), rows[dropped:]
             case _:
                 raise ValueError("one of its steps is malformed")
         steps.append((choice, tuple(step[1])))

@@ -14,7 +14,7 @@ import numpy as np
 
 from atdata._ints import Ints, grouped
 from atdata._orders import program
-from atdata._orders.choices import Choice, Interleaved, Shuffled, chosen
+from atdata._orders.choices import Choice, Interleaved, Shuffled, Without, chosen
 from atdata.errors import FormatError, RowError, ShardError
 
 ALL = sys.maxsize
@@ -298,6 +298,13 @@ def _select(parent: Rows, rows: Ints) -> Ints:
     return np.where(rows < 0, rows + count, rows) if lowest < 0 else rows
 
 
+def _drop(parent: Rows, rows: Ints) -> Without:
+    try:
+        return Without(_sure_count(parent), rows)
+    except ValueError as error:
+        raise FormatError(f"A saved view is damaged: {error}. Restore the index, or save it again.") from None
+
+
 def _interleave(parent: Chain, weights: list[float], seed: int | None) -> Interleaved:
     return Interleaved(tuple(map(_sure_count, parent.parts)), tuple(weights), seed)
 
@@ -316,6 +323,7 @@ _CHOOSERS: dict[str, Callable[..., Choice]] = {
     "shard": _shard,
     "select": _select,
     "shuffle": lambda parent, seed: Shuffled(_sure_count(parent), seed),
+    "drop": _drop,
     "interleave": _interleave,
     "folded": _folded,
 }

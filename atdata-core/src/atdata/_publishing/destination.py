@@ -238,6 +238,7 @@ class Destination:
             if moved and (again := self.renumbered(name, split.shards, self.first(name), first)):
                 whole[name] = replace(whole[name], shards=[*whole[name].shards[:position], *again])
                 own += first - self.first(name)
+                found.staged.update(urls.columns_of(entry.path) for entry in again)
             whole[name] = replace(whole[name], next_key=max(first, own))
             receipts[name] = Receipt(position, [entry.digest for entry in whole[name].shards[position:]])
         if not whole:

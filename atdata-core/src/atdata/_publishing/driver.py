@@ -16,9 +16,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from atdata._progress import Advance, bar, unwatched
 from atdata._publishing.destination import Destination
 from atdata._publishing.encoder import Written
-from atdata._publishing.progress import Advance, bar, unwatched
 from atdata._samples.stored_schema import without_classes
 from atdata._shards.manifest import STAGING, ShardEntry
 from atdata._shards.writer import ShardsWriter

@@ -205,12 +205,16 @@ class Folder:
         """Give staged shards their final names, and remove replaced ones. It is safe to do again."""
         finals, leftovers = final_names(manifest), _leftovers(manifest)
         offsets = {urls.offsets_of(path): urls.offsets_of(final) for path, final in finals.items()}
-        moves = offsets | finals
+        columns = {urls.columns_of(path): urls.columns_of(final) for path, final in finals.items()}
+        columns = {path: final for path, final in columns.items() if path in found.staged}
+        moves = offsets | columns | finals
         try:
             self.clear(manifest.abandoned, found.staged, hold)
             self.copy(offsets, hold)  # First, since a saved version sees by them that its shard has moved.
-            self.copy(finals, hold)
-            self.remove({*leftovers, *map(urls.offsets_of, leftovers)} - set(moves.values()), hold)
+            self.copy(finals | columns, hold)
+            gone = {*leftovers, *map(urls.offsets_of, leftovers)}
+            gone |= found.files.intersection(map(urls.columns_of, manifest.obsolete))
+            self.remove(gone - set(moves.values()), hold)
         except StorageError:
             if self.look() != seen:
                 raise self._overtaken() from None

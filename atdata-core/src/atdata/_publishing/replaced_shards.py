@@ -50,6 +50,41 @@ def kept_path(shard: str, digest: str, size: int | None) -> str:
     return f"{KEPT}/{digest}-{size}.tar{urls.name(shard).rpartition('.tar')[2]}"
 
 
+def purge_mark(kept: str) -> str:
+    """Return the empty file that says why a shard is gone."""
+    return f"{KEPT}/purged-{urls.name(kept).partition('.')[0]}"
+
+
+def versions_needing(home: Folder, shards: set[str]) -> list[str]:
+    """Return the versions that need any of these kept paths, in words."""
+    found, here = [], _place(home.url)
+    asked: list[str] = []
+    for prefix in _prefixes():
+        try:
+            if index := _open(prefix):
+                for name, version, text in index.records(latest=False):
+                    if any(
+                        kept in shards and _place(urls.parent(url)) == here for url, kept in shards_of(text)
+                    ):
+                        found.append(f"@{prefix}/{name}@{version}")
+                asked.append(_start_of(index))
+        except (AtdataError, OSError) as error:
+            found.append(f"perhaps some in @{prefix}, which can't be asked ({error})")
+    for path in sorted(
+        path for path in home.below(KEPT) if path.endswith(".claim") and not path.startswith(tuple(asked))
+    ):
+        seen = look(home.source, home.at(path), LARGEST)
+        words = seen.data.decode(errors="replace").split() if seen else []
+        if shards.intersection(words):
+            found.append(
+                next(
+                    (f"{word} in another index" for word in words if word.startswith("@")),
+                    "one in another index",
+                )
+            )
+    return found
+
+
 def set_aside(
     folder: Folder, found: Survey, new: Manifest, finals: Mapping[str, str], stage: str, hold: Hold
 ) -> None:
@@ -73,7 +108,9 @@ def set_aside(
             )
         files: dict[str, str] = {}
         for kept in claimed & going.keys():
-            pair = {going[kept]: kept, urls.offsets_of(going[kept]): urls.offsets_of(kept)}
+            pair = dict(
+                zip((going[kept], *urls.beside(going[kept])), (kept, *urls.beside(kept)), strict=True)
+            )
             files |= {
                 path: above + to for path, to in pair.items() if path in found.files and to not in there
             }
@@ -88,7 +125,7 @@ def set_aside(
             folder.copy({passing[path]: to for path, to in files.items()}, hold)
 
 
-def claim(home: Folder, index: Catalogue, text: str) -> None:
+def claim(home: Folder, index: Catalogue, text: str, name: str) -> None:
     """Note beside some shards that a record needs them. Raise `ShardError` if they have been replaced."""
     here = _place(home.url)
     needs = {kept: urls.name(url) for url, kept in shards_of(text) if _place(urls.parent(url)) == here}
@@ -106,7 +143,7 @@ def claim(home: Folder, index: Catalogue, text: str) -> None:
                 f"{home.at(gone[0])} was replaced while it was being saved. Load it, and save again."
             )
         with home.source.create(home.at(f"{_start_of(index)}{_hash(text)}.claim")) as out:
-            out.write("".join(f"{kept}\n" for kept in sorted(needs)).encode())
+            out.write("".join(f"{line}\n" for line in (*sorted(needs), name)).encode())
 
 
 def is_claimed(home: Folder) -> bool:
@@ -168,7 +205,7 @@ def _review(
             hold.check()
             with home.source.create(home.at(path)) as out:
                 out.write("".join(f"{kept}\n" for kept in sorted(old | fresh[path])).encode())
-    needed = claimed | set(map(urls.offsets_of, claimed))
+    needed = claimed.union(*map(urls.beside, claimed))
     half_written = {path for path in there if TEMPORARY.fullmatch(urls.name(path))}
     home.remove(((there & candidates) - needed) | half_written, hold)
     home.remove(stale, hold)
@@ -186,8 +223,7 @@ def _ask(
     claims: dict[str, set[str]] = {}
     asked: set[str] = set()
     failures = []
-    listed = (item.partition("=")[0].strip() for item in os.environ.get("ATDATA_INDEXES", "").split(","))
-    indexes: list[Catalogue | str] = [*more, *dict.fromkeys(["local", *filter(None, listed)])]
+    indexes: list[Catalogue | str] = [*more, *_prefixes()]
     for given in indexes:
         try:
             index = _open(given) if isinstance(given, str) else given
@@ -205,6 +241,11 @@ def _ask(
             prefix = urls.redact(given) if isinstance(given, str) else given.prefix
             failures.append(f"The index @{prefix} can't be asked which shards it needs: {error}")
     return claims, asked, failures
+
+
+def _prefixes() -> list[str]:
+    listed = (item.partition("=")[0].strip() for item in os.environ.get("ATDATA_INDEXES", "").split(","))
+    return list(dict.fromkeys(["local", *filter(None, listed)]))
 
 
 def _open(prefix: str) -> Catalogue | None:

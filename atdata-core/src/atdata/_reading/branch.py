@@ -27,6 +27,8 @@ class Map:
     """Whether it may give any number of samples."""
     rng: bool = False
     """Whether the function also takes a NumPy generator."""
+    chooses: bool = False
+    """Whether it is the predicate of a filter of batches."""
     token: str = field(default_factory=_new_token, compare=False)
     """Tells this use of the function from others, in any process."""
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,23 @@ import numpy as np
 from atdata._ints import Ints
 from atdata._reading.branch import Convert
 from atdata._reading.plan import Plan
-from atdata._reading.scan import ViewBlock, scan
+from atdata._reading.scan import ViewBlock, read, scan
 from atdata._samples.derived import Borrowed, derived, fields_of
 from atdata._samples.files import field_in
 from atdata._samples.kinds import as_python
 from atdata._samples.layout import is_sample_type, layout_of
-from atdata._samples.markers import KEY
 from atdata._samples.mismatch import describe
 from atdata._samples.sample import DictSample
 from atdata._samples.schema import Schema
 from atdata.errors import ArgumentError, SchemaError, ShardError, _suggest
 
-_WORTH_A_COLUMN = 16
-"""A view that holds one in this many of its parts' rows reads their whole columns."""
-
 
 def _first_block(plan: Plan) -> ViewBlock | None:
     """A look at a dataset's fields draws no seed from the caller."""
+    if plan.listed and not (plan.local or plan.filtered or plan.needs_draws or plan.forward_only):
+        return (
+            read(plan, np.zeros(1, np.int64)) if plan.rows.count(1) else None
+        )  # A pass would read far ahead.
     return next(
         (block for block in scan(plan, seed=0) if not plan.filtered or block.error or len(block)), None
     )
@@ -59,7 +58,10 @@ def names_of(plan: Plan) -> list[str]:
         return [field.name for field in layout_of(plan.sample_type).fields]
     if len(plan.shards) == 1 and not plan.transforms and (stated := plan.shards[0].field_names()):
         return stated
-    if not plan.transforms and (block := next(scan(plan, seed=0), None)) is not None:
+    if (
+        not plan.transforms
+        and (block := next(scan(plan, seed=0), None) if plan.filtered else _first_block(plan)) is not None
+    ):
         with suppress(ShardError):
             members = list(block.members_at(0) or ())
             if len(members) > 1 and "msgpack" not in members and not any(map(field_in, members)):
@@ -106,15 +108,6 @@ def narrowed(plan: Plan, wanted: Sequence[str], *, tokens: bool = False) -> Plan
     return plan.retyped(derived("Sample", tuple(columns)))
 
 
-def path_of(plan: Plan, name: Any) -> list[str]:
-    """Cut a name such as `json.similarity` into a field and the keys within its value."""
-    if not isinstance(name, str) or not name:
-        raise ArgumentError(f"A column's name must be a str, such as 'label', not {name!r}.")
-    words, names = name.split("."), names_of(plan) if "." in name else []
-    length = next((n for n in range(len(words), 1, -1) if ".".join(words[:n]) in names), 1)
-    return [".".join(words[:length]), *words[length:]]
-
-
 def within(value: Any, keys: Sequence[str]) -> Any:
     """Return None where a key is missing."""
     for key in keys:
@@ -122,68 +115,20 @@ def within(value: Any, keys: Sequence[str]) -> Any:
     return value
 
 
-def _values(plan: Plan, name: str) -> Iterator[list[Any]]:
-    if name == KEY:
-        bare = plan if plan.filtered or plan.transforms else plan.retyped(derived("Sample", ()))
-        for block in scan(bare):
-            if plan.filtered or plan.transforms or block.step.records.problems():
-                block.samples()
-            yield block.keys
-        return
-    field, *keys = path_of(plan, name)
-    plan, found, empty = narrowed(plan, [field]), False, True
-    for block in scan(plan):
-        samples = block.samples()
-        try:
-            values = [within(sample[field], keys) for sample in samples]
-        except SchemaError:
-            where = block.where(0)
-            raise ArgumentError(
-                f"{name!r} looks inside a value that has no fields, at or after {where}."
-            ) from None
-        found, empty = found or any(value is not None for value in values), empty and not values
-        yield values
-    if keys and not (found or empty):
-        raise ArgumentError(f"No sample has {'.'.join(keys)!r} in its {field!r}. Check the spelling.")
-
-
-def _stored_column(plan: Plan, name: str) -> Any:
-    """Return a field from the parts' own columns, or None unless all of them store it as an array."""
-    decoder = plan.only_decodes
-    fields = decoder.layout.fields if decoder and decoder.layout and decoder.layout.inert else []
-    if not (wanted := [field for field in fields if field.name == name]) or plan.streamable:
-        return None
-    counts = [shard.count() for shard in plan.shards]
-    if not sum(counts) or plan.rows.count() * _WORTH_A_COLUMN < sum(counts):
-        return None
-    arrays = []
-    for shard in compress(plan.shards, counts):
-        if (array := shard.whole_column(wanted[0])) is None:
-            return None
-        arrays.append(array)
-    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    if plan.whole:
-        return whole
-    numbers, rows = plan.rows.resolve(np.arange(plan.rows.count()))
-    return whole[np.cumsum([0, *counts])[numbers] + rows]
-
-
-def column(plan: Plan, name: str) -> Any:
-    """Return an array if one holds every value exactly, and else a list."""
-    if (stored := _stored_column(plan, name)) is not None:
-        return stored
-    parts = [_as_array(values) for values in _values(plan, name) if values]
+def joined(parts: list[Any]) -> Any:
+    """Return the results of `as_array` as one."""
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if parts and len(arrays) == len(parts) and len({(part.dtype, part.shape[1:]) for part in arrays}) == 1:
         return np.concatenate(arrays)
-    return _as_array([value for part in parts for value in _as_list(part)])
+    return as_array([value for part in parts for value in _as_list(part)])
 
 
 def _as_list(part: Any) -> Any:
     return part.tolist() if isinstance(part, np.ndarray) and part.ndim == 1 else part
 
 
-def _as_array(values: list[Any]) -> Any:
+def as_array(values: list[Any]) -> Any:
+    """Return an array if one holds every value exactly, and else the list."""
     types = set(map(type, values))
     if types == {np.ndarray}:
         alike = len({(value.dtype, value.shape) for value in values}) == 1
@@ -201,9 +146,8 @@ def _as_array(values: list[Any]) -> Any:
     return np.array(values, np.float64) if exact else values
 
 
-def sorting(plan: Plan, name: str, reverse: bool) -> Ints:
+def sorting(values: Any, name: str, reverse: bool) -> Ints:
     """Return the positions in the order of a field. Equals keep their order, and None and NaN come last."""
-    values = column(plan, name)
     if isinstance(values, np.ndarray) and values.ndim == 1:
         gaps = values != values
         known = np.flatnonzero(~gaps)[:: -1 if reverse else 1]

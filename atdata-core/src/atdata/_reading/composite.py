@@ -18,8 +18,11 @@ from atdata._shards.part import CLASHING, Part
 class Composite(Part):
     """Its `operation`, `arguments` and `children` say all about it, so an index saves it with no copy."""
 
-    def __init__(self, children: Sequence[Plan], arguments: Mapping[str, Any]) -> None:
-        self.children, self.arguments = tuple(children), arguments
+    def __init__(self, children: Sequence[Plan], arguments: Mapping[str, Any] | None) -> None:
+        """Without `arguments`, a subclass has a property of that name."""
+        self.children = tuple(children)
+        if arguments is not None:
+            self.arguments = arguments
         # These are kept by each plan. Asking now, level by level, saves going down the whole tree later.
         firsts = (shard for child in children for shard in child.shards[:1])
         self._first: str | None = next(

@@ -13,7 +13,7 @@ import numpy as np
 
 from atdata._ints import Ints
 from atdata._nesting import nesting
-from atdata._reading import columns, scan
+from atdata._reading import cells, columns, scan
 from atdata._reading.composite import Composite
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
@@ -21,6 +21,7 @@ from atdata._samples.derived import Borrowed, derived
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._shards.block import Block, Fields
+from atdata._shards.part import Origin
 from atdata._shards.side_by_side import Side, SideBySide
 from atdata.errors import ArgumentError, SchemaError
 
@@ -29,8 +30,10 @@ _PROBES = 16
 """Rows at which the keys of the datasets are compared."""
 
 
-def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = None) -> Plan:
-    """`constants` are further fields, with one value in all rows."""
+def joined(
+    parts: Sequence[Plan], constants: Mapping[str, str | int] | None = None, *, paired: bool = False
+) -> Plan:
+    """`constants` are further fields, with one value in all rows. `paired` rows are known to match."""
     constants = dict(constants or {})
     counts = [part.exact_length("join") for part in parts]
     for part in parts:
@@ -40,7 +43,7 @@ def joined(parts: Sequence[Plan], constants: Mapping[str, str | int] | None = No
             f"join takes datasets of one length, and these have {', '.join(f'{n:,}' for n in counts)} "
             "samples. Apply the same views to all of them, or join first."
         )
-    for other in parts[1:] if counts[0] else ():
+    for other in parts[1:] if counts[0] and not paired else ():
         _check_pairs(parts[0], other, counts[0])
     names = [columns.names_of(part) for part in parts]
     every = [*(name for own in names for name in own), *constants]
@@ -73,11 +76,11 @@ def _check_pairs(first: Plan, other: Plan, count: int) -> None:
     for row, a, b in zip(rows.tolist(), ours, theirs, strict=True):
         # Keys of another form are of another naming, and reading all of them would tell nothing.
         if a and b and a != b and re.sub("[0-9]+", "0", a) == re.sub("[0-9]+", "0", b):
-            if b in columns.column(first, KEY):
+            if b in cells.column(first, KEY):
                 raise ArgumentError(
                     f"join pairs rows by their place, and these datasets have the same keys in another "
-                    f"order: row {row:,} is {a!r} in one, and {b!r} in the other. Join first and apply the "
-                    "views afterwards, or sort both with sort('__key__')."
+                    f"order: row {row:,} is {a!r} in one, and {b!r} in the other. To pair them by key, "
+                    "pass on='__key__'."
                 )
             return
 
@@ -136,9 +139,11 @@ class Joined(Composite):
     def field_names(self) -> list[str] | None:
         return [name for side in self._sides for name in side.names] or None
 
-    def child_with(self, fields: Sequence[str]) -> Plan | None:
+    def origin(self, field: str) -> Origin | None:
+        if field in self._constants:
+            return Origin(None, own=lambda rows: (np.arange(len(rows)), [self._constants[field]] * len(rows)))
         pairs = zip(self.children, self._sides, strict=False)
-        return next((child for child, side in pairs if set(side.names) >= set(fields)), None)
+        return next((Origin(child, field) for child, side in pairs if field in (*side.names, KEY)), None)
 
     @nesting
     def read_children(self, rows: Ints, fields: Fields, strict: bool) -> Block:

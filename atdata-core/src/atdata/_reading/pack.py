@@ -42,7 +42,7 @@ def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, truncate
     measures.check_measurable(plan, "pack")
     plan.check_seekable("pack")
     part = columns.narrowed(plan, names, tokens=True)
-    sizes = measures.measured(part, measures.length_of(tuple(names)))
+    sizes = measures.lengths(part, names)
     dtypes = _dtypes(part, names, sizes)
     pads = [as_python(pad.get(name, 0) if isinstance(pad, Mapping) else pad) for name in names]
     for name, value, dtype in zip(names, pads, dtypes, strict=True):
@@ -116,7 +116,7 @@ class Packed(Composite):
 
     @cached_property
     def lengths(self) -> NDArray[Any]:
-        return measures.measured(self._part, measures.length_of(tuple(self._pads)))
+        return measures.lengths(self._part, list(self._pads))
 
     @cached_property
     def _rows(self) -> SplitDocuments | WholeDocuments:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -39,9 +40,16 @@ def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) ->
     if order.window is not None:
         yield from map(Records.merged, _in_windows(plan, order, strict))
         return
-    reader = plan.reader(strict=strict)
-    scattered = order.method == "exact" or not plan.rows.ascending
-    chunks: Iterable[Chunk] = map(plan.rows.resolve, order.positions(plan.rows.count()))
+    chunks = map(plan.rows.resolve, order.positions(plan.rows.count()))
+    read = partial(_read, strict, order.method == "exact" or not plan.rows.ascending)
+    quick = steps and len(plan.shards) == 1 and plan.shards[0].batches(plan, chunks, steps, read)
+    yield from quick or read(plan, chunks, steps)
+
+
+def _read(
+    strict: bool, scattered: bool, plan: Plan, chunks: Iterable[Chunk], steps: WholeSteps | None
+) -> Iterator[Read]:
+    reader, scattered = plan.reader(strict=strict), scattered or not plan.rows.ascending
     if scattered and (plan.compressed or not plan.local) and plan.forward_only:
         yield from map(reader.read, _passes(plan, chunks))
         return

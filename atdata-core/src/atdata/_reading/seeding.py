@@ -12,6 +12,7 @@ import os
 import random
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -174,7 +175,9 @@ class Seeding:
     def __init__(self, functions: Sequence[Map | Filter], *, other_maps: bool = False) -> None:
         """With `other_maps`, the maps draw other numbers than usual, and the filters the same."""
         self.salts = {
-            step.token: key_of("other" if other_maps and isinstance(step, Map) else "function", number)
+            step.token: key_of(
+                "other" if other_maps and isinstance(step, Map) and not step.chooses else "function", number
+            )
             for number, step in enumerate(functions)
         }
         self._held = held_generators([step.function for step in functions])
@@ -209,16 +212,30 @@ class _Step:
 
     @contextmanager
     def active(self) -> Iterator[_Step]:
+        global _lock
+        lock = _lock if self.busy else None
+        try:
+            # Threads share the global generators. A function may wait for such a thread, and Ctrl-C may have
+            # kept one from letting go. So after a while, a new lock takes this one's place.
+            if lock and not lock.acquire(timeout=10):
+                _lock, lock = threading.RLock(), None
+            yield from self._guarded()
+        finally:
+            if lock:
+                with suppress(RuntimeError):  # It was not acquired.
+                    lock.release()
+
+    def _guarded(self) -> Iterator[_Step]:
         global _turns
-        # Threads share the global generators. The wait is bounded, since a function may wait for one.
-        seeds = self.busy
-        locked = seeds and _lock.acquire(timeout=10)
+        if seeds := self.busy:
+            _seeding.add(self)
         _turns += seeds
-        turns, before = _turns, [generator.get() for generator in self._generators]
+        turns, alone = _turns, not _seeding
+        before = [generator.get() for generator in self._generators]
         self._expected, token = list(before), _current.set(self)
         try:
             yield self
-            if seeds or (turns == _turns and not turns % 2):  # Else another thread's seeding shows as a use.
+            if seeds or (alone and turns == _turns):  # Else another thread's seeding shows as a use.
                 self._look()
         finally:
             _current.reset(token)
@@ -226,9 +243,7 @@ class _Step:
                 zip(self._generators, before, strict=True) if seeds or self.missed else ()
             ):
                 generator.set(state)
-            _turns += seeds
-            if locked:
-                _lock.release()
+            _seeding.discard(self)
 
     def _look(self) -> None:
         """Note the generators that have been used, and whether any of them was not seeded for that."""
@@ -254,12 +269,14 @@ class _Step:
 
 _current: ContextVar[_Step | None] = ContextVar("seeding", default=None)
 _lock, _turns = threading.RLock(), 0
-"""`_turns` counts the starts and ends of steps that seed."""
+"""`_turns` counts the starts of steps that seed."""
+_seeding: weakref.WeakSet[_Step] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
     global _lock, _turns
     _lock, _turns = threading.RLock(), 0
+    _seeding.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -16,7 +16,7 @@ from atdata._orders.batches import POOL, Batches
 from atdata._orders.checkpoint import Method
 from atdata._orders.permutation import permute
 from atdata._orders.windows import Windows
-from atdata._reading import columns, measures
+from atdata._reading import measures
 from atdata._reading.options import AUTO_WINDOW, Sizing
 from atdata._reading.plan import Plan
 from atdata.errors import ArgumentError
@@ -44,9 +44,7 @@ class Planner:
         plan, budget = self._plan, self._sizing.budget
         if budget is None:
             return None
-        sizes = measures.measured(
-            plan, measures.size_of(columns.path_of(plan, budget.field)), strict=self._strict
-        )
+        sizes = measures.sizes(plan, budget.field, strict=self._strict)
         if len(over := np.flatnonzero(sizes > budget.most)):
             raise ArgumentError(
                 f"{measures.sample_at(plan, over[0])}: its {budget.field!r} has the size {sizes[over[0]]:,}, "
@@ -58,11 +56,7 @@ class Planner:
     @cached_property
     def _groups(self) -> NDArray[Any] | None:
         plan, name = self._plan, self._sizing.group_by
-        return (
-            measures.measured(plan, measures.group_of(columns.path_of(plan, name)), strict=self._strict)
-            if name
-            else None
-        )
+        return measures.groups(plan, name, strict=self._strict) if name else None
 
     @cached_property
     def identity(self) -> str:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from atdata._ints import Ints
+from atdata._orders.choices import Without
 from atdata._orders.filtered import Filtered
 from atdata._orders.folding import DEEPEST, folded
 from atdata._orders.permutation import scramble
 from atdata._orders.rows import Pick, Rows
-from atdata._reading.branch import Branch, Map
+from atdata._progress import late_bar
+from atdata._reading.branch import Branch, Map, Operation
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options, seed_of
 from atdata._reading.plan import Plan
@@ -23,6 +26,9 @@ from atdata._reading.seeding import Seeding, drawn_seed
 from atdata._reading.steps import Step, draws_at, pass_key
 from atdata._reading.unfolding import note_fold
 from atdata.errors import ArgumentError, RowError, UnsupportedError, _warn
+
+if TYPE_CHECKING:
+    from atdata._workers.runner import Runner
 
 
 def as_base(plan: Plan) -> Plan:
@@ -45,22 +51,26 @@ def as_base(plan: Plan) -> Plan:
     return replace(plan, shards=tuple(shards[n] for n in kept), rows=rows, branches=merged)
 
 
-def settled(plan: Plan, on_error: OnError = "raise") -> Plan:
+def settled(
+    plan: Plan, on_error: OnError = "raise", runner: Runner | None = None, more: Sequence[Operation] = ()
+) -> Plan:
     """Turn lazy filters into row numbers, which are found when they are first needed.
 
-    With `on_error="warn"`, damaged samples are left out, and a warning counts them.
+    With `on_error="warn"`, damaged samples are left out, and a warning counts them. `more` are operations
+    that end in a filter, and serve only to choose the rows.
     """
     options = Options(on_error=on_error)
-    if not plan.filtered:
+    if not (plan.filtered or more):
         return plan
     plan = as_base(plan)
-    kept = Filtered(plan.rows, _Search(plan.with_branches(Branch.through_last_filter), options, drawn_seed()))
+    asked = plan.with_branches(lambda branch: reduce(Branch.then, more, branch).through_last_filter())
+    kept = Filtered(plan.rows, _Search(asked, options, drawn_seed(), runner))
     return replace(plan.with_branches(Branch.unfiltered), rows=kept)
 
 
 class _Search:
-    def __init__(self, plan: Plan, options: Options, seed: int) -> None:
-        self._plan, self._options, self._seed = plan, options, seed
+    def __init__(self, plan: Plan, options: Options, seed: int, runner: Runner | None = None) -> None:
+        self._plan, self._options, self._seed, self._runner = plan, options, seed, runner
         self._damaged: set[int] = set()
 
     @property
@@ -93,7 +103,10 @@ class _Search:
     def _check_steady(self, block: ViewBlock) -> None:
         """Refuse a predicate whose answers depend on what a map draws, since the map will draw again."""
         plan, places = self._plan, block.places
-        maps, seeding = [step for step in plan.functions if isinstance(step, Map)], plan.memo.get("seeding")
+        maps = [step for step in plan.functions if isinstance(step, Map) and not step.chooses]
+        if maps and self._runner and block.step.start < 256:  # Workers don't tell what was drawn.
+            ViewBlock(plan, block.step, self._options).sound_samples()
+        seeding = plan.memo.get("seeding")
         if maps and block.error is None and (any(step.rng for step in maps) or (seeding and seeding.used)):
             if "other" not in plan.memo:
                 plan.memo["other"] = replace(plan)
@@ -105,19 +118,32 @@ class _Search:
                 )
 
     def _blocks(self, start: int) -> Iterator[ViewBlock]:
-        for block in scan(self._plan, on_error=self._options.on_error, seed=self._seed):
-            rest = block if block.step.start >= start else block.cut(start - block.step.start)[1]
-            if rest is not None and not rest.skipped:
-                yield rest
-                continue
-            while rest is not None:  # Only damage before the last row that is wanted counts.
-                first, rest = rest.cut(1)
-                yield first
+        known = self._plan.rows.count() if self._plan.rows.counted() else None
+        with late_bar("Filtering", known) as advance:
+            for block in scan(self._plan, self._runner, on_error=self._options.on_error, seed=self._seed):
+                advance(len(block.step.records))
+                rest = block if block.step.start >= start else block.cut(start - block.step.start)[1]
+                if rest is not None and not rest.skipped:
+                    yield rest
+                    continue
+                while rest is not None:  # Only damage before the last row that is wanted counts.
+                    first, rest = rest.cut(1)
+                    yield first
 
 
 def picked(plan: Plan, op: str, **arguments: Any) -> Plan:
     plan = settled(plan) if op == "interleave" else as_base(settled(plan))  # That one needs its parts.
     return replace(plan, rows=Pick(plan.rows, op, **arguments))
+
+
+def without(plan: Plan, positions: Ints) -> Plan:
+    """Drop some rows, which ascend. One drop on top of another is one view."""
+    top = plan.rows
+    if isinstance(top, Pick) and isinstance(earlier := top.choice(), Without):
+        return replace(
+            plan, rows=Pick(top.parent, "drop", rows=np.union1d(earlier.dropped, earlier[positions]))
+        )
+    return picked(plan, "drop", rows=positions)
 
 
 def shuffled(plan: Plan, seed: int | None) -> tuple[Plan, int]:

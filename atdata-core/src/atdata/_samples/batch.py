@@ -189,6 +189,22 @@ def from_columns(
     return batch
 
 
+def rearranged(
+    batch: SampleBatch[Any], layout: SampleLayout, sources: Mapping[str, str], columns: Mapping[str, Any]
+) -> SampleBatch[Any]:
+    """Return a batch of another type. Each field is among `columns`, or has its name here in `sources`."""
+    assert batch._layout is not None
+    attributes = {field.name: field.attribute for field in batch._layout.fields}
+    taken = {f.attribute: attributes[sources[f.name]] for f in layout.fields if f.name not in columns}
+    values = {
+        f.attribute: columns[f.name] if f.name in columns else batch._columns[taken[f.attribute]]
+        for f in layout.fields
+    }
+    return from_columns(
+        layout, values, len(batch), {new: batch._shapes.get(old) for new, old in taken.items()}
+    )
+
+
 def _restore(
     cls: type | None, columns: Any, length: int, samples: Any, shapes: Any, keys: Any
 ) -> SampleBatch[Any]:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
 from atdata._samples.annotations import hints_of
+from atdata._samples.kinds import SCALARS
 from atdata._samples.layout import is_sample_type, layout_of
-from atdata._samples.markers import StoredAs
+from atdata._samples.markers import Ragged, StoredAs
 from atdata._samples.mismatch import describe
 from atdata._samples.rebuild import _Sample, attribute_names
 from atdata.errors import SchemaError
 
-_UNDECLARED: dict[str, Any] = {"any": Any, "array": NDArray, "ints": list[int], "str": str, "int": int}
+_UNDECLARED: dict[str, Any] = {"any": Any, "array": NDArray, "ints": list[int], **SCALARS}
+_UNDECLARED |= {f"{name} | None": cls | None for name, cls in SCALARS.items()}
+_UNDECLARED["ragged"] = Annotated[NDArray, Ragged]
 
 
 LACKING: Any = Ellipsis
@@ -33,6 +36,8 @@ class Borrowed(NamedTuple):
     """The class that has the field, or a key of `_UNDECLARED`."""
     optional: bool = False
     """Whether a sample without an undeclared field has None there. Of the type "maybe", it has `LACKING`."""
+    called: str | None = None
+    """Its name in `source`, if that is another."""
 
     @staticmethod
     def like(name: str, value: Any) -> Borrowed:
@@ -67,8 +72,15 @@ def _declaration(column: Borrowed) -> tuple[Any, Any]:
         return Any, lambda: LACKING
     if isinstance(column.source, str):
         return _UNDECLARED[column.source], type(None) if column.optional else None
-    field = next(field for field in layout_of(column.source).fields if field.name == column.name)
-    return hints_of(column.source)[field.attribute], field.default
+    field = next(
+        field for field in layout_of(column.source).fields if field.name == (column.called or column.name)
+    )
+    annotation = hints_of(column.source)[field.attribute]
+    if column.called and get_origin(annotation) is Annotated:
+        inner, *marks = get_args(annotation)
+        marks = [mark for mark in marks if not isinstance(mark, StoredAs)]
+        annotation = Annotated[inner, *marks] if marks else inner
+    return annotation, field.default
 
 
 def fields_of(sample: Any) -> Mapping[Any, Any]:

@@ -67,6 +67,18 @@ class MediaType(FieldType):
 
     def describe(self, file: bytes) -> str | None:
         """Return a few words on a file of this kind, such as "sound, 2.5 s", and None for any other."""
+        if not (facts := self.header(memoryview(file))):
+            return None
+        seconds = f", {facts['seconds']:,.1f} s" if "seconds" in facts else ""
+        if "width" in facts:
+            return f"{self.media}, {facts['width']} x {facts['height']}{seconds}"
+        return f"sound, {facts['rate']:,} Hz{seconds}"
+
+    def header(self, file: memoryview) -> dict[str, Any] | None:
+        """Return what a file of this kind says of itself without being decoded, and None for any other.
+
+        The keys are some of `width`, `height`, `channels`, `mode`, `seconds` and `rate`.
+        """
         return None
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:

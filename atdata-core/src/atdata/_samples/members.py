@@ -116,7 +116,7 @@ class MemberReader:
         taken = [KEY if field.is_key else _choose(field, extensions) for field in fields]
         if None not in taken and "msgpack" not in extensions:
             return None, taken
-        document = self._document(extensions, required=not any(taken))
+        document = self.document(extensions, required=not any(taken))
         free = [
             name
             for name in JSON_DOCUMENTS
@@ -128,7 +128,7 @@ class MemberReader:
         """Whether a record is one map of fields, and has no ordinary members."""
         return len(extensions) == 1 and not {"msgpack", "cbor", self.codec}.isdisjoint(extensions)
 
-    def _document(self, extensions: tuple[str, ...], required: bool) -> str | None:
+    def document(self, extensions: tuple[str, ...], required: bool) -> str | None:
         """Return the member that holds a map of fields, if there is one."""
         if "msgpack" in extensions:
             return "msgpack"
@@ -215,7 +215,7 @@ class MemberReader:
             raise Unreadable.because(f"member '{extension}'", error) from error
 
     def _untyped(self, key: str, members: Members, defer: bool) -> DictSample:
-        document, ours = self._document(tuple(members), required=True), self.codec == MEMBERS
+        document, ours = self.document(tuple(members), required=True), self.codec == MEMBERS
         if ours and document is None:
             document = next((name for name in JSON_DOCUMENTS if name in members), None)
         sample = DictSample()

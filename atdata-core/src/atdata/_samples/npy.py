@@ -123,9 +123,13 @@ def view(data: Bytes) -> NDArray[Any]:
     return np.ndarray(shape, dtype, data, length, order="F" if fortran else "C")
 
 
+def may_be_array(data: Bytes) -> bool:
+    return data[:6] == _MAGIC or bool(_COMPACT.match(data))
+
+
 def is_array(data: bytes) -> bool:
     """Whether bytes of no declared type are, to the last byte, a stored array."""
-    if not data.startswith(_MAGIC) and not _COMPACT.match(data):
+    if not may_be_array(data):
         return False
     try:
         header(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from atdata import _kernel
 from atdata._samples.decoder import Decoder
@@ -12,6 +13,8 @@ from atdata._shards import tar
 from atdata._shards.block import Block
 from atdata._shards.grouping import key_of, open_record, text
 from atdata._shards.records import Lost, Records
+
+Found = tuple[Spans, dict[str, Spans], NDArray[np.bool_]]
 
 
 def open_records(records: Records, decoder: Decoder) -> Opened | None:
@@ -24,20 +27,28 @@ def open_records(records: Records, decoder: Decoder) -> Opened | None:
         table[:, START] += single.skip
         keys = [key_of(record, single) for record in records.views()] if decoder.needs_keys else []
         return Opened(keys, {single.extension: Spans(records.buffers, table)}, np.ones((count, 1), bool))
-    if any(isinstance(buffer, Lost | Block) for buffer in records.buffers):
+    if any(isinstance(buffer, Lost | Block) for buffer in records.buffers) or not (
+        found := members_of(records)
+    ):
         return None
+    names, members, present = found
+    return Opened([text(bytes(key)) for key in names.views()] if decoder.needs_keys else [], members, present)
+
+
+def members_of(records: Records) -> Found | None:
+    """Return the keys of sound records, their members, and for each record which of those it has."""
     found = _kernel.native and _kernel.native.members(records.buffers, records.table)
     if found is None:
         return _twin(records)
-    (_, names), *places = [(text(name.lower()), np.ndarray((count, 2), np.int64, at)) for name, at in found]
+    shape = (len(records), 2)
+    (_, names), *places = [(text(name.lower()), np.ndarray(shape, np.int64, at)) for name, at in found]
     members = {extension: records.within(at) for extension, at in places}
     if len(members) < len(places):  # Such as JPG and jpg.
         return _twin(records)
-    keys = [text(bytes(key)) for key in records.within(names).views()] if decoder.needs_keys else []
-    return Opened(keys, members, np.stack([at[:, 0] > 0 for _, at in places], axis=1))
+    return records.within(names), members, np.stack([at[:, 0] > 0 for _, at in places], axis=1)
 
 
-def _twin(records: Records) -> Opened | None:
+def _twin(records: Records) -> Found | None:
     try:
         keys, each = zip(*map(open_record, records.views()), strict=True)
     except (EOFError, tar.BadHeader):
@@ -48,4 +59,5 @@ def _twin(records: Records) -> Opened | None:
     spans = Spans.of([members.get(extension, b"") for extension in extensions for members in each])
     tables = dict(zip(extensions, np.split(spans.table, len(extensions)), strict=True))
     present = np.array([[extension in members for extension in extensions] for members in each])
-    return Opened(keys, {name: Spans(spans.buffers, table) for name, table in tables.items()}, present)
+    names = Spans.of([key.encode(errors="surrogateescape") for key in keys])
+    return names, {name: Spans(spans.buffers, table) for name, table in tables.items()}, present

@@ -18,8 +18,11 @@ from atdata.errors import PluginError
 
 if TYPE_CHECKING:
     from atdata._reading.plan import Plan
+    from atdata._samples.cells import Cells
+    from atdata._samples.decoder import Decoder
     from atdata._samples.layout import Field
     from atdata._samples.schema import Schema
+    from atdata._shards.field_cells import Ask
     from atdata._shards.forward import ForwardReaders
     from atdata._shards.gather import DiskRows
     from atdata._shards.manifest import ShardEntry
@@ -41,6 +44,16 @@ class Asking:
     gap: int
     """Unwanted bytes that may be read to save a request."""
     forward: ForwardReaders
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A part's field is the field `name` of a `child`, except at the rows that `own` has values for."""
+
+    child: Plan | None
+    name: str = ""
+    own: Callable[[Ints], tuple[Ints, Any]] | None = None
+    """Takes rows. Returns the places among them that have a value of the part's, and those, as stored."""
 
 
 @dataclass
@@ -147,16 +160,27 @@ class Part(ABC):
         """Return where its rows lie as plain tar records on this disk, for the kernel to read them."""
         return None
 
+    def batches(self, plan: Plan, chunks: Any, steps: Any, read: Any) -> Iterator[Any] | None:
+        """Where it is a plan's only part: return whole batches by a quicker way than `read`, or None."""
+        return None
+
     def field_names(self) -> list[str] | None:
         """Return the names of its first row's fields, if they are known without reading it."""
         return None if self.schema is None else list(self.schema)
 
-    def whole_column(self, field: Field) -> Any:
-        """Return a field of all rows as one array, if the part stores it so, and else None."""
+    def cells(self, decoder: Decoder, field: Field | None, ask: Ask, build: bool) -> Cells | None:
+        """Return a field of all rows, or with None their keys, if that needs no sample to be decoded.
+
+        `build` says that enough rows are wanted to make it worth reading the part through once.
+        """
         return None
 
-    def child_with(self, fields: Sequence[str]) -> Plan | None:
-        """Return the child whose row i gives just these fields of row i, if one does."""
+    def all_field_names(self, decoder: Decoder) -> list[str] | None:
+        """Return the names of the fields that any row has, if they are known without decoding."""
+        return self.field_names()
+
+    def origin(self, field: str) -> Origin | None:
+        """Return where a field comes from, if row i has it from row i of a child."""
         return None
 
     def open(self) -> None:

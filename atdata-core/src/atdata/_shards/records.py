@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from atdata import _kernel
 from atdata._ints import Ints, distinct, grouped
 from atdata._samples.spans import BUFFER, START, STOP, Spans
 from atdata._shards.block import Block
@@ -129,11 +127,7 @@ class Records(Spans):
         return Spans([b"" if type(buffer) is Lost else buffer for buffer in self.buffers], self.table)
 
     def checksums(self) -> NDArray[np.uint64]:
-        spans = self._spans()
-        sums = _kernel.native and _kernel.native.checksums(spans.buffers, spans.table)
-        if sums is not None:
-            return np.frombuffer(sums, np.uint64)
-        return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, spans.views())), ">u8").astype(np.uint64)
+        return self._spans().hashes()
 
     def packed(self) -> Records:
         """Return a copy that keeps only the bytes in use alive."""

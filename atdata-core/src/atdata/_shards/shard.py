@@ -15,6 +15,7 @@ from atdata._shards import counting, damage, forward, paging, ranges
 from atdata._shards.block import Block, Fields
 from atdata._shards.compression import Compression
 from atdata._shards.counting import all_lost
+from atdata._shards.field_cells import Ask, stored_cells, stored_names
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.offsets import Offsets
 from atdata._shards.part import Access, Asking, Part, Request
@@ -26,7 +27,11 @@ from atdata._storage.replay import Replay
 from atdata.errors import AccessError, AtdataError, MissingFileError, ShardError
 
 if TYPE_CHECKING:
+    from atdata._samples.cells import Cells
+    from atdata._samples.decoder import Decoder
+    from atdata._samples.layout import Field
     from atdata._shards.gather import DiskRows
+    from atdata._shards.shard_columns import ShardColumns
 
 ADD_OFFSETS = "Rewrite it once with `atdata convert` or `write_dataset`, which add offsets"
 _SHARD_NUMBER = re.compile(r"-\d{6,}[^/]*$")
@@ -40,7 +45,17 @@ class Shard(Part):
     It stands for the version of the file that was there at the first read. Reading another one is an error.
     """
 
-    __slots__ = ("_fingerprint", "_looked", "_offsets", "_replay", "_scanned", "compression", "entry", "file")
+    __slots__ = (
+        "_columns",
+        "_fingerprint",
+        "_looked",
+        "_offsets",
+        "_replay",
+        "_scanned",
+        "compression",
+        "entry",
+        "file",
+    )
 
     file: File
     streamable = True
@@ -53,6 +68,7 @@ class Shard(Part):
         self._looked = self._scanned = False
         self._fingerprint: str | None = None
         self._replay: Replay | None = None
+        self._columns: ShardColumns | None = None
 
     def __getstate__(self) -> Any:
         """Leave out offsets that the next process can read for itself, and all that is in nameless files."""
@@ -61,7 +77,7 @@ class Shard(Part):
         found = self._offsets
         if found is not None and not (self._scanned and isinstance(found.starts, np.ndarray)):
             slots |= {"_offsets": None, "_looked": False}
-        return own, slots | {"_replay": None}
+        return own, slots | {"_replay": None, "_columns": None}
 
     def read(self, rows: Ints, fields: Fields) -> Block:
         return self._block(rows, True)
@@ -92,6 +108,18 @@ class Shard(Part):
         unfit = self.compression or offsets.problem or (offsets.checksums is None and not self.file.local)
         copy = None if unfit else self.file.disk_copy()
         return None if copy is None else (copy, offsets)
+
+    def cells(self, decoder: Decoder, field: Field | None, ask: Ask, build: bool) -> Cells | None:
+        return self._column_file().ask(lambda file: stored_cells(file, decoder, field, ask), build=build)
+
+    def all_field_names(self, decoder: Decoder) -> list[str] | None:
+        return self._column_file().ask(lambda file: stored_names(file, decoder), build=True)
+
+    def _column_file(self) -> ShardColumns:
+        from atdata._shards.shard_columns import ShardColumns  # It may read this shard through.
+
+        self._columns = self._columns or ShardColumns(self)
+        return self._columns
 
     def open(self) -> None:
         _ = self.offsets(), self.seekable

@@ -1,4 +1,4 @@
-"""Writing records into shards of bounded size, each with its offsets."""
+"""Writing records into shards of bounded size, each with its offsets and its columns."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from atdata._ints import Ints
-from atdata._shards import tar
+from atdata._shards import column_file, tar
 from atdata._shards.compression import Compression
 from atdata._shards.grouping import SingleMember
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.offsets import SEGMENT, Offsets, segment_checksum
+from atdata._shards.record_columns import RecordColumns
 from atdata._shards.records import Records
 from atdata._shards.tar import Bytes
 from atdata._storage import urls
@@ -25,6 +26,7 @@ from atdata._storage.source import Source
 
 _PADDING = [bytes(length) for length in range(tar.BLOCK)]
 _PLAIN_WRITE = 1 << 20
+_WORTH_COLUMNS = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ class _OpenShard:
         self._segments: list[tuple[int, int, int]] = []
         self._tar_size = self._flushed = self._size = self._crc = 0
         self._flush_at = SEGMENT if form.compression else _PLAIN_WRITE
+        self._columns = RecordColumns()
+        self._unseen: list[bytes] = []
+        """What has been written since the columns were last added to."""
         self._file = ExitStack()
         self._out = self._file.enter_context(source.create(self._url, size_hint=form.max_size))
         self._header = form.compression.header if form.compression else b""
@@ -160,6 +165,9 @@ class _OpenShard:
     def _flush(self) -> None:
         data = b"".join(self._pending)
         self._pending, base, self._flushed = [], self._flushed, self._flushed + len(data)
+        self._unseen.append(data)
+        if sum(map(len, self._unseen)) >= _WORTH_COLUMNS:
+            self._add_columns()
         if self._compression is not None:
             self._crc = zlib.crc32(data, self._crc)
             segment = self._compression.compress(data)
@@ -168,9 +176,19 @@ class _OpenShard:
         self._out.write(data)
         self._size += len(data)
 
+    def _add_columns(self) -> None:
+        done, buffers, self._unseen = self._columns.count, self._unseen, []
+        starts, lengths = np.array(self._starts[done:]), np.array(self._lengths[done:], np.int64)
+        if len(starts):
+            bases = np.cumsum([starts[0], *map(len, buffers)])
+            numbers = np.searchsorted(bases, starts, "right") - 1
+            starts -= bases[numbers]
+            self._columns.add(Records.at(0, starts, buffers, numbers, starts, starts + lengths))
+
     def close(self) -> ShardEntry:
         self._pending.append(tar.END)
         self._flush()
+        self._add_columns()
         segments = None
         if self._compression is not None:
             segments = np.array([*self._segments, (self._size, self._flushed, 0)], np.int64)
@@ -183,6 +201,9 @@ class _OpenShard:
         offsets = Offsets(self._size, starts, lengths, checksums, single, segments)
         with self._source.create(urls.offsets_of(self._url)) as out:
             out.write(offsets.dump())
+        with self._source.create(urls.columns_of(self._url)) as out:
+            found = self._columns
+            out.write(column_file.dump(offsets.digest or "", found.count, found.patterns, found.columns()))
         return ShardEntry(self._path, len(offsets), self._size, offsets.data_size, offsets.digest)
 
     def abort(self) -> None:

@@ -63,7 +63,7 @@ def _select(cache: CacheFolder, under: str | None) -> list[tuple[Path, Record]]:
         for entry, record in cache.records()
         if f"{record.url}/".startswith(f"{url}/")
         or url == record.dataset.rstrip("/")
-        or record.url in (url, urls.offsets_of(url))
+        or record.url in (url, *urls.beside(url))
     ]
 
 

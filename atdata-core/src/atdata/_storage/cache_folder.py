@@ -186,7 +186,7 @@ def _oldest_first(files: list[tuple[int, int, Path]], spared: Spared) -> list[tu
     latest = {record.dataset: used for used, _, _, record in known}
     ranked = []
     for used, size, path, record in known:
-        if record.url.endswith((".offsets", ".json")):
+        if record.url.endswith((".offsets", ".columns", ".json")):
             used = latest[record.dataset] + 1
         if not spared(record.dataset, used):
             ranked.append((used, size, path))

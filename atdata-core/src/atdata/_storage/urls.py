@@ -64,6 +64,16 @@ def offsets_of(shard: str) -> str:
     return re.sub(r"\.tar(?=(\.[^./]*)?$)", "", base) + ".offsets" + query
 
 
+def columns_of(shard: str) -> str:
+    base, query = split_query(offsets_of(shard))
+    return base.removesuffix(".offsets") + ".columns" + query
+
+
+def beside(shard: str) -> tuple[str, str]:
+    """Return the files that go wherever a shard goes. One that an earlier release wrote has no columns."""
+    return offsets_of(shard), columns_of(shard)
+
+
 def identity(url: str) -> str:
     """Return what names the file: all but the password, and the parts of a query that only sign it."""
     kept = [part for part in split_query(url)[1][1:].split("&") if part and not _SIGNING.match(part)]

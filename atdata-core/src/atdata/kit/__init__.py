@@ -18,7 +18,17 @@ if TYPE_CHECKING:
     from atdata._shards.block import Block
     from atdata._shards.part import Part
     from atdata._workers.runner import Runner
-    from atdata.kit._seams import dataset, destination, history_of, plan_of, read, runner, scan, write_parts
+    from atdata.kit._seams import (
+        dataset,
+        destination,
+        history_of,
+        plan_of,
+        read,
+        runner,
+        scan,
+        view,
+        write_parts,
+    )
 
 # Each is imported on first use, since every process imports the plugins.
 _EXPORTS = {
@@ -40,13 +50,14 @@ _EXPORTS = {
         "read",
         "runner",
         "scan",
+        "view",
         "write_parts",
     ),
 }
 __all__ = [
     "Block", "Composite", "Destination", "Job", "Layout", "Listing", "Output", "Part", "Plan", "Runner",
     "Schema", "SchemaField", "Written", "dataset", "destination", "history_of", "plan_of", "read", "runner",
-    "scan", "write_parts",
+    "scan", "view", "write_parts",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # Type checkers would take any name for valid.

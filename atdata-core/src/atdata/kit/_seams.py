@@ -34,6 +34,13 @@ def history_of(dataset: Dataset[Any]) -> str:
     return dataset._history
 
 
+def view(dataset: Dataset[Any], plan: Plan, words: str, split: str | None = None) -> Dataset[Any]:
+    """Return a plan that was made from a dataset's, as a dataset. `words` say how, for its lineage."""
+    made = dataset._view(plan, words)
+    made._split = split or made._split
+    return made
+
+
 def dataset(parts: Part | Iterable[Part], history: str | None = None) -> Dataset[Any]:
     """Return the rows of some parts, one after the other, under one schema."""
     listed = [parts] if isinstance(parts, Part) else list(parts)

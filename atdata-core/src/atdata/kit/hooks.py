@@ -1,5 +1,6 @@
 """For plugins that call hooks, or speak to the user as the core does."""
 
+from atdata.errors import _safe as safe
 from atdata.errors import _suggest as suggest
 from atdata.errors import _warn as warn
 from atdata.plugins import _all as all_plugins
@@ -11,6 +12,6 @@ from atdata.plugins import _formats as shard_formats
 from atdata.plugins import _run_time as run_time_plugins
 
 __all__ = [
-    "all_plugins", "answers", "compressions", "every_answer", "failures", "run_time_plugins", "shard_formats",
-    "suggest", "warn",
+    "all_plugins", "answers", "compressions", "every_answer", "failures", "run_time_plugins", "safe",
+    "shard_formats", "suggest", "warn",
 ]  # fmt: skip

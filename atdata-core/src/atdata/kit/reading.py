@@ -1,7 +1,7 @@
 """For plugins that run a training loop of their own: epochs, steps, and workers."""
 
 from atdata._orders import checkpoint
-from atdata._orders.permutation import key_of
+from atdata._orders.permutation import key_of, scramble
 from atdata._orders.rows import Pick, Whole
 from atdata._reading import views
 from atdata._reading.branch import Branch
@@ -22,42 +22,9 @@ from atdata._workers.processes import runner_for
 from atdata._workers.runner import Inline, Threads, free_cores, until_failure
 
 __all__ = [
-    "SMALLEST",
-    "Branch",
-    "Delivery",
-    "Epoch",
-    "Inline",
-    "Loop",
-    "OnError",
-    "Options",
-    "Outcome",
-    "Pick",
-    "Pool",
-    "Settings",
-    "Shuffle",
-    "Skipped",
-    "Step",
-    "StepJob",
-    "Threads",
-    "ViewBlock",
-    "Whole",
-    "checkpoint",
-    "cluster_for",
-    "deliver",
-    "drawn_seed",
-    "free_cores",
-    "key_of",
-    "memory_file",
-    "pickling",
-    "place",
-    "plan_seed",
-    "rank_key",
-    "run_step",
-    "runner_for",
-    "seed_globals",
-    "seed_of",
-    "seeded",
-    "until_failure",
-    "views",
-    "whole_number",
+    "SMALLEST", "Branch", "Delivery", "Epoch", "Inline", "Loop", "OnError", "Options", "Outcome", "Pick",
+    "Pool", "Settings", "Shuffle", "Skipped", "Step", "StepJob", "Threads", "ViewBlock", "Whole",
+    "checkpoint", "cluster_for", "deliver", "drawn_seed", "free_cores", "key_of", "memory_file", "pickling",
+    "place", "plan_seed", "rank_key", "run_step", "runner_for", "scramble", "seed_globals", "seed_of",
+    "seeded", "until_failure", "views", "whole_number",
 ]  # fmt: skip

@@ -12,13 +12,14 @@ from atdata._shards.part import Access
 from atdata._shards.reader import ShardReader, keep_freed_memory
 from atdata._shards.records import Lost, Records
 from atdata._shards.shard import Shard
+from atdata._shards.shard_columns import add_columns
 from atdata._shards.tar import MAX_SAMPLE
 from atdata._shards.tar_block import explained, keys_in
 from atdata._shards.writer import Sharding, ShardsWriter
 
 __all__ = [
     "MAX_SAMPLE", "Access", "Failed", "Fields", "Ints", "Lost", "NotedCounts", "Records", "Shard",
-    "ShardCounts", "ShardEntry", "ShardReader", "Sharding", "ShardsWriter", "Split", "counting", "explained",
-    "grouped", "keep_freed_memory", "kernel", "keyed", "keys_in", "manifest", "open_record", "over", "tar",
-    "verify",
+    "ShardCounts", "ShardEntry", "ShardReader", "Sharding", "ShardsWriter", "Split", "add_columns",
+    "counting", "explained", "grouped", "keep_freed_memory", "kernel", "keyed", "keys_in", "manifest",
+    "open_record", "over", "tar", "verify",
 ]  # fmt: skip

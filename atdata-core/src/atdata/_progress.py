@@ -1,14 +1,18 @@
-"""The progress bar of a write."""
+"""Progress bars."""
 
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 Advance = Callable[[int], None]
 _REDRAW = 0.1
+_PATIENCE = 2.0
+_alone = threading.Lock()
+"""Several columns may be read at once, and a terminal has room for one bar."""
 
 
 def unwatched(amount: int) -> None:
@@ -42,3 +46,21 @@ def bar(what: str, total: int | None, shown: bool) -> Iterator[Advance]:
 
         yield advance
         progress.update(task, total=1, completed=1)
+
+
+@contextmanager
+def late_bar(what: str, total: int | None) -> Iterator[Advance]:
+    """A bar on a terminal, which appears only once the work has proved long."""
+    begun, done, draw = time.monotonic(), 0, None
+    with ExitStack() as stack:
+
+        def advance(amount: int) -> None:
+            nonlocal done, draw
+            done += amount
+            if draw:
+                draw(amount)
+            elif time.monotonic() > begun + _PATIENCE and is_shown(None) and _alone.acquire(blocking=False):
+                stack.callback(_alone.release)
+                (draw := stack.enter_context(bar(what, total, True)))(done)
+
+        yield advance
