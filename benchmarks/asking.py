@@ -22,11 +22,11 @@ import PIL.Image
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tests.support.http_server import FileServer
 
 import atdata
 from atdata.local import LocalIndex
 from benchmarks.harness import Row, peak_memory, race, scaled
-from benchmarks.remote import served
 
 CONDITION = "score > 0.9 AND lang = 'en'"
 LANGUAGES = np.array(["en", "de", "fr", "es", "ja"])
@@ -52,7 +52,9 @@ def _texts(random: Any, count: int) -> dict[str, Any]:
 
 
 def _pictures(random: Any, count: int) -> dict[str, Any]:
-    PIL.Image.fromarray(random.integers(0, 256, (220, 300, 3), np.uint8)).save(file := io.BytesIO(), "JPEG", quality=85)
+    PIL.Image.fromarray(random.integers(0, 256, (220, 300, 3), np.uint8)).save(
+        file := io.BytesIO(), "JPEG", quality=85
+    )
     return {"jpg": [file.getvalue() + random.bytes(8) for _ in range(count)]}
 
 
@@ -68,7 +70,9 @@ def _prepared(folder: Path, count: int, make: Any) -> Path:
     with pq.ParquetWriter(folder / "rows.parquet", next(tables()).schema) as writer:
         deque(map(writer.write_table, tables()), 0)
     source = pq.ParquetFile(folder / "rows.parquet")
-    lance.write_dataset(pa.RecordBatchReader.from_batches(source.schema_arrow, source.iter_batches(2000)), folder / "lance")
+    lance.write_dataset(
+        pa.RecordBatchReader.from_batches(source.schema_arrow, source.iter_batches(2000)), folder / "lance"
+    )
     atdata.convert(folder / "rows.parquet", folder / "ours", progress=False)
     return folder
 
@@ -82,17 +86,26 @@ def _filter(what: str, folder: Path) -> list[Row]:
     wanted = (polars.col("score") > 0.9) & (polars.col("lang") == "en")
     jobs = {
         "atdata": lambda: len(_ours(folder / "ours").where(CONDITION)),
-        "Lance": lambda: len(lance.dataset(folder / "lance").to_table([], filter=CONDITION, with_row_id=True)),
-        "polars": lambda: len(polars.scan_parquet(parquet, row_index_name="n").filter(wanted).select("n").collect()),
+        "Lance": lambda: len(
+            lance.dataset(folder / "lance").to_table([], filter=CONDITION, with_row_id=True)
+        ),
+        "polars": lambda: len(
+            polars.scan_parquet(parquet, row_index_name="n").filter(wanted).select("n").collect()
+        ),
         "DuckDB": lambda: len(
-            duckdb.read_parquet(parquet, file_row_number=True).filter(CONDITION).select("file_row_number").fetchnumpy()["file_row_number"]
+            duckdb.read_parquet(parquet, file_row_number=True)
+            .filter(CONDITION)
+            .select("file_row_number")
+            .fetchnumpy()["file_row_number"]
         ),
     }
     if len(counts := {job() for job in jobs.values()}) > 1:
         raise AssertionError(f"the filters disagree: {counts}")
     times = race(jobs, 7)
     detail = ", ".join(f"{name} {1000 * seconds:,.1f} ms" for name, seconds in times.items())
-    return [Row(f"open and filter {what}, against Lance", times["Lance"] / times["atdata"], "x", 1, detail=detail)]
+    return [
+        Row(f"open and filter {what}, against Lance", times["Lance"] / times["atdata"], "x", 1, detail=detail)
+    ]
 
 
 def _fetched(texts: Path, folder: Path) -> Iterator[Row]:
@@ -103,7 +116,7 @@ def _fetched(texts: Path, folder: Path) -> Iterator[Row]:
         ("that filter", texts / "ours", lambda ds: ds.where(CONDITION)),
         ("planning a `pack`", folder / "tokens", lambda ds: ds.pack("ids", 2048)),
     ):
-        with served(path) as server:
+        with FileServer(path) as server:
             len(job(_ours(f"{server.url}/")))
             share = server.sent() / sum(shard.stat().st_size for shard in path.glob("*.tar"))
         yield Row(f"bytes that a new machine fetches for {what}", 100 * share, "%", at_most=2)
@@ -119,7 +132,12 @@ def _edits(folder: Path) -> list[Row]:
     saved = atdata.load_dataset("@local/edited", split="train", index=index)
     times = race({own: lambda own=own: deque(own.shuffled(256, seed=0), 0) for own in (saved, ds)}, 7)
     return [
-        Row("saving 1,000 edits of a million rows", len(index.read_record("edited", 1)) / 1000, "KB", at_most=100),
+        Row(
+            "saving 1,000 edits of a million rows",
+            len(index.read_record("edited", 1)) / 1000,
+            "KB",
+            at_most=100,
+        ),
         Row("reading that view, shuffled, against the unedited one", times[ds] / times[saved], "x", 0.9),
     ]
 
@@ -140,13 +158,23 @@ def _added_to_a_write(folder: Path, what: str = "texts") -> list[Row]:
     samples = list(ds[: len(ds) // 4])
 
     def write(**patch: Any) -> None:
-        with tempfile.TemporaryDirectory(dir=folder) as out, mock.patch.multiple("atdata._shards.writer", tar=atdata.kit.shards.tar, **patch):
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as out,
+            mock.patch.multiple("atdata._shards.writer", tar=atdata.kit.shards.tar, **patch),
+        ):
             atdata.write_dataset(samples, out)
 
     times = race({"with": write, "without": lambda: write(RecordColumns=_NoColumns)}, 7)
-    ours, tars = (sum(path.stat().st_size for path in folder.glob(f"ours/*.{end}")) for end in ("columns", "tar"))
+    ours, tars = (
+        sum(path.stat().st_size for path in folder.glob(f"ours/*.{end}")) for end in ("columns", "tar")
+    )
     return [
-        Row(f"time that column files add to writing {what}", 100 * (times["with"] / times["without"] - 1), "%", at_most=15),
+        Row(
+            f"time that column files add to writing {what}",
+            100 * (times["with"] / times["without"] - 1),
+            "%",
+            at_most=15,
+        ),
         Row(f"bytes that they add to {what}", 100 * ours / tars, "%", at_most=5),
     ]
 
@@ -159,7 +187,13 @@ def _describe(folder: Path) -> Row:
         }
     )
     detail = f"{times['atdata']:.1f} against {times['DuckDB']:.1f} s"
-    return Row("`describe` of ten million rows, against `SUMMARIZE`", times["DuckDB"] / times["atdata"], "x", 0.7, detail=detail)
+    return Row(
+        "`describe` of ten million rows, against `SUMMARIZE`",
+        times["DuckDB"] / times["atdata"],
+        "x",
+        0.7,
+        detail=detail,
+    )
 
 
 def _memory(folder: Path) -> Iterator[Row]:
@@ -168,7 +202,9 @@ def _memory(folder: Path) -> Iterator[Row]:
         (folder / name).mkdir(parents=True, exist_ok=True)
         for number, part in enumerate(order):
             ids = np.arange(part * size, (part + 1) * size) * 7919
-            pq.write_table(pa.table({"id": ids, name: np.zeros(size, bool)}), folder / name / f"{number}.parquet")
+            pq.write_table(
+                pa.table({"id": ids, name: np.zeros(size, bool)}), folder / name / f"{number}.parquet"
+            )
     load = f"import atdata; a, b = (atdata.load_dataset({str(folder)!r} + n, split='train') for n in ('/a', '/b'))"
     for what, call in (("`unique`", "a.unique('id')"), ("a join by a field", "atdata.join([a, b], on='id')")):
         peak = peak_memory(f"{load}; assert len({call}) == {50 * size}")

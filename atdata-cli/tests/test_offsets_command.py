@@ -44,7 +44,9 @@ def test_damaged_and_compressed_shards_get_none(run, folder):
     result = run("offsets", folder, status=1)
     assert "1.tar ends at byte 3,000" in result.err and "3.tar.gz" in result.err
     assert sorted(path.name for path in folder.iterdir() if ".tar" not in path.name) == [
+        "0.columns",
         "0.offsets",
+        "2.columns",
         "2.offsets",
     ]
 

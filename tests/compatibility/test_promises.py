@@ -23,7 +23,8 @@ def test_the_public_api_is_as_in_the_snapshot():
 
 
 def is_kept(line, now):
-    """A signature may gain parameters that have defaults, after those that it had."""
+    """A signature may gain parameters that have defaults, after those that it had. Those may gain one."""
+    now = [*now, *(other.replace("=None", "", 1) for other in now)]
     start, rest = re.fullmatch(r"(.*?)((?:, \*\*\w+)?\))?", line).groups("")
     added = r"(, \*|, \w+=[^,]+)*"
     if rest != ")":  # Before **options all are keywords, in any order.

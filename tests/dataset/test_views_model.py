@@ -76,7 +76,11 @@ def run(world, program):
                 ds, model = ds.shard(parts, part % parts), model[start : start + sizes[part % parts]]
             case "train_test_split", seed, side if count > 1:
                 mixed, size = [model[r] for r in order(count, seed)], math.ceil(count / 4)
-                ds = ds.train_test_split(0.25, seed)[side]
+                try:
+                    ds = ds.train_test_split(0.25, seed)[side]
+                except atdata.errors.ArgumentError as error:
+                    assert "twice" in str(error)
+                    continue
                 model = mixed[:size] if side == "test" else mixed[size:]
             case "filter", divisor, eager:
                 ds = ds.filter(lambda s, divisor=divisor: s.n % divisor, eager=eager)

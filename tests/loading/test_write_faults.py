@@ -149,7 +149,7 @@ def test_of_two_writers_of_one_split_the_later_is_refused(tmp_path, overwrite, m
     write_dataset(rows(7, 9), tmp_path, overwrite=overwrite)
     with pytest.raises(atdata.AtdataError, match=r"another writer|already holds"), slow:
         slow.write(Row(3))
-    assert found_in(tmp_path) == {"train": [7, 8]} and len(os.listdir(tmp_path)) == 3
+    assert found_in(tmp_path) == {"train": [7, 8]} and len(os.listdir(tmp_path)) == 4
 
 
 def test_writers_of_different_splits_all_land(tmp_path):

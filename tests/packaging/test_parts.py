@@ -92,7 +92,9 @@ def test_the_bundle_holds_every_package_and_entry_point():
     assert sorted(packages(BUNDLE)) == [f"{name}/{path}" for name in PARTS for path in packages(PARTS[name])]
 
     def points(project):
-        return [(group, *point) for group, own in project["entry-points"].items() for point in own.items()]
+        return [
+            (group, *point) for group, own in project.get("entry-points", {}).items() for point in own.items()
+        ]
 
     assert sorted(points(BUNDLE["project"])) == sorted(
         p for plugin in PLUGINS.values() for p in points(plugin)

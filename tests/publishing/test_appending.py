@@ -46,7 +46,7 @@ def test_an_append_touches_no_shard_and_its_keys_and_names_count_on(tmp_path):
     ]
     assert {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in before} == before
     assert (keys(tmp_path), version(tmp_path)) == (counted(5), 1)
-    assert (tmp_path / "train-000002.tar.gz").exists() and len([*tmp_path.glob("[!.]*")]) == 7
+    assert (tmp_path / "train-000002.tar.gz").exists() and len([*tmp_path.glob("[!.]*")]) == 10
     assert contents(load_dataset("@local/rows")) == {"train": [0, 1, 2]}
 
 
@@ -100,7 +100,7 @@ def test_an_appender_that_is_overtaken_lands_behind_with_its_keys_renumbered(tmp
     write_dataset(rows(2), tmp_path, **options)
     write_dataset(slow(), tmp_path, append=True, max_shard_samples=2, **options)
     assert contents(load_dataset(tmp_path)) == {"train": [0, 1, 2, 3, *range(10, 15)]}
-    assert keys(tmp_path) == counted(9) and len(os.listdir(tmp_path)) == 11
+    assert keys(tmp_path) == counted(9) and len(os.listdir(tmp_path)) == 16
 
 
 def test_an_appender_that_is_overtaken_keeps_its_own_keys(tmp_path):
@@ -112,7 +112,7 @@ def test_an_appender_that_is_overtaken_keeps_its_own_keys(tmp_path):
 def test_an_appender_is_refused_if_another_type_got_there_first(tmp_path):
     with pytest.raises(atdata.SchemaError, match="Wider samples"):
         write_dataset(overtaken(rows(2), tmp_path, [Wider(7)]), tmp_path, append=True)
-    assert contents(load_dataset(tmp_path)) == {"train": [7]} and len(os.listdir(tmp_path)) == 3
+    assert contents(load_dataset(tmp_path)) == {"train": [7]} and len(os.listdir(tmp_path)) == 4
 
 
 def test_racing_appenders_all_land(tmp_path):

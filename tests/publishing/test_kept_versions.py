@@ -48,7 +48,10 @@ def test_each_version_loads_in_every_way_and_removing_it_frees_its_shards(folder
     index.remove("x@1")
     assert (kept(folder), numbers(named("x"))) == ((count + 1) // 2, [*range(10, 10 + count)])
     index.remove("x")
-    assert sorted(os.listdir(folder)) == ["atdata.json", "train-000000.offsets", "train-000000.tar"]
+    assert sorted(os.listdir(folder)) == [
+        "atdata.json",
+        *(f"train-000000.{e}" for e in ("columns", "offsets", "tar")),
+    ]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
@@ -185,4 +188,4 @@ def test_a_version_in_a_bucket_is_kept_and_freed(s3_bucket, monkeypatch):
     assert numbers(used) == numbers(named("x")) == numbers(named("x", cache=True)) == [0, 1, 2, 3]
     assert numbers(named("x", offline=True)) == [0, 1, 2, 3]
     LocalIndex().remove("x")
-    assert s3_bucket.server.client.list_objects_v2(Bucket=s3_bucket.name)["KeyCount"] == 3
+    assert s3_bucket.server.client.list_objects_v2(Bucket=s3_bucket.name)["KeyCount"] == 4

@@ -37,7 +37,7 @@ def test_writers_take_turns_on_a_network_disk(tmp_path, monkeypatch, disk):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
     assert contents(load_dataset(tmp_path)) == {"s0": [0], "s1": [1], "s2": [2]}
-    assert len(os.listdir(tmp_path)) == 7
+    assert len(os.listdir(tmp_path)) == 10
 
 
 def test_without_conditional_writes_a_stalled_writer_still_notices_that_it_was_overtaken(monkeypatch):

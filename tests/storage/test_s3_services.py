@@ -64,7 +64,7 @@ def test_appends_land_once_on_a_store_that(s3_bucket, relay, url, store):
     relay.rule = rule
     for start in range(2):
         write_rows(url, 1, start=start, append=True, storage_options=relay.options)
-    assert numbers(load(url, storage_options=relay.options)) == [0, 1] and len(objects(s3_bucket)) == 5
+    assert numbers(load(url, storage_options=relay.options)) == [0, 1] and len(objects(s3_bucket)) == 7
 
 
 def test_a_large_shard_is_uploaded_in_equal_parts_and_copied_in_parts(s3_bucket, relay, url, monkeypatch):
@@ -88,6 +88,7 @@ def test_a_copy_that_fails_says_that_the_data_is_published_and_how_to_finish(s3_
     atdata.write_dataset([], url, append=True, storage_options=s3_bucket.options)
     assert sorted(objects(s3_bucket)) == [
         "set/atdata.json",
+        "set/train-000000.columns",
         "set/train-000000.offsets",
         "set/train-000000.tar",
     ]

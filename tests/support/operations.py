@@ -54,7 +54,11 @@ def split(world, draw, view, other):
     if count < 2:
         return view
     mixed = [view.model[r] for r in world.order(count, 0)]
-    return view.becomes(view.ds.train_test_split(0.25)["train"], mixed[math.ceil(count / 4) :])
+    try:
+        return view.becomes(view.ds.train_test_split(0.25)["train"], mixed[math.ceil(count / 4) :])
+    except atdata.errors.ArgumentError as error:
+        assert "on both sides, since" in str(error)
+        return view
 
 
 @operation

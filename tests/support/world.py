@@ -106,7 +106,7 @@ class World:
     def replace(self, base, number, count):
         """Put a sound shard of other samples in a shard's place, with its offsets if it has any."""
         other = self._template(base.kind, -SPAN, count)
-        for pattern in ("*.tar*", "*.offsets"):
+        for pattern in ("*.tar*", "*.offsets", "*.columns"):
             for new, old in zip(
                 other.glob(pattern), sorted(base.folder.glob(pattern))[number:], strict=False
             ):

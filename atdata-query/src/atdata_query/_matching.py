@@ -107,7 +107,8 @@ def _matches(first: Dataset[Any], other: Dataset[Any], on: str) -> Ints:
     plans = plan_of(first), plan_of(other)
     named = all(on in plan.classes for plan in plans)
     ours, theirs = (_values(plan, on, plan.classes[on] if named else ()) for plan in plans)
-    found = np.full(plans[0].exact_length("join"), -1)
+    narrow = plans[1].exact_length("join") < 1 << 31  # DuckDB needs the memory until it is done.
+    found = np.full(plans[0].exact_length("join"), -1, np.int32 if narrow else np.int64)
 
     def about(row: int) -> str:
         return f"{'key' if on == KEY else on} {as_python(first[row : row + 1].column(on)[0])!r:.100}"
@@ -127,7 +128,7 @@ def _matches(first: Dataset[Any], other: Dataset[Any], on: str) -> Ints:
             f"join: no row of {history_of(other)} has the {about(int(found.argmin()))}"
             f"{f', and {more:,} more rows have no match' * (more > 0)}. Leave those rows out, or add matches."
         )
-    return found
+    return found.astype(np.int64, copy=False)
 
 
 def _contents(plan: Plan, named: set[str]) -> Stream:

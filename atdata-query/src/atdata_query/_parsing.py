@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from atdata.errors import ArgumentError
@@ -50,13 +50,17 @@ class Query:
                 )
         return query
 
-    @property
-    def nodes(self) -> Iterator[dict[str, Any]]:
+    @cached_property
+    def nodes(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
         pending: list[Any] = [self.tree]
         while pending:
-            if isinstance(node := pending.pop(), dict):
-                yield node
-            pending += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+            if type(node := pending.pop()) is dict:
+                found.append(node)
+            pending += [
+                one for one in (node.values() if type(node) is dict else node) if type(one) in (dict, list)
+            ]
+        return found
 
     @property
     def is_one_filter(self) -> bool:

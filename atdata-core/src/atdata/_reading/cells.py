@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from atdata._samples.layout import is_sample_type
 from atdata._samples.markers import KEY
 from atdata._shards.counts import over
 from atdata._shards.field_cells import Ask
+from atdata._shards.reader import keep_freed_memory
+from atdata._storage.readahead import each
 from atdata.errors import ArgumentError, UnsupportedError
 
 _AT_ONCE, _TRIED = 1 << 18, 256
@@ -79,6 +82,7 @@ def cells(
     """
     count = plan.rows.count() if _has_columns(plan) else None
     seed = plan_seed(plan) if seed is None else seed
+    keep_freed_memory()
     if steady and plan.functions:
         _check_steady(plan, asks, seed)
     passing = _Pass(plan, asks, on_error, seed, count)
@@ -114,28 +118,42 @@ class _Pass:
     def all(self) -> Iterator[list[Cells]]:
         while True:
             before = len(self._read)
-            for positions, read in self._reading() if self._read else self._stretches():
-                self._stored.forget_unused()
-                for ask in (ask for ask in self._asks if ask not in read):
-                    if (found := self._stored.at(self._plan, positions, ask)) is None:
-                        self._read.append(ask)
-                    else:
-                        read[ask] = found
+            for found in self._with_read() if self._read else self._stored_only():
+                self._read += [ask for ask, own in zip(self._asks, found, strict=True) if own is None]
                 if len(self._read) > before:
                     break
-                self._done += len(positions)
-                yield [read[ask] for ask in self._asks]
+                self._done += len(found[0])
+                yield found
             else:
                 return
 
-    def _stretches(self) -> Iterator[tuple[Ints, dict[Ask, Cells]]]:
-        """In stored order, a stretch ends with its part, so that nothing has to be put together."""
-        plan, start, count = self._plan, self._done, self._count or 0
-        ends = np.cumsum([part.count() for part in plan.shards]) if plan.whole else np.array([count])
-        while start < count:
-            near = int(ends.take(np.searchsorted(ends, start + _AT_ONCE // 16), mode="clip"))
-            yield np.arange(start, stop := min(near, start + _AT_ONCE)), {}
-            start = stop
+    def _at(self, positions: Ints, read: Mapping[Ask, Cells]) -> list[Any]:
+        self._stored.forget_unused()
+        return [
+            read[ask] if ask in read else self._stored.at(self._plan, positions, ask) for ask in self._asks
+        ]
+
+    def _with_read(self) -> Iterator[list[Any]]:
+        return starmap(self._at, self._reading())
+
+    def _stored_only(self) -> Iterator[list[Any]]:
+        """In stored order it goes part by part, so that nothing has to be put together."""
+        plan, count = self._plan, self._count or 0
+        if not plan.whole:
+            return (
+                self._at(np.arange(at, min(at + _AT_ONCE, count)), {}) for at in range(0, count, _AT_ONCE)
+            )
+
+        def of_run(run: tuple[int, range]) -> list[Any]:
+            self._stored.forget_unused()
+            return [self._stored.of_part(plan, *run, ask) for ask in self._asks]
+
+        runs = (
+            (number, range(part.count())[at : at + 4 * _AT_ONCE])
+            for number, part in enumerate(plan.shards)
+            for at in range(0, part.count(), 4 * _AT_ONCE)
+        )
+        return map(of_run, runs) if plan.local or plan.depth else each(of_run, runs, 8)
 
     def _reading(self) -> Generator[tuple[Ints, dict[Ask, Cells]]]:
         plan, asks, start = self._plan, list(self._read), self._done

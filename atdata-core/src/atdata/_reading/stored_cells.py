@@ -49,20 +49,21 @@ class StoredCells:
         self._known, self._earlier = {}, self._known
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._known:
-            self._known[key] = self._earlier.pop(key) if key in self._earlier else make()
-        return self._known[key]
+        known, earlier = self._known, self._earlier  # Another thread may go on to its next call.
+        if key not in known:
+            known[key] = earlier[key] if key in earlier else make()
+        return known[key]
 
     @nesting
     def at(self, plan: Plan, positions: Ints, ask: Ask) -> Cells | None:
         """Return None if some of these rows have to be read. Keys are those that are stored."""
         numbers, rows = plan.rows.resolve(positions)
         if len(used := distinct(numbers)) == 1:
-            return self._of_part(plan, used[0], rows, ask)
+            return self.of_part(plan, used[0], rows, ask)
         groups = grouped(numbers)
         found = list(
             (map if plan.local or plan.depth else each)(
-                lambda n: self._of_part(plan, n, rows[groups[n]], ask), used
+                lambda n: self.of_part(plan, n, rows[groups[n]], ask), used
             )
         )
         if any(own is None for own in found):
@@ -71,7 +72,8 @@ class StoredCells:
         order[np.concatenate(list(groups.values()))] = np.arange(len(rows))
         return Cells.join(found).take(order)  # type: ignore[arg-type]
 
-    def _of_part(self, plan: Plan, number: int, rows: Ints, ask: Ask) -> Cells | None:
+    def of_part(self, plan: Plan, number: int, rows: Ints | range, ask: Ask) -> Cells | None:
+        """Like `at`, for some rows of one of the plan's parts."""
         part, branch = (
             plan.shards[number],
             replace(plan.branches[plan.branch_numbers(np.array(number))], width=1),
@@ -91,7 +93,7 @@ class StoredCells:
         if field.is_key:
             return None
         if origin := part.origin(ask.field):
-            found = self._of_origin(origin, cls, field, rows, ask)
+            found = self._of_origin(origin, cls, field, _listed(rows), ask)
         else:
             whole = self._once(
                 (part, decoder.layout, codec, ask), partial(self._whole, part, decoder, field, ask)
@@ -104,14 +106,14 @@ class StoredCells:
         table = next((branch.numbers[n] for n in (field.name, *field.members) if n in branch.numbers), None)
         return found if table is None else _renumbered(found, table)
 
-    def _keys(self, part: Part, branch: Branch, rows: Ints, ask: Ask) -> Cells | None:
+    def _keys(self, part: Part, branch: Branch, rows: Ints | range, ask: Ask) -> Cells | None:
         if (origin := part.origin(KEY)) and origin.child:
-            return self.at(origin.child, rows, ask)
+            return self.at(origin.child, _listed(rows), ask)
         whole = self._once((part, ask), lambda: part.cells(branch.decoder, None, ask, self._is_worth(part)))
         found = None if whole is None else _taken(whole, rows)
         if found is None or cells.LOST in found.present:
             alone, keys = Plan.of([part], branch.decoder), []
-            for run in np.array_split(rows, -(-len(rows) // 1024)):
+            for run in np.array_split(_listed(rows), -(-len(rows) // 1024)):
                 block = scan.read(alone, run, frozenset())
                 if None in (own := block.keys_at(np.arange(len(run)))) and self._strict:
                     block.samples()
@@ -170,9 +172,15 @@ def _name_of(part: Part, decoder: Decoder, field: Field, ask: Ask) -> str | None
     return content and f"{content}-{xxhash.xxh3_128_hexdigest(facts.encode())}"
 
 
-def _taken(whole: Cells, rows: Ints) -> Cells:
-    run = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
-    return whole.take(slice(rows[0], rows[-1] + 1) if run else rows)
+def _listed(rows: Ints | range) -> Ints:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def _taken(whole: Cells, rows: Ints | range) -> Cells:
+    run = isinstance(rows, range) or (rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all())
+    if run and len(rows) == len(whole):
+        return whole
+    return whole.take(slice(rows[0], rows[-1] + 1) if run else _listed(rows))
 
 
 def _renumbered(found: Cells, table: tuple[int, ...]) -> Cells | None:

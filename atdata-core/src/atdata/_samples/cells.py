@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,11 @@ class Cells:
     def __getitem__(self, fact: str) -> NDArray[Any]:
         return self.facts[fact] if fact in self.facts else np.zeros(len(self), dtype_of(fact))
 
-    @property
+    @cached_property
     def present(self) -> set[int]:
         """The forms that occur."""
+        if len(self) and not self.forms.strides[0]:
+            return {int(self.forms[0])}
         if len(self) and (lowest := int(self.forms.min())) == self.forms.max():
             return {lowest}
         return set(np.flatnonzero(np.bincount(self.forms)).tolist())
@@ -79,7 +82,7 @@ class Cells:
 
     @property
     def missing(self) -> NDArray[np.bool_]:
-        return self.forms <= NONE
+        return self.forms <= NONE if min(self.present, default=NONE) <= NONE else np.zeros(len(self), bool)
 
     def take(self, rows: Ints | slice) -> Cells:
         objects = self.objects
@@ -90,7 +93,7 @@ class Cells:
 
     @staticmethod
     def blank(count: int, form: int = ABSENT) -> Cells:
-        return Cells(np.full(count, form, np.uint8))
+        return Cells(np.broadcast_to(np.uint8(form), count))
 
     @staticmethod
     def join(parts: Sequence[Cells]) -> Cells:

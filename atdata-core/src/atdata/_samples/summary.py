@@ -216,7 +216,7 @@ def cells_of(values: Any, wanted: Collection[str]) -> Cells:
             values.dtype.kind
         ]
         return Cells(
-            np.full(len(values), form, np.uint8), {fact: values.astype(dtype_of(fact), copy=False)}
+            np.broadcast_to(np.uint8(form), len(values)), {fact: values.astype(dtype_of(fact), copy=False)}
         ).only(wanted)
     column = Column(
         hashed="hash" in wanted or "bytes" in wanted, headers="unread" in wanted, most_text=np.inf

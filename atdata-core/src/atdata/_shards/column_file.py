@@ -162,7 +162,7 @@ class ColumnFile:
         except (KeyError, OverflowError, TypeError, ValueError, zlib.error):
             raise Unusable from None
         found = Cells(forms, facts, texts)
-        if len(forms) and forms.max() > cells.LOST:
+        if max(found.present, default=0) > cells.LOST:
             raise Unusable
         return (found if short or cells.TEXT in found.present else Cells(forms, facts)).only(wanted)
 
@@ -176,6 +176,8 @@ class ColumnFile:
     def _array(self, array: _Array, dtype: Any) -> NDArray[Any]:
         if array.type is None and array.step:
             return np.arange(self.count, dtype=dtype) + dtype(array.first)
+        if array.type is None and dtype is np.uint8:
+            return np.broadcast_to(dtype(array.first), self.count)
         if array.type is None:
             return np.full(self.count, array.first, dtype)
         data = self._checked(self._base + array.at, array.size, array.checksum)

@@ -58,11 +58,11 @@ def stored_cells(file: ColumnFile, decoder: Decoder, field: Field | None, ask: A
     if not file.patterns:
         return Cells.blank(file.count, cells.LOST)
     each = [_of_pattern(file, decoder, field, ask, pattern) for pattern in file.patterns]
-    pattern = file.cells(PATTERN, cells.NUMBER)
+    pattern = file.cells(PATTERN, cells.NUMBER if each[1:] else ())
     found = each[0]
     for number, other in enumerate(each[1:], 1):
         found = found.overlaid(rows := np.flatnonzero(pattern["int"] == number), other.take(rows))
-    return losing(found, pattern.missing)
+    return losing(found, pattern.missing) if cells.ABSENT in pattern.present else found
 
 
 def _of_pattern(file: ColumnFile, decoder: Decoder, field: Field, ask: Ask, pattern: Path) -> Cells:
@@ -89,7 +89,8 @@ def _of_pattern(file: ColumnFile, decoder: Decoder, field: Field, ask: Ask, patt
             found, left = found.overlaid(rows, other.take(rows)), left & absent
     if found is None:
         found = field_cells(lambda keys, wanted: Cells.blank(file.count), field, ask)
-    return losing(found, file.cells((document,), ()).forms != cells.MAP) if document else found
+    maps = file.cells((document,), ()) if document else None
+    return found if maps is None or maps.present == {cells.MAP} else losing(found, maps.forms != cells.MAP)
 
 
 @dataclass(frozen=True)
@@ -150,16 +151,17 @@ def _fitted(
         facts = {name: array for name, array in found.facts.items() if name != "int"}
         found = replace(found, facts=facts | {"float": np.where(ints, found["int"], found["float"])})
         found, present = _with_form(found, ints, cells.FLOAT), present - {cells.INT} | {cells.FLOAT}
-    unfit = np.zeros(len(found), bool) if present <= allowed else ~np.isin(found.forms, list(allowed))
+    if isinstance(inner, kinds.Moment | kinds.Enumeration):
+        found = replace(found, kind=inner)
+    if present <= allowed:
+        return found
+    unfit = ~np.isin(found.forms, list(allowed))
     if cells.ABSENT in present and default and kind:
         value, rows = default(), np.flatnonzero(found.forms == cells.ABSENT)
         if value is None or type(value) in _FORMS:
             found = found.overlaid(rows, cells_of([value], wanted).take(np.zeros(len(rows), np.int64)))
             unfit[rows] = False
-    if inside is not None:
-        unfit &= inside
-    decodes = isinstance(inner, kinds.Moment | kinds.Enumeration)
-    return losing(replace(found, kind=inner) if decodes else found, unfit)
+    return losing(found, unfit if inside is None else unfit & inside)
 
 
 def _forms_of(kind: kinds.Kind | None, wanted: frozenset[str], picture: bool) -> set[int]:
