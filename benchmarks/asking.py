@@ -205,7 +205,8 @@ def _memory(folder: Path) -> Iterator[Row]:
             pq.write_table(
                 pa.table({"id": ids, name: np.zeros(size, bool)}), folder / name / f"{number}.parquet"
             )
-    load = f"import atdata; a, b = (atdata.load_dataset({str(folder)!r} + n, split='train') for n in ('/a', '/b'))"
+    opened = (f"{name} = atdata.load_dataset({str(folder / name)!r}, split='train')" for name in "ab")
+    load = "; ".join(["import atdata", *opened])
     for what, call in (("`unique`", "a.unique('id')"), ("a join by a field", "atdata.join([a, b], on='id')")):
         peak = peak_memory(f"{load}; assert len({call}) == {50 * size}")
         yield Row(f"peak memory of {what}, at 100 million rows", peak / 1e6, "MB", at_most=2000)

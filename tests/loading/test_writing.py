@@ -36,7 +36,7 @@ def test_it_writes_named_shards_and_a_manifest_and_returns_what_is_there(tmp_pat
     assert isinstance(splits, atdata.DatasetDict) and splits.sample_type is Row
     assert list(splits["train"]) == rows(5)
     assert shards_in(folder) == ["train-000000.tar", "train-000001.tar", "train-000002.tar"]
-    assert "atdata.json" in snapshot(folder) and len(snapshot(folder)) == 7
+    assert "atdata.json" in snapshot(folder) and len(snapshot(folder)) == 10
     with tarfile.open(folder / "train-000001.tar") as archive:
         members = {member.name: archive.extractfile(member).read() for member in archive}
     assert members == {"000002.msgpack": Row(2).packed, "000003.msgpack": Row(3).packed}

@@ -108,7 +108,7 @@ def _matches(first: Dataset[Any], other: Dataset[Any], on: str) -> Ints:
     named = all(on in plan.classes for plan in plans)
     ours, theirs = (_values(plan, on, plan.classes[on] if named else ()) for plan in plans)
     narrow = plans[1].exact_length("join") < 1 << 31  # DuckDB needs the memory until it is done.
-    found = np.full(plans[0].exact_length("join"), -1, np.int32 if narrow else np.int64)
+    found: Ints = np.full(plans[0].exact_length("join"), -1, np.int32 if narrow else np.int64)
 
     def about(row: int) -> str:
         return f"{'key' if on == KEY else on} {as_python(first[row : row + 1].column(on)[0])!r:.100}"
