@@ -11,6 +11,8 @@ from atdata.errors import UnsupportedError
 
 FRAMEWORKS = r"(lightning|pytorch_lightning|lightning_fabric|accelerate)\..*"
 FABRIC_LOADER = r"lightning[._]fabric\.wrappers"
+LIGHTNING_DATA = r"lightning[._]fabric\.utilities\.data"
+DISTRIBUTED_CHECKPOINT = r"torch\.distributed\.checkpoint\..*"
 ACCELERATOR = r"accelerate\.accelerator"
 LIGHTNING_FIT = r"(lightning\.pytorch|pytorch_lightning)\.loops\.fit_loop"
 _LIGHTNING_FETCHER = r"(lightning\.pytorch|pytorch_lightning)\.loops\.fetchers"

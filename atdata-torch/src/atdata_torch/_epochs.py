@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 
 from torch.utils.data import DistributedSampler
 
+from atdata import Dataset
 from atdata.errors import ArgumentError, UnsupportedError
-from atdata.kit import Plan
-from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, checkpoint, whole_number
-from atdata_torch._callers import FABRIC_LOADER, LIGHTNING_FIT, caller
+from atdata.kit import Plan, view
+from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, checkpoint, steering, whole_number
+from atdata_torch._callers import DISTRIBUTED_CHECKPOINT, FABRIC_LOADER, LIGHTNING_FIT, caller
 
 OWN_ORDER = (
     "atdata's DataLoader decides the order itself, and deals the samples to the ranks, so it has no "
@@ -33,6 +34,8 @@ class Epochs(DistributedSampler[int]):
         self.skipped = Skipped()
         self.assumed_alone = False
         """Whether there is one rank only because `torch.distributed` was not yet set up."""
+        self.guessed = False
+        """Whether neither the caller nor a framework has said which ranks there are."""
         self._left: object = None
         self._prepare(0)
 
@@ -103,12 +106,29 @@ class Epochs(DistributedSampler[int]):
         return self._loaded is not None and self._loop is None and self._left is None
 
     def state(self) -> dict[str, Any]:
-        return self.current.state()
+        state = self.current.state()
+        if caller(DISTRIBUTED_CHECKPOINT):  # It demands these very keys of a saved state, and 1.1's lack one.
+            state["dataset"] = [state["dataset"], state.pop("steps")]
+        return state
 
     def load(self, state: Mapping[str, Any]) -> None:
+        match state:
+            case {"dataset": [identity, steps]}:
+                state = {**state, "dataset": identity, "steps": steps}
         resumed, saved = self.current.resumed(state), checkpoint.parse(state)
         self.seed, self.order, self._drawn = saved.seed, resumed.shuffle, False
         self._prepare(saved.epoch, resumed)
+
+    def skip(self, steps: int) -> int:
+        later, count = steering.skipped(self.current, steps)
+        self._prepare(self.epoch, later)
+        return count
+
+    def samples_at(self, dataset: Any, step: int) -> Dataset[Any]:
+        return view(dataset, steering.samples_at(self.current, step), f"samples_at({step})")
+
+    def drawn(self) -> dict[Any, int]:
+        return steering.drawn(self.current)
 
     def steps(self, *, left: bool) -> int:
         self._plan.length("steps_left" if left else "len()")
@@ -121,10 +141,11 @@ class Epochs(DistributedSampler[int]):
         """Go on as one of several ranks."""
         if self._drawn and self.order:
             raise ArgumentError("With world_size > 1, pass a seed: every rank must compute the same order.")
+        self._plan.check_seeded("Reading on several ranks")
         self.finish()
         state = self.state() if self._loaded else None
         self.options = replace(self.options, rank=rank, world_size=world_size)
-        self.seed = 0 if self._drawn else self.seed
+        self.seed, self.assumed_alone = 0 if self._drawn else self.seed, False
         self._prepare(self.epoch)
         if state:
             self.load(state)
@@ -134,5 +155,5 @@ class Epochs(DistributedSampler[int]):
         sizing = self.options.sizing and replace(self.options.sizing, drop_last=False)
         options = replace(self.options, drop_last=False, equal_steps=False, sizing=sizing)
         copy = Epochs(self._plan, options, self.order, self.seed, drawn=self._drawn)
-        copy.assumed_alone = self.assumed_alone
+        copy.assumed_alone, copy.guessed = self.assumed_alone, self.guessed
         return copy

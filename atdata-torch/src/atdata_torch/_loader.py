@@ -8,14 +8,14 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-import torch.distributed
 import torch.utils.data
 
 from atdata import Budget, Dataset
 from atdata.errors import ArgumentError
-from atdata.kit import plan_of
+from atdata.kit import Plan, plan_of
 from atdata.kit.hooks import suggest
 from atdata.kit.reading import (
+    Dealing,
     Delivery,
     Epoch,
     OnError,
@@ -31,6 +31,7 @@ from atdata.kit.reading import (
     seed_of,
 )
 from atdata_torch import _callers as callers
+from atdata_torch import _ranks as ranks
 from atdata_torch._devices import Mover, Pinner, device_of, has_streams
 from atdata_torch._epochs import OWN_ORDER, Epochs
 from atdata_torch._loop import LoaderLoop
@@ -56,7 +57,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     The batches are those of `Dataset.ordered` or `Dataset.shuffled`, whose arguments it shares. The others
     are torch's. Each loop over it is a new epoch, and `rank` and `world_size` default to those of
-    `torch.distributed`. With a `device`, batches arrive there, each copied while the one before is in use.
+    `group`, of the framework that runs it, or of `torch.distributed`. With a `device`, batches arrive there,
+    each copied while the one before is in use.
 
     >>> loader = DataLoader(ds, batch_size=4, shuffle=True, seed=0)
     >>> [len(batch) for batch in loader], loader.epoch
@@ -80,6 +82,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         equal_steps: bool = True,
         on_error: OnError = "raise",
         group_by: str | None = None,
+        deal: Dealing = "parts",
+        virtual_ranks: int | None = None,
+        group: Any = None,
         device: torch.device | str | int | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         generator: torch.Generator | None = None,
@@ -94,15 +99,27 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if origin := _taken_back(torch_options):
             self._epochs, collate_fn = origin.for_predicting(), None if collate_fn is collate else collate_fn
         else:
-            ranks = _ranks(rank, world_size)
-            options = Options(batch_size, drop_last, *ranks, equal_steps, on_error, group_by)
+            own = ranks.given(rank, world_size, group)
+            options = Options(
+                batch_size,
+                drop_last,
+                *own,
+                equal_steps,
+                on_error,
+                group_by,
+                deal=deal,
+                virtual_ranks=virtual_ranks,
+            )
             order = Shuffle.of(plan, seed, 0, window, options.world_size) if shuffle else None
             random = shuffle or plan.needs_draws or collate_fn is not None
             drawn = seed is None
             if drawn and options.world_size == 1 and random:
                 seed = int(torch.randint(1 << 53, (), generator=generator))  # So torch.manual_seed fixes it.
             self._epochs = Epochs(plan, options, order, 0 if seed is None else seed_of(seed), drawn=drawn)
-            self._epochs.assumed_alone = world_size is None and _group() is None
+            self._epochs.assumed_alone = world_size is None and ranks.of_world() is None
+            self._epochs.guessed = rank is None and world_size is None and group is None
+            if group is not None and (ranks.of_world() or own)[1] > 1:
+                self._epochs.deal(*own)  # Even ranks that all share one batch need the same seed.
         try:
             super().__init__(
                 dataset,  # type: ignore[arg-type]
@@ -118,12 +135,14 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self._make_pool(collate_fn)
         if type(self) is DataLoader:
             # Fabric's wrapper copies a loader's attributes, and none of its methods.
-            vars(self).update(state_dict=self._epochs.state, load_state_dict=self._epochs.load)
+            epochs = self._epochs
+            vars(self).update(state_dict=epochs.state, load_state_dict=epochs.load, skip=epochs.skip)
+            vars(self).update(samples_at=partial(epochs.samples_at, dataset), drawn=epochs.drawn)
             # Lightning would pass these again, beside keywords of the same names.
             vars(self).pop("__pl_saved_args", None)
 
-    def _make_pool(self, collate_fn: Callable[[Any], Any] | None) -> None:
-        self._job = TensorJob(self._epochs.current.plan, self._epochs.options, collate_fn)
+    def _make_pool(self, collate_fn: Callable[[Any], Any] | None, plan: Plan | None = None) -> None:
+        self._job = TensorJob(plan or self._epochs.current.plan, self._epochs.options, collate_fn)
         self._pool = Pool(self._job)
 
     @property
@@ -154,6 +173,18 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         """Make the next loop go on from a saved state. Workers, ranks and the batch size may differ."""
         self._epochs.load(state)
 
+    def skip(self, steps: int) -> int:
+        """Pass over some steps unread, also inside a loop. Return how many the epoch still had."""
+        return self._epochs.skip(steps)
+
+    def samples_at(self, step: int) -> Dataset[T]:
+        """Return a dataset of what all ranks get at one step of this epoch, counted from 0."""
+        return self._epochs.samples_at(self.dataset, step)
+
+    def drawn(self) -> dict[Any, int]:
+        """Return how many rows of each source of a mixture all ranks have taken, in all epochs."""
+        return self._epochs.drawn()
+
     def __len__(self) -> int:
         """This rank's steps in the whole of the current epoch."""
         self._join_ranks()
@@ -173,14 +204,35 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def _join_ranks(self) -> bool:
         """A framework sets up the ranks after its loaders are made. Return whether ours are right."""
-        epochs, group = self._epochs, _group()
-        if epochs.assumed_alone and group and group[1] > 1:
+        epochs, world = self._epochs, ranks.of_world()
+        if epochs.assumed_alone and world and world[1] > 1:
             if not callers.caller(callers.FRAMEWORKS):
                 return False
-            epochs.deal(*group)
-            epochs.assumed_alone = False
-            self._make_pool(self._job.collate_fn)
+            self._deal(world)
         return True
+
+    def _deal(self, own: ranks.Ranks) -> None:
+        self._epochs.deal(*own)
+        self._make_pool(self._job.collate_fn)
+
+    def _told(self, own: ranks.Ranks | None) -> None:
+        """Take the data-parallel ranks of a framework, unless the caller gave others."""
+        if own and self._epochs.guessed:
+            if max(own[1], (ranks.of_world() or own)[1]) > 1:
+                self._deal(own)
+            self._epochs.guessed = False
+
+    @property
+    def worker_init_fn(self) -> Callable[[int], None] | None:
+        """Lightning and Fabric ask for this as they set a loader up, and it is all that they ever tell it."""
+        frame = callers.caller(callers.LIGHTNING_DATA, 2)
+        if frame and frame.f_back and frame.f_code.co_name == "_auto_add_worker_init_fn":
+            self._told(ranks.of_lightning(frame.f_back))
+        return vars(self).get("worker_init_fn")
+
+    @worker_init_fn.setter
+    def worker_init_fn(self, function: Callable[[int], None] | None) -> None:
+        vars(self)["worker_init_fn"] = function
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -188,6 +240,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if frame := callers.caller(callers.ACCELERATOR, 2):
             from atdata_torch import accelerate as plugin  # It imports accelerate, which the caller has.
 
+            if self._epochs.guessed:
+                self._told(plugin.ranks_of(frame.f_locals))
             self._join_ranks()
             device, self._accelerate = plugin.prepare(frame.f_locals)
             self.device = self.device or device
@@ -199,6 +253,10 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def _batches(self, epoch: Epoch, skipped: Skipped) -> Delivery:
         callers.check_lightning()  # Not in `__iter__`, whose errors Lightning hides behind one of its own.
+        if self._epochs.guessed:
+            ranks.check_no_sharing()
+        if epoch.plan.shards != self._job.plan.shards:  # A checkpoint of 1.1 has packs of its own.
+            self._make_pool(self._job.collate_fn, epoch.plan)
         job, wanted = self._job, self.pin_memory or has_streams(self.device)
         pinner = Pinner.of(self.device) if wanted else None
         if wanted and not pinner:
@@ -240,20 +298,6 @@ def _taken_back(options: dict[str, Any]) -> Epochs | None:
         return None
     options.update(sampler=None, batch_sampler=None)
     return origin
-
-
-def _group() -> tuple[int, int] | None:
-    ready = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if ready else None
-
-
-def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    own, size = _group() or (0, 1)
-    if rank is None and world_size not in (None, 1, size):
-        raise ArgumentError(f"With world_size={world_size!r}, pass this process's rank too.")
-    if rank is None:
-        rank = 0 if world_size == 1 else own
-    return rank, size if world_size is None else world_size
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

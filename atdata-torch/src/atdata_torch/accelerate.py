@@ -10,8 +10,19 @@ import torch
 from accelerate.state import GradientState
 from accelerate.utils import recursively_apply
 
-from atdata.errors import ArgumentError
+from atdata.errors import ArgumentError, UnsupportedError
 from atdata_torch._drift import private_names_of
+from atdata_torch._ranks import Ranks, of_mesh
+
+
+def ranks_of(arguments: Mapping[str, Any]) -> Ranks:
+    with private_names_of("accelerate"):
+        accelerator = arguments["self"]
+        if accelerator.distributed_type == "MEGATRON_LM":
+            raise UnsupportedError("Under Megatron-LM, pass the loader its data-parallel group, as group=.")
+        return of_mesh(
+            accelerator.process_index, accelerator.num_processes, accelerator._prepare_device_mesh()
+        )
 
 
 def prepare(arguments: Mapping[str, Any]) -> tuple[torch.device | None, Callable[[Any], Iterator[Any]]]:

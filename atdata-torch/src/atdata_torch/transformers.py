@@ -21,7 +21,7 @@ from atdata.errors import ArgumentError, AtdataWarning, CheckpointError, Unsuppo
 from atdata.torch import DataLoader
 from atdata_torch._collating import as_dict, collated, from_columns
 from atdata_torch._course import Course
-from atdata_torch._drift import drifted
+from atdata_torch._drift import drifted, private_names_of
 
 STATE_NAME = "atdata_state.json"
 _VERSION = 1
@@ -63,7 +63,7 @@ class Trainer(transformers.Trainer):
 
     Each sample comes once an epoch, on any number of ranks, and a checkpoint resumes without reading what
     came before it. Any other kind of dataset is treated as usual. For training, a `budget` takes the place of
-    `per_device_train_batch_size`, and `group_by` is as for the loader.
+    `per_device_train_batch_size`, and `group_by` and `virtual_ranks` are as for the loader.
     """
 
     _resumed: Path | None = None
@@ -75,11 +75,12 @@ class Trainer(transformers.Trainer):
         *arguments: Any,
         budget: atdata.Budget | None = None,
         group_by: str | None = None,
+        virtual_ranks: int | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(budget, atdata.Budget | None):
             raise ArgumentError(f"budget is as in atdata.Budget('input_ids', 16384), not {budget!r}.")
-        self._budget, self._group_by = budget, group_by
+        self._budget, self._group_by, self._virtual_ranks = budget, group_by, virtual_ranks
         super().__init__(*arguments, **options)
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
@@ -116,8 +117,9 @@ class Trainer(transformers.Trainer):
             args.train_sampling_strategy == "random",
             seed=args.seed if args.data_seed is None else args.data_seed,
             drop_last=args.dataloader_drop_last,
-            rank=args.process_index,
-            world_size=args.world_size,
+            rank=args.process_index // self._sharing,
+            world_size=args.world_size // self._sharing,
+            virtual_ranks=self._virtual_ranks,
             group_by=self._group_by,
         )
         if uneven:
@@ -188,13 +190,19 @@ class Trainer(transformers.Trainer):
             )
         if self.get_total_train_batch_size(args) != self._train_batch_size * self._batches_an_update:
             raise ArgumentError(
-                "atdata's Trainer gives each process its own samples, so it can't serve tensor, context or "
-                "sequence parallelism. Use transformers.Trainer with ds.to_hf()."
+                "atdata's Trainer can tell which ranks share a batch under tensor and context parallelism, "
+                "but not under others, such as sequence parallelism. Use transformers.Trainer with ds.to_hf()."
             )
 
     @property
+    def _sharing(self) -> int:
+        """How many neighbouring ranks get the same batch."""
+        with private_names_of("transformers"):
+            return int(self.get_tp_size() * self.get_cp_size())
+
+    @property
     def _batches_an_update(self) -> int:
-        return int(self.args.gradient_accumulation_steps * self.args.world_size)
+        return int(self.args.gradient_accumulation_steps * (self.args.world_size // self._sharing))
 
     @property
     def _global_batch(self) -> int:

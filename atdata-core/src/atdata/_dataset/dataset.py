@@ -16,7 +16,7 @@ from atdata._dataset.editable import _Editable
 from atdata._dataset.readable import _Readable
 from atdata._finding.patterns import Location
 from atdata._finding.plans import open_shards
-from atdata._reading import cells, columns, views
+from atdata._reading import cells, columns, views, weights
 from atdata._reading.branch import Map
 from atdata._reading.functions import return_type
 from atdata._reading.options import OnError, whole_number
@@ -147,8 +147,8 @@ class Dataset(_Readable[T], _Editable[T]):
 
     def shuffle(self, seed: int | None = None) -> Dataset[T]:
         """Return the samples in the order of `shuffled(seed=seed, window=None)`, as a dataset."""
-        self._plan.check_weights("Shuffling")
-        plan, seed = views.shuffled(self._plan, seed)
+        weights.check_shuffle(self._plan)
+        plan, seed = views.shuffled(self._plan, seed, within=True)
         return self._view(plan, f"shuffle(seed={seed})")
 
     def shard(self, num_shards: int, index: int) -> Dataset[T]:
@@ -289,6 +289,12 @@ class Dataset(_Readable[T], _Editable[T]):
         plan = packed(self._plan, fields, length, split, pad, truncate)
         options = ", split=True" * bool(split) + ", truncate=True" * bool(truncate)
         return self._view(plan, f"pack({fields!r}, {length}{options})")
+
+    def pieces(self, row: int) -> list[tuple[str, int, int]]:
+        """Return the key of each sample in a packed row, with the start and the stop of its piece."""
+        from atdata._reading.pack import pieces_of
+
+        return pieces_of(self._plan, views.row_numbers([row]))
 
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""

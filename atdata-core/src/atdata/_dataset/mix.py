@@ -5,57 +5,67 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from fractions import Fraction
-from numbers import Real
+from decimal import Decimal
+from itertools import pairwise
+from numbers import Rational, Real
 from typing import Any, TypeVar
 
 from atdata._dataset.combine import combined, listed
 from atdata._dataset.dataset import Dataset
-from atdata._orders import mixture
+from atdata._orders.course import whole_weights
+from atdata._orders.mixture import MOST_ROWS
+from atdata._orders.passes import block_of
+from atdata._orders.stream import MOST_DRAWN, Stream
 from atdata._reading import views
 from atdata._reading.combining import unified
 from atdata._reading.join import joined
 from atdata._reading.options import seed_of, whole_number
 from atdata._reading.plan import Plan
+from atdata._reading.weights import check_changes
 from atdata._samples.kinds import as_python
-from atdata.errors import ArgumentError
+from atdata.errors import ArgumentError, _suggest
 
 T = TypeVar("T")
+Weights = Mapping[Any, float] | Iterable[float]
+_MOST_SHOWN = 12
 
 
 def mix(
     datasets: Mapping[Any, Dataset[T]] | Iterable[Dataset[T]],
-    weights: Mapping[Any, float] | Iterable[float] | None = None,
+    weights: Weights | None = None,
     num_samples: int | None = None,
     seed: int | None = 0,
     tag: str | None = None,
+    *,
+    changes: Mapping[int, Weights] | None = None,
 ) -> Dataset[Any]:
-    """Return a view of `num_samples` rows, of which each dataset has its share by weight, in any order.
+    """Return a view of `num_samples` rows, in every stretch of which each dataset has its share by weight.
 
-    By default the weights are equal, and `num_samples` is the sum of the lengths. A dataset is walked in
-    passes, each in a new order, so no sample comes again before all have come. `tag` adds a field of that
-    name, with the dataset's name.
+    By default the weights are equal, and `num_samples` is the sum of the lengths. `changes` gives other
+    weights from some rows on. A dataset is walked in passes, each in a new order, so no sample comes again
+    before all have come. `tag` adds a field of that name, with the dataset's name.
 
-    >>> sorted(atdata.mix({"a": ds, "b": ds}, {"a": 3, "b": 1}, 4, tag="source").column("source"))
+    >>> atdata.mix({"a": ds, "b": ds}, {"a": 1}, 4, tag="source", changes={3: {"b": 1}}).column("source")
     ['a', 'a', 'a', 'b']
     """
+    named = isinstance(datasets, Mapping)
     parts = listed("mix", datasets.values() if isinstance(datasets, Mapping) else datasets)
-    names: list[Any] = list(datasets if isinstance(datasets, Mapping) else range(len(parts)))
-    unseeded = seed is None or any(part._plan.unseeded for part in parts)
+    names: list[Any] = list(datasets if named else range(len(parts)))
+    if len(set(map(str, names))) < len(names):
+        raise ArgumentError(f"Two of the sources' names read the same: {names!r:.200}. Rename one.")
+    unseeded, seed = seed is None or any(part._plan.unseeded for part in parts), seed_of(seed)
     if weights is None:
-        weights = dict.fromkeys(names, 1) if isinstance(datasets, Mapping) else [1] * len(parts)
-    rates, seed = _weights(names, weights, isinstance(datasets, Mapping)), seed_of(seed)
+        weights = dict.fromkeys(names, 1) if named else [1] * len(parts)
+    stretches = _stretches({name: number for number, name in enumerate(names)}, named, weights, changes)
     plans = [views.settled(part._plan) for part in parts]
     counts = [plan.exact_length("mix") for plan in plans]
-    for name, rate, count in zip(names, rates, counts, strict=True):
-        if rate and not count:
+    for number, (name, plan, count) in enumerate(zip(names, plans, counts, strict=True)):
+        check_changes(plan, f"Mixing the source {name!r}")
+        if not count and any(line[number] for line in stretches.values()):
             raise ArgumentError(
                 f"The source {name!r} is empty, but has a weight. Leave it out, or give it 0."
             )
-    total = whole_number(
-        "num_samples", sum(counts) if num_samples is None else num_samples, 0, mixture.MOST_ROWS
-    )
-    shares = mixture.shares_of(rates, total)
+    total = whole_number("num_samples", sum(counts) if num_samples is None else num_samples, 0, MOST_ROWS)
     plans = unified(plans, check_untyped=True)
     if tag is not None:
         if not isinstance(tag, str) or not tag:
@@ -63,32 +73,89 @@ def mix(
         labels = names if set(map(type, names)) == {int} else map(str, names)
         plans = [joined([plan], {tag: name}) for plan, name in zip(plans, labels, strict=True)]
     plans = [views.as_base(plan) for plan in plans]
-    blocks = [mixture.block_of(count, plan.sample_size) for count, plan in zip(counts, plans, strict=True)]
-    rows = mixture.Mixture([plan.rows for plan in plans], shares=shares, blocks=blocks, seed=seed)
-    passes = (
-        f"{n}: {round(share / max(count, 1), 3):,.12g} passes"
-        for n, share, count in zip(names, shares, counts, strict=True)
+    rows = Stream(
+        [plan.rows for plan in plans],
+        names=list(map(_stored_name, names)),
+        starts=list(stretches),
+        weights=list(stretches.values()),
+        blocks=[block_of(count, plan.sample_size) for count, plan in zip(counts, plans, strict=True)],
+        seed=seed,
+        length=total,
     )
     plan = replace(Plan.chain(plans, keep_parts=True), rows=rows, weighted=False, unseeded=unseeded)
-    return combined(parts, plan, f"mix({total:,} samples, {', '.join(passes)}, seed={seed})")
+    return combined(parts, plan, _described(rows))
 
 
-def _weights(names: list[Any], weights: Any, named: bool) -> list[Fraction]:
+def _stored_name(name: Any) -> Any:
+    plain = as_python(name)
+    fits = type(plain) in (str, int, bool, type(None)) or (type(plain) is float and math.isfinite(plain))
+    return plain if fits else str(name)
+
+
+def _stretches(numbers: dict[Any, int], named: bool, weights: Any, changes: Any) -> dict[int, list[int]]:
+    """Return the weights from each row on at which they differ from those before."""
+    if not isinstance(changes, Mapping | None):
+        raise ArgumentError("changes maps a row to the weights from there on, as in {60_000: {'web': 1}}.")
+    given = {0: _weights(numbers, named, weights, "")}
+    for row, own in (changes or {}).items():
+        row = whole_number("The row of a change", row, 0, MOST_DRAWN)
+        given[row] = _weights(numbers, named, own, f" from row {row:,} on")
+    ordered = sorted(given.items())
+    return dict([ordered[0], *(now for before, now in pairwise(ordered) if now[1] != before[1])])
+
+
+def _weights(numbers: dict[Any, int], named: bool, weights: Any, where: str) -> list[int]:
     if named != isinstance(weights, Mapping) or not isinstance(weights, Iterable):
         raise ArgumentError(
-            "mix takes two mappings with the same names, or two lists: datasets, and weights."
+            f"mix takes two mappings with the same names, or two lists: datasets, and weights{where}."
         )
     given: dict[Any, Any] = dict(weights if named else enumerate(weights))
-    if given.keys() != set(names):
-        have = (list(names), list(given)) if named else (len(names), len(given))
+    if not named and len(given) != len(numbers):
         raise ArgumentError(
-            f"The sources are {have[0]}, but the weights are {have[1]}. Give each source one."
+            f"The sources are {len(numbers)}, but the weights{where} are {len(given)}. Give each source one."
         )
+    ratios = [(0, 1)] * len(numbers)
     for name, weight in given.items():
-        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+        if name not in numbers:
             raise ArgumentError(
-                f"The weight of {name!r} must be a finite number, not negative; it is {weight!r}."
+                f"The sources are {list(numbers)!r:.300}, but the weights{where} are {list(given)!r:.300}, "
+                f"and {name!r} is no source.{_suggest(str(name), list(map(str, numbers)))}"
             )
+        if not (type(weight) in (int, float) or isinstance(weight, Real)) or not 0 <= weight < math.inf:
+            raise ArgumentError(
+                f"The weight of {name!r}{where} must be a finite number, not negative; it is {weight!r}."
+            )
+        ratios[numbers[name]] = _ratio(weight)
     if not any(given.values()):
-        raise ArgumentError("All weights are zero. Give at least one source a positive weight.")
-    return [Fraction(str(as_python(given[name]) + 0)) for name in names]
+        raise ArgumentError(f"All weights{where} are zero. Give at least one source a positive weight.")
+    return whole_weights(ratios)
+
+
+def _ratio(weight: Any) -> tuple[int, int]:
+    """A float counts as it is written, so 0.7 to 0.3 is 7 to 3."""
+    if type(weight) is int or (type(weight) is not float and isinstance(weight, Rational)):
+        return int(weight.numerator), int(weight.denominator)
+    return Decimal(repr(float(weight))).as_integer_ratio()
+
+
+def _described(stream: Stream) -> str:
+    ends = [min(end, stream.count()) for end in [*stream.starts[1:], stream.count()]]
+    spans = [max(end - start, 0) for start, end in zip(stream.starts, ends, strict=True)]
+    totals, shown = list(map(sum, stream.weights)), range(min(len(stream.names), _MOST_SHOWN))
+
+    def passes(source: int, lines: Iterable[int]) -> str:
+        rows = sum(spans[n] * stream.weights[n][source] / totals[n] for n in lines)
+        return f"{round(rows / max(stream.counts[source], 1), 3):,.12g} passes"
+
+    def stretch(n: int) -> str:
+        line = stream.weights[n]
+        shares = [
+            f"{stream.names[s]} {100 * line[s] / totals[n]:.3g}% ({passes(s, [n])})" for s in shown if line[s]
+        ]
+        return f"from row {stream.starts[n]:,}: {', '.join(shares + ['…'] * any(line[_MOST_SHOWN:]))}"
+
+    whole = [f"{stream.names[source]}: {passes(source, range(len(spans)))}" for source in shown]
+    whole += [f"{len(stream.names) - _MOST_SHOWN:,} more"] * (len(stream.names) > _MOST_SHOWN)
+    each = [stretch(n) for n in range(min(len(spans), _MOST_SHOWN))]
+    each += [f"{len(spans) - _MOST_SHOWN:,} more changes"] * (len(spans) > _MOST_SHOWN)
+    return f"mix({stream.count():,} samples, {', '.join(whole)}, seed={stream.seed}; {'; '.join(each)})"

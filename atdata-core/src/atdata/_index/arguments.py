@@ -20,6 +20,15 @@ _TYPES: dict[str, dict[str, Any]] = {
     "shuffle": {"seed": int},
     "interleave": {"weights": list[Annotated[float, Meta(gt=1e-100, lt=1e100)]], "seed": int | None},
     "mix": {"shares": list[_Count], "blocks": list[_Positive], "seed": int},
+    "stream": {
+        "names": list[str | int | float | bool | None],
+        "starts": list[_Count],
+        "weights": list[list[_Count]],
+        "blocks": list[_Positive],
+        "seed": int,
+        "length": _Count,
+        "shuffles": list[int],
+    },
 }
 
 

@@ -24,6 +24,7 @@ from atdata._index.prefixes import open_index
 from atdata._index.record import SavedShard, SavedSplit, SavedView
 from atdata._orders.mixture import Mixture
 from atdata._orders.rows import from_recipe
+from atdata._orders.stream import Stream
 from atdata._reading.branch import Branch, Renumber
 from atdata._reading.plan import Plan
 from atdata._samples.compare import differences
@@ -38,6 +39,8 @@ from atdata._shards.shard import Shard
 from atdata._storage import urls
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError, AtdataError, NotInstalledError, SchemaError
+
+_MIXTURES: dict[str, Any] = {"mix": Mixture, "stream": Stream}
 
 
 def index_of(reference: str, given: Any = None) -> Index:
@@ -102,7 +105,7 @@ def _check_type(dataset: Dataset[Any], stored: SavedSplit, reference: str) -> No
 
 
 def _is_weighted(recipe: dict[str, Any]) -> bool:
-    if recipe["op"] in ("mix", "shards", "shuffle"):
+    if recipe["op"] in (*_MIXTURES, "shards", "shuffle"):
         return False
     below = recipe["of"] if isinstance(recipe["of"], list) else [recipe["of"]]
     return len(set(recipe.get("weights", ()))) > 1 or any(map(_is_weighted, below))
@@ -134,7 +137,7 @@ class _Opener:
             # A shard that comes twice, as in the concatenation of two slices, is opened once.
             opened = {saved: self._shard(saved) for saved in dict.fromkeys(files)}
             shards = tuple(self._view(saved.view) if saved.view else opened[saved] for saved in stored.shards)
-            rows = from_recipe(record.unpacked(stored.rows), ShardCounts(shards), more={"mix": Mixture})
+            rows = from_recipe(record.unpacked(stored.rows), ShardCounts(shards), more=_MIXTURES)
             if rows.width != len(shards):
                 raise ValueError("its rows and its shards don't agree")
         except AtdataError:

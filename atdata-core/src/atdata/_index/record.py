@@ -88,7 +88,7 @@ def format_of(splits: Iterable[SavedSplit]) -> int:
         ops = _ops_of(split.rows)
         formats.append(2 if ops & {"mix", "folded"} or any(s.view or s.format for s in split.shards) else 1)
         formats += [3 for s in split.shards if s.numbers or (s.view and s.view.op not in ("join", "pack"))]
-        formats += [3] * ("drop" in ops)
+        formats += [3] * bool(ops & {"drop", "stream"})
     return max(formats)
 
 

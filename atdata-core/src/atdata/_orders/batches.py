@@ -5,7 +5,7 @@ Checkpoints rely on these exact orders: nothing here may ever change.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -32,29 +32,44 @@ class Batches:
 
 
 def by_budget(
-    pools: Iterable[Ints], sizes: NDArray[Any], groups: NDArray[Any] | None, most: float, key: int | None
+    pools: Iterable[Ints],
+    sizes: NDArray[Any],
+    groups: NDArray[Any] | None,
+    budgets: Sequence[tuple[float, int]],
+    key: int | None,
 ) -> Batches:
-    """Sort each pool by size, and cut it into batches. With a `key` they are shuffled within their pool."""
-    positions, counts, ends, done = np.empty(len(sizes), np.uint32), [np.empty(0, np.int64)], [], 0
+    """Sort each pool by size, and cut it into batches. With a `key` they are shuffled within their pool.
+
+    Each budget holds up to its position. What is then left of a pool is cut anew.
+    """
+    positions, ends, pool_ends, done = np.empty(len(sizes), np.uint32), [np.empty(0, np.int64)], [], 0
     for pool in pools:
-        own = sizes[pool]
-        order = np.argsort(-own, kind="stable") if groups is None else np.lexsort((-own, groups[pool]))
-        starts, ranked = [], own[order]
-        for start, stop in pairwise(
-            [0, len(pool)] if groups is None else _runs(groups[pool][order]).tolist()
-        ):
-            while start < stop:
-                starts.append(start)
-                start += int(most // largest) if (largest := ranked.item(start)) else stop
-        if key is None:
-            turns = np.argsort(np.argsort(np.minimum.reduceat(order, starts)))
-        else:
-            turns = permute(np.arange(len(starts)), len(starts), key_of(key, "batches", done))
-        arranged, lengths = _arranged(order, np.array(starts), turns)
-        positions[done : done + len(pool)] = pool[arranged]
-        counts.append(lengths)
-        ends.append(done := done + len(pool))
-    return Batches(positions, np.cumsum(np.concatenate(counts)), np.array(ends, np.int64))
+        while len(pool):
+            most, until = next(budget for budget in budgets if budget[1] > done)
+            shuffle = None if key is None else key_of(key, "batches", done)
+            arranged, lengths = _by_size(sizes[pool], None if groups is None else groups[pool], most, shuffle)
+            count, cuts = min(until - done, len(pool)), np.cumsum(lengths)
+            positions[done : done + count] = pool[arranged[:count]]
+            ends.append(done + np.append(cuts[cuts < count], count))
+            pool, done = pool[np.sort(arranged[count:])], done + count
+        pool_ends.append(done)
+    return Batches(positions, np.concatenate(ends), np.array(pool_ends, np.int64))
+
+
+def _by_size(
+    sizes: NDArray[Any], groups: NDArray[Any] | None, most: float, key: int | None
+) -> tuple[Ints, Ints]:
+    order = np.argsort(-sizes, kind="stable") if groups is None else np.lexsort((-sizes, groups))
+    starts, ranked = [], sizes[order]
+    for start, stop in pairwise([0, len(sizes)] if groups is None else _runs(groups[order]).tolist()):
+        while start < stop:
+            starts.append(start)
+            start += max(int(most // largest), 1) if (largest := ranked.item(start)) else stop
+    if key is None:
+        turns = np.argsort(np.argsort(np.minimum.reduceat(order, starts)))
+    else:
+        turns = permute(np.arange(len(starts)), len(starts), key)
+    return _arranged(order, np.array(starts), turns)
 
 
 def by_group(pools: Iterable[Ints], groups: NDArray[Any], size: int, drop_short: bool) -> Batches:
@@ -126,6 +141,27 @@ class Deal:
     @property
     def steps(self) -> int:
         return len(range(self.rank, len(self._cuts) - 1, self.ranks))
+
+    @property
+    def width(self) -> int:
+        """Batches in a step."""
+        return self.ranks
+
+    @property
+    def least(self) -> int:
+        return self.ranks
+
+    def step_ends(self, stop: int) -> Ints:
+        """Return the position after each step, up to `stop`."""
+        ends = self._cuts[self.ranks :: self.ranks]
+        return np.append(ends[ends < stop], stop) if stop > self.start else ends[:0]
+
+    def after(self, steps: int) -> tuple[int, int]:
+        ends = self.step_ends(self.start + self.taken)[:steps]
+        return len(ends), int(ends[-1]) - self.start if len(ends) else 0
+
+    def runs(self, taken: int) -> list[tuple[int, int]]:
+        return [(self.ranks, taken)]
 
     def shares(self) -> Iterator[tuple[int, int, int]]:
         cuts = self._cuts

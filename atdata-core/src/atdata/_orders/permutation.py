@@ -52,6 +52,30 @@ def permute(positions: Ints, count: int, key: int) -> Ints:
     return result.astype(np.int64)
 
 
+def side_of(count: int) -> int:
+    """Return the side of the square in which `permute_each` mixes `count` numbers."""
+    return math.isqrt(max(count - 1, 1)) + 1
+
+
+def permute_each(values: Ints, counts: Ints, sides: Ints, keys: Words) -> Ints:
+    """Like `permute`, with a range and a key for each value."""
+    result = _each_once(values, sides, keys)
+    outside = np.flatnonzero(result >= counts)
+    while len(outside):
+        result[outside] = _each_once(result[outside], sides[outside], keys[outside])
+        outside = outside[result[outside] >= counts[outside]]
+    return result
+
+
+def _each_once(values: Ints, sides: Ints, keys: Words) -> Ints:
+    side = sides.astype(_U)
+    left, right = np.divmod(values.astype(_U), side)
+    for turn in range(_ROUNDS):
+        mixed = left + (((scramble(right ^ keys, turn) >> _U(32)) * side) >> _U(32))
+        left, right = right, np.minimum(mixed, mixed - side)
+    return (left * side + right).astype(np.int64)
+
+
 def _feistel(values: Words, side: int, keys: list[int]) -> Words:
     left = values // _U(side)
     right = values - left * _U(side)

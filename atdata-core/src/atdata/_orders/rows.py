@@ -202,7 +202,7 @@ class Pick(Rows):
     """Some rows of another view. They are chosen on first use, since that may have to count those."""
 
     def __init__(self, parent: Rows, op: str, **arguments: Any) -> None:
-        self.parent, self.op, self._arguments, self.width = parent, op, arguments, parent.width
+        self.parent, self.op, self.arguments, self.width = parent, op, arguments, parent.width
         self._chosen: Choice | None = None
         self.below = [parent]
         self.depth, self.chains = parent.depth + (op != "folded"), parent.chains
@@ -215,7 +215,7 @@ class Pick(Rows):
 
     def choice(self) -> Choice:
         if self._chosen is None:
-            self._chosen = _CHOOSERS[self.op](self.parent, **self._arguments)
+            self._chosen = _CHOOSERS[self.op](self.parent, **self.arguments)
         return self._chosen
 
     def count(self, enough: int = ALL) -> int:
@@ -226,12 +226,12 @@ class Pick(Rows):
 
     def check(self, enough: int = ALL) -> None:
         self.choice()
-        if self.op == "slice" and _is_tail(**self._arguments):
-            self.parent.check(min((self._arguments["start"] or 0) + enough, ALL))
+        if self.op == "slice" and _is_tail(**self.arguments):
+            self.parent.check(min((self.arguments["start"] or 0) + enough, ALL))
 
     def tolerant(self) -> Rows:
         parent = self.parent if self._chosen is not None else self.parent.tolerant()
-        return self if parent is self.parent else Pick(parent, self.op, **self._arguments)
+        return self if parent is self.parent else Pick(parent, self.op, **self.arguments)
 
     def left_out(self) -> int:
         return self.parent.left_out()
@@ -240,8 +240,8 @@ class Pick(Rows):
         return self.parent.resolve(chosen(self.choice(), positions))
 
     def recipe(self, enough: int = ALL) -> Recipe:
-        needed = _needed(**self._arguments) if self.op == "slice" else ALL
-        return {"op": self.op, **self._arguments, "of": self.parent.recipe(needed)}
+        needed = _needed(**self.arguments) if self.op == "slice" else ALL
+        return {"op": self.op, **self.arguments, "of": self.parent.recipe(needed)}
 
 
 def _sure_count(rows: Rows, enough: int = ALL) -> int:

@@ -36,24 +36,58 @@ class Schedule:
     ranks: int
     drop_last: bool
     equal_steps: bool
+    virtual_ranks: int | None = None
+    """The steps are those of that many ranks, if they can share a global batch evenly."""
+
+    @property
+    def width(self) -> int:
+        return self.batch_size * self.ranks
 
     @cached_property
     def _shape(self) -> tuple[int, list[int]]:
         """The number of full steps, and the global sizes of the up to two steps after them."""
-        full, rest = divmod(self.remaining, self.batch_size * self.ranks)
+        full, rest = divmod(self.remaining, self.width)
         if not rest or self.drop_last:
             return full, []
-        if rest >= self.ranks or not self.equal_steps:
+        if rest >= self.least or not self.equal_steps:
             return full, [rest]
-        if full and self.batch_size > 1:
-            return full - 1, [(self.batch_size - 1) * self.ranks + rest, self.ranks]
+        if full and self.width > self.least:
+            return full - 1, [self.width - self.least + rest, self.least]
         return full, []
+
+    @property
+    def least(self) -> int:
+        """The ranks that each step must have a sample for."""
+        virtual = self.virtual_ranks
+        return virtual if virtual and self.width % virtual == 0 else self.ranks
+
+    def after(self, steps: int) -> tuple[int, int]:
+        """Return how many of its first `steps` there are, and the samples that all ranks take in them."""
+        full, last = self._shape
+        some = last[: max(steps - full, 0)]
+        return min(steps, full) + len(some), min(steps, full) * self.width + sum(some)
+
+    def runs(self, taken: int) -> list[tuple[int, int]]:
+        """Return the width and the samples of the runs of steps that take so many. Each may end short."""
+        full, last = self._shape
+        first = min(taken, full * self.width + sum(last[:1]))
+        return [(self.width, first), (self.width, taken - first)]
+
+    def steps_around(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Return where the step of each position starts, and its samples."""
+        full, last = self._shape
+        starts, at = positions - positions % self.width, full * self.width
+        totals = np.full(len(positions), self.width)
+        for total in last:
+            starts[positions >= at], totals[positions >= at] = at, total
+            at += total
+        return starts, totals
 
     @property
     def taken(self) -> int:
         """Samples that all ranks get together."""
         full, last = self._shape
-        return full * self.batch_size * self.ranks + sum(last)
+        return full * self.width + sum(last)
 
     @property
     def steps(self) -> int:
@@ -72,7 +106,7 @@ class Schedule:
 
     def _totals(self) -> Iterator[int]:
         full, last = self._shape
-        return chain(repeat(self.batch_size * self.ranks, full), last)
+        return chain(repeat(self.width, full), last)
 
     def positions(self, start: int, stop: int) -> Ints:
         """Where this rank's samples `start` to `stop` lie, if each global batch is consecutive."""

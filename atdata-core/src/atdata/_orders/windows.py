@@ -6,7 +6,7 @@ The blocks are dealt to the ranks before they are cut into windows, so no two ra
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,12 +27,13 @@ class Windows:
     """Of the epoch's start. They shape the order, which a later change of ranks keeps."""
     key: int
     shuffle_blocks: bool
+    given_block: int | None = field(default=None, kw_only=True)
 
     @property
     def block(self) -> int:
         """Samples in a block."""
         size = min(self.window, self.count * self.sample_size // self.ranks) // _BLOCKS_IN_A_WINDOW
-        return max(min(size, _LARGEST_BLOCK) // self.sample_size, 1)
+        return self.given_block or max(min(size, _LARGEST_BLOCK) // self.sample_size, 1)
 
     def positions(self, spans: Iterable[Span]) -> Iterator[Ints]:
         """Yield the positions in the dataset of these spans of the order, a window at a time."""
@@ -40,9 +41,25 @@ class Windows:
             while start < stop:
                 first, last = self._window_at(start)
                 end = min(stop, last)
-                inside = permute(np.arange(start - first, end - first), last - first, key_of(self.key, first))
-                yield self._unblock(first + inside) if self.shuffle_blocks else first + inside
+                yield self._in_window(np.arange(start, end), first, last)
                 start = end
+
+    def at(self, turns: Ints) -> Ints:
+        """Return the positions in the dataset, if the ranks take one sample each in turn."""
+        steps, ranks = np.divmod(turns, self.ranks)
+        places = ranks * (self.count // self.ranks) + np.minimum(ranks, self.count % self.ranks) + steps
+        order = np.argsort(places, kind="stable")
+        places, found, done = places[order], np.empty_like(turns), 0
+        while done < len(places):
+            first, last = self._window_at(int(places[done]))
+            end = int(places.searchsorted(last))
+            found[order[done:end]] = self._in_window(places[done:end], first, last)
+            done = end
+        return found
+
+    def _in_window(self, places: Ints, first: int, last: int) -> Ints:
+        inside = first + permute(places - first, last - first, key_of(self.key, first))
+        return self._unblock(inside) if self.shuffle_blocks else inside
 
     def _window_at(self, position: int) -> Span:
         size, longer = divmod(self.count, self.ranks)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,18 +16,22 @@ from atdata._orders.batches import Deal
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
 from atdata._orders.schedule import Schedule, Stage
-from atdata._reading import prefetch, streams
+from atdata._orders.stream import Stream
+from atdata._reading import prefetch, resuming, streams, weights
 from atdata._reading.branch import after_flat_map
-from atdata._reading.options import AUTO_WINDOW, Options, Shuffle
+from atdata._reading.options import Options, Shuffle, Sizing
 from atdata._reading.plan import Plan
+from atdata._reading.routes import Route, route_of
 from atdata._reading.seeding import plan_seed
 from atdata._reading.steps import Cutter, Ready, Step, ordered_key, pass_key
 from atdata._reading.streams import Mark
 from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
-from atdata._storage.readahead import RANGE
 from atdata.errors import ArgumentError, CheckpointError, UnsupportedError, _warn
+
+if TYPE_CHECKING:
+    from atdata._reading.sizing import Planner
 
 _FEW_SHARDS, _FEW_WINDOWS = 8, 2
 
@@ -42,6 +46,7 @@ class Epoch:
         seed: tuple[int, int] | None = None,
     ) -> None:
         """`seed` has the seed and the epoch of a pass without a shuffle. By default one is drawn."""
+        self._given = plan
         if options.on_error == "warn" and (rows := plan.rows.tolerant()) is not plan.rows:
             plan = replace(plan, rows=rows)
         self.plan, self.options, self.shuffle, self._saved = plan, options, shuffle, saved
@@ -56,53 +61,91 @@ class Epoch:
         self.draw_key = (pass_key if shuffle else ordered_key)(*self.seed)
         self._key = self.draw_key if shuffle else 0
         self._broken = False
-        self._window, self._planner = shuffle.window if shuffle else None, None
-        if options.sizing:
-            from atdata._reading.sizing import Planner  # It reads the sizes through an epoch of its own.
-
-            self._planner = Planner.of(plan, options.sizing, options.on_error == "raise")
-        if options.world_size > 1:
+        self.irregular = False
+        """Whether a batch was filled up from the next step, so that positions no longer tell the steps."""
+        self._window = shuffle.window if shuffle else None
+        self.stream = plan.rows if isinstance(plan.rows, Stream) else None
+        self.origin = self.seed[1] * self.stream.count() if self.stream else 0
+        """A mixture's rows in earlier epochs."""
+        self.earlier_steps = saved.steps if saved and self.start else []
+        self._budgets, self._cuts = (saved.budgets, saved.cuts) if saved and self.start else ([], [])
+        if (options.virtual_ranks or options.world_size) > 1:
             plan.length("Reading on several ranks")
             plan.check_seeded("Reading on several ranks")
-        if shuffle and shuffle.window is None and (plan.compressed or not plan.local) and plan.forward_only:
-            raise plan.not_seekable("An exact shuffle needs ranged reads", "pass window='auto'")
+        if shuffle and (plan.compressed or not plan.local) and plan.forward_only:
+            if shuffle.window is None:
+                raise plan.not_seekable("An exact shuffle needs ranged reads", "pass window='auto'")
+            if options.virtual_ranks:
+                raise plan.not_seekable("virtual_ranks needs ranged reads", "leave virtual_ranks out")
+        if self._window and options.deal == "steps" and not (self.virtual_ranks or options.sizing):
+            raise ArgumentError(
+                "In a windowed shuffle each rank has a part of its own, so it can't be dealt by steps. For "
+                "the same global batches on any number of ranks, pass virtual_ranks."
+            )
+        self._planner = self._planned(options.sizing) if options.sizing else None
+
+    def _planned(self, sizing: Sizing) -> Planner:
+        from atdata._reading.sizing import Planner  # It reads the sizes through an epoch of its own.
+
+        cuts = [*self._cuts, *(start - self.origin for start in (self.stream.starts if self.stream else ()))]
+        return Planner.of(self.plan, sizing, self.options.on_error == "raise", self.route, cuts)
 
     def resumed(self, state: Mapping[str, Any]) -> Epoch:
         """Return the pass that goes on from a saved state."""
-        if self.plan.flat:
+        from atdata._reading.sizing import with_batches
+
+        if self._given.flat:
             raise after_flat_map("Resuming")
-        saved, shuffle = checkpoints.parse(state), self.shuffle
-        if (plan := self.plan.known_as(saved.dataset)) is None:
-            raise CheckpointError(
-                "The checkpoint is of other data: the shards, or the views of them, differ from those it "
-                "was saved with. Load the same dataset, or start the epoch afresh."
-            )
-        if (saved.method == "ordered") != (shuffle is None):
-            made, given = ("ordered", "shuffled") if shuffle else ("shuffled", "ordered")
-            raise CheckpointError(
-                f"The checkpoint was saved from {made} reading, and can't resume {given} reading."
-            )
-        if shuffle:
-            for name in ("seed", "window"):
-                if name not in shuffle.open_choices and getattr(saved, name) != getattr(shuffle, name):
-                    raise CheckpointError(
-                        f"The checkpoint was saved with {name}={getattr(saved, name)}, not "
-                        f"{getattr(shuffle, name)}. Pass the same {name}."
-                    )
-            shuffle = replace(shuffle, seed=saved.seed, epoch=saved.epoch, window=saved.window)
-        batches = self._planner and self._planner.identity
-        if saved.batches != batches and any(taken for _, taken in saved.stages):
-            then, now = (
-                (text or "a plain batch_size").partition(" #")[0] for text in (saved.batches, batches)
-            )
-            raise CheckpointError(
-                f"The checkpoint was saved with {then}, and can't resume with {now}"
-                f"{', since the sizes or groups have changed' * (then == now)}. Pass the same, or start the "
-                "epoch afresh."
-            )
+        saved = checkpoints.parse(state)
+        plan = resuming.plan_for(self._given, saved)
+        shuffle = resuming.shuffle_for(self.shuffle, self.options, saved)
+        if (then := saved.mixture) and saved.batches and then.reach == then.length != plan.rows.count():
+            saved = saved.but(cuts=[*saved.cuts, then.length])
+        planner = Epoch(plan, self.options, shuffle, saved)._planner
+        saved = with_batches(saved, planner.identity(saved.position) if planner else None)
         epoch = Epoch(plan, self.options, shuffle, saved)
+        epoch._given = self._given
         epoch._check()
         return epoch
+
+    @cached_property
+    def virtual_ranks(self) -> int | None:
+        """None unless it is a shuffle along a `route`."""
+        shuffle, options = self.shuffle, self.options
+        if shuffle is None:
+            return None
+        if self._saved and self.start:
+            return self._saved.virtual_ranks
+        if self.stream and shuffle.window:
+            return (
+                shuffle.virtual_ranks
+                or options.virtual_ranks
+                or (1 if options.sizing else options.world_size)
+            )
+        if weights.keeps_course(self.plan):
+            return 1
+        return options.virtual_ranks if shuffle.window else None
+
+    @cached_property
+    def route(self) -> Route | None:
+        """The rows in this pass's order, if all ranks share one that is no plain permutation."""
+        if not (self.stream or self.virtual_ranks):
+            return None
+        return route_of(self.plan, self.shuffle, self.seed[1], self.virtual_ranks or 1)
+
+    @cached_property
+    def _by_steps(self) -> bool:
+        if self.method != "ordered" or self.stream:
+            return bool(self.stream or self.virtual_ranks) or self.method in ("exact", "lanes")
+        options, plan = self.options, self.plan
+        if options.world_size == 1 or (self._saved and not self._saved.is_prefix):
+            return False
+        return (
+            options.deal == "steps"
+            or bool(options.virtual_ranks)
+            or plan.weighted
+            or weights.has_changes(plan)
+        )
 
     @cached_property
     def method(self) -> Method:
@@ -113,6 +156,8 @@ class Epoch:
             return "ordered"
         if self.shuffle.window is None:
             return "exact"
+        if self.virtual_ranks:
+            return "blocks"
         if plan.whole and self.options.fills and plan.streamable and not plan.ours:
             return "lanes"
         return "windows" if plan.forward_only else "blocks"
@@ -128,12 +173,13 @@ class Epoch:
     def schedule(self) -> Schedule | Deal:
         options = self.options
         if self._planner and options.sizing:
-            batches = self._planner.batches(self.method, self._key, self._window)
+            batches = self._planner.batches(self.method, self._key, self._window, self._budgets)
             ranks = options.rank, options.world_size
             return Deal(batches, self.start, *ranks, options.sizing.drop_last, options.equal_steps)
         size, drop_last = options.batch_size or 1, options.drop_last
         remaining = self.plan.rows.count() - self.start
-        return Schedule(remaining, size, options.rank, options.world_size, drop_last, options.equal_steps)
+        ranks = options.rank, options.world_size
+        return Schedule(remaining, size, *ranks, drop_last, options.equal_steps, options.virtual_ranks)
 
     def _stages_at(self, position: int) -> list[Stage]:
         ranks, stages = self.options.world_size, list(self._stages)
@@ -143,19 +189,26 @@ class Epoch:
     def state(self) -> dict[str, Any]:
         if self.plan.flat:
             raise after_flat_map("Resuming")
-        return self._checkpoint(self.plan.identity).as_dict()
+        saved, planner, reach = self._checkpoint(), self._planner, self.position
+        if planner:
+            saved, reach = saved.but(batches=planner.identity(reach)), planner.depends_on(reach).stop
+        if self.stream is None:
+            return saved.but(dataset=self.plan.identity).as_dict()
+        sources, drawn = resuming.drawn_from(self.plan, self.stream, self.origin + reach)
+        return saved.but(dataset=sources, mixture=drawn).as_dict()
 
     def again(self) -> Epoch:
         """Return the pass that starts with what this one has not delivered."""
-        saved = self._checkpoint("") if self.position else None
+        saved = self._checkpoint() if self.position else None
         epoch = Epoch(self.plan, self.options, self.shuffle, saved, self.seed)
         # A position can't tell how many of one sample's results were delivered.
-        epoch._broken = self.plan.flat and self.position > 0
+        epoch._broken, epoch._given = self.plan.flat and self.position > 0, self._given
         return epoch
 
-    def _checkpoint(self, identity: str) -> Checkpoint:
+    def _checkpoint(self) -> Checkpoint:
+        """Return the position, without what tells the data."""
         stages = self._stages_at(self.position)
-        if self.method in ("exact", "lanes") or self._planner:  # What was taken is a prefix, whoever took it.
+        if self._by_steps or self._planner:  # What was taken is a prefix, whoever took it.
             stages = [(1, self.position)]
         if len(stages) > checkpoints.MOST_STAGES:
             raise CheckpointError(
@@ -165,9 +218,30 @@ class Epoch:
         self._forget_marks()
         shuffle = self.shuffle or Shuffle(*self.seed, None)
         mark = self._marks[0] if self._marks else None
-        facts = (self.method, shuffle.seed, shuffle.epoch, shuffle.window, stages, mark)
-        batches = self._planner.identity if self._planner and identity else None
-        return Checkpoint(2 if batches else 1, identity, *facts, batches)
+        facts = (
+            self.method,
+            shuffle.seed,
+            shuffle.epoch,
+            shuffle.window,
+            stages,
+            mark,
+            None,
+            self._steps_taken(),
+        )
+        return Checkpoint("", *facts, self.virtual_ranks, None, self._budgets, self._cuts)
+
+    def _steps_taken(self) -> list[tuple[int, int]] | None:
+        """Return too few, if they can't be told; and None if an earlier state didn't tell them."""
+        if self.earlier_steps is None or self.position == self.start:
+            return self.earlier_steps
+        options, runs, taken = self.options, list(self.earlier_steps), self.position - self.start
+        for width, samples in (
+            [(options.batch_size or 1, taken)] if options.fills else self.schedule.runs(taken)
+        ):
+            if runs and runs[-1][0] == width and (self._planner or runs[-1][1] % width == 0):
+                samples += runs.pop()[1]
+            runs += [(width, samples)] * (samples > 0)
+        return [] if self.irregular or len(runs) > checkpoints.MOST_CHANGES else runs
 
     def _forget_marks(self) -> None:
         while len(self._marks) > 1 and self._marks[1][0] <= self.position:
@@ -178,10 +252,14 @@ class Epoch:
         self._forget_marks()
 
     @cached_property
-    def _order(self) -> Order:
-        schedule = self.schedule if self.options.world_size > 1 else None
-        assert not isinstance(schedule, Deal)
-        return Order(self.method, self._key, self._window, self._stages_at(self.start), schedule)
+    def order(self) -> Order:
+        options, virtual = self.options, self.virtual_ranks or 1
+        if options.fills and (self.plan.filtered or options.on_error == "warn"):
+            virtual = 1  # A batch may end inside a step, whose rows must then be in their own order.
+        schedule = self.schedule if options.world_size > 1 or virtual > 1 else None
+        facts = self.method, self._key, self._window, self._stages_at(self.start)
+        plain = schedule if isinstance(schedule, Schedule) else None
+        return Order(*facts, plain, self._by_steps, self.route is not None, virtual, self.origin)
 
     @property
     def _mark(self) -> Mark | None:
@@ -192,17 +270,27 @@ class Epoch:
         """Whether to read the shards as they come. Counting first would read foreign ones twice."""
         if self.method != "ordered" or not self.plan.streamable or self._planner:
             return self.method == "lanes"
-        alone = all(ranks == 1 for ranks, _ in self._order.stages)
+        alone = all(ranks == 1 for ranks, _ in self.order.stages)
         return (
             alone and self.plan.whole and not self.plan.listed and (self._mark is not None or not self.start)
         )
 
     def _check(self) -> None:
         """Refuse a checkpoint whose numbers can't be of this dataset."""
+        if (
+            self.start
+            and self.shuffle
+            and (
+                not self.virtual_ranks
+                if self.stream
+                else self.virtual_ranks and not (self._window or weights.keeps_course(self.plan))
+            )
+        ):
+            raise checkpoints.malformed("its order doesn't suit the dataset")
         if not self._streams:
             if self.start > self.plan.rows.count():
                 raise checkpoints.malformed("it has read more samples than there are")
-        elif not self.plan.whole or not self.plan.streamable or self._planner:
+        elif self.virtual_ranks or not self.plan.whole or not self.plan.streamable or self._planner:
             raise checkpoints.malformed("its order doesn't suit the dataset")
         elif self._mark:
             count = 1 if self.method == "ordered" else streams.count_for(len(self.plan.shards))
@@ -213,26 +301,14 @@ class Epoch:
         keep_freed_memory()
         strict = self.options.on_error == "raise"
         if self._planner:
-            return self._of_deal(strict)
+            return prefetch.of_pools(self.plan, self._dealt(), self.order, strict)
         if self._streams:
-            return streams.records(self.plan.shards, self._order, self._mark, strict, self._note)
-        return prefetch.records(self.plan, self._order, strict, steps)
+            return streams.records(self.plan.shards, self.order, self._mark, strict, self._note)
+        return prefetch.records(self.plan, self.route or self.plan.rows, self.order, strict, steps)
 
     def _dealt(self) -> Iterator[Chunk]:
         assert isinstance(self.schedule, Deal)
-        return map(self.plan.rows.resolve, self.schedule.positions())
-
-    def _of_deal(self, strict: bool) -> Iterator[Any]:
-        window = self._window or AUTO_WINDOW
-        reader = self.plan.reader(strict=strict, budget=min(window, AUTO_WINDOW))
-        if not self.plan.local:
-            return reader.read_remote(reader.bounded(reader.opened(self._dealt(), ahead=0), 2 * window))
-        most = 2 * window if self.plan.compressed else min(window, RANGE)
-        step = max(most // self.plan.sample_size, 1)
-        parts = (
-            (a[at : at + step], b[at : at + step]) for a, b in self._dealt() for at in range(0, len(a), step)
-        )
-        return reader.read_from_disk(reader.bounded(parts, 2 * window), None)
+        return map((self.route or self.plan.rows).resolve, self.schedule.positions())
 
     def steps(self, *, read: bool = True) -> Iterator[Step]:
         """Yield this rank's steps. Without `read`, their records name the rows but hold no data."""
@@ -240,7 +316,7 @@ class Epoch:
             return self._steps(self._records(None))
         if self._planner:
             return self._steps(Records.at(*chunk, []) for chunk in self._dealt())
-        return self._steps(prefetch.unread(self.plan, self._order))
+        return self._steps(prefetch.unread(self.plan, self.route or self.plan.rows, self.order))
 
     def steps_or_batches(self, allocate: Allocate = np.empty) -> Iterator[Step | Ready]:
         """Like `steps`, but the reader decodes those that it can while it reads them."""
@@ -248,13 +324,13 @@ class Epoch:
         if size is None or decoder is None or self.plan.needs_draws or self._planner or self._streams:
             return self.steps()
         # On several ranks, the last two steps may be short.
-        whole = (self.schedule.steps - 2 * (self.options.world_size > 1)) * size
+        whole = (self.schedule.steps - 2 * (not self.options.fills)) * size
         return self._steps(self._records(WholeSteps(decoder, size, whole, allocate)))
 
     def _check_tail(self) -> None:
         if not (left := self.schedule.remaining - self.schedule.taken):
             return
-        cause = f"{self.options.world_size} ranks must take the same number of steps"
+        cause = f"{self.schedule.least} ranks must take the same number of steps"
         if self.shuffle is None and not self.start:  # It would be the same samples in every epoch.
             raise ArgumentError(
                 f"The last {left} of {self.schedule.remaining:,} samples would be left out, since {cause}. "
@@ -287,9 +363,9 @@ class Epoch:
         ranks, size = self.options.world_size, self.options.batch_size
         if self._broken:
             raise after_flat_map("Going on after an error")
-        if (self.shuffle or ranks > 1) and not self.start:  # A checkpoint keeps the order that it has.
-            self.plan.check_weights("Shuffling" if self.shuffle else "Reading on several ranks")
-        if ranks > 1 and not (self.options.sizing or self.options).drop_last:
+        if self.shuffle and not self.start:  # A checkpoint keeps the order that it has.
+            weights.check_shuffle(self.plan)
+        if (self.options.virtual_ranks or ranks) > 1 and not (self.options.sizing or self.options).drop_last:
             self._check_tail()
         few = self.method == "windows" or (self.method == "lanes" and len(self.plan.shards) < _FEW_SHARDS)
         if few and self.shuffle and "window" in self.shuffle.open_choices and not self.start:

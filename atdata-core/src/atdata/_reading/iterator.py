@@ -11,8 +11,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from atdata._orders.permutation import key_of, permute
+from atdata._reading import steering
 from atdata._reading.epoch import Epoch
 from atdata._reading.options import AUTO_WINDOW
+from atdata._reading.plan import Plan
 from atdata._reading.run_step import Outcome
 from atdata._samples.batch import SampleBatch, from_samples, tuple_columns
 from atdata._samples.weight import weight_of
@@ -37,10 +39,11 @@ def deliver(
     for outcome in _mixed(epoch, outcomes) if epoch.plan.flat and epoch.shuffle else outcomes:
         for problem in outcome.skipped:
             skip(problem)
+            epoch.irregular = epoch.options.fills and size is not None
         items, start = outcome.items, outcome.start
         if not isinstance(items, list) and not held:
             # A short one is a single rank's last, or all that a rank gets at this step.
-            if len(items) == size or ranks > 1 or not drop_last:
+            if len(items) == size or not epoch.options.fills or not drop_last:
                 batch = finish(items)
                 if outcome.keys and isinstance(batch, SampleBatch):
                     whole = outcome.places is None
@@ -200,9 +203,10 @@ class DatasetIterator(Loop[T_co]):
     True
     """
 
-    def __init__(self, epoch: Epoch, outcomes: Outcomes) -> None:
+    def __init__(self, epoch: Epoch, outcomes: Outcomes, view: Callable[[Plan, str], Any]) -> None:
+        """`view` makes a dataset of a plan, and of words that describe it."""
         super().__init__(epoch)
-        self._outcomes = outcomes
+        self._outcomes, self._view = outcomes, view
         self._items = self._delivery(epoch)
 
     def _delivery(self, epoch: Epoch) -> Delivery:
@@ -227,6 +231,21 @@ class DatasetIterator(Loop[T_co]):
             self._epoch, self._items = self._epoch.resumed(state), None
             self._skipped, self._spare = Skipped(), []
             self._items = self._delivery(self._epoch)
+
+    def skip(self, steps: int) -> int:
+        """Pass over some steps without reading them. Return how many the epoch still had."""
+        with self._lock:
+            epoch, count = steering.skipped(self._epoch, steps)
+            self._epoch, self._items, self._spare = epoch, None, []
+            return count
+
+    def samples_at(self, step: int) -> Any:
+        """Return a dataset of what all ranks get at one step of this epoch, counted from 0."""
+        return self._view(steering.samples_at(self._epoch, step), f"samples_at({step})")
+
+    def drawn(self) -> dict[Any, int]:
+        """Return how many rows of each source of a mixture all ranks have taken, in all epochs."""
+        return steering.drawn(self._epoch)
 
 
 def _closing(epoch: Epoch, outcomes: Any, skipped: Skipped) -> Delivery:

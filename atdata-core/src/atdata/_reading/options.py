@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import secrets
+from collections.abc import Sequence
 from dataclasses import InitVar, dataclass
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from atdata.errors import ArgumentError
 
 AUTO_WINDOW = 100_000_000
 OnError = Literal["raise", "warn"]
+Dealing = Literal["parts", "steps"]
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,30 @@ class Budget:
     """A `batch_size` of samples of like size, whose number times the largest size is at most `most`.
 
     A size is the length of `field`, or its value if that is a number.
+    The sizes of several fields add up.
 
     >>> [batch.number for batch in ds.ordered(atdata.Budget("number", 18))]
     [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]
     """
 
-    field: str
+    field: str | Sequence[str]
     most: int | float
 
     def __post_init__(self) -> None:
         most = as_python(self.most)
-        if not isinstance(self.field, str) or type(most) not in (int, float) or not 0 < most < math.inf:
+        if isinstance(self.field, list | tuple):
+            object.__setattr__(self, "field", self.field[0] if len(self.field) == 1 else tuple(self.field))
+        named = self.fields and all(isinstance(name, str) for name in self.fields)
+        if not named or type(most) not in (int, float) or not 0 < most < math.inf:
             raise ArgumentError(
-                f"Budget takes a field's name and a positive number, as in Budget('input_ids', 16384), not "
-                f"{self.field!r} and {self.most!r}."
+                f"Budget takes a field's name, or a list of them, and a positive number, as in "
+                f"Budget('input_ids', 16384), not {self.field!r} and {self.most!r}."
             )
         object.__setattr__(self, "most", int(most) if most == int(most) else most)
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return self.field if isinstance(self.field, tuple) else (self.field,)
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class Options:
     group_by: InitVar[str | None] = None
     sizing: Sizing | None = None
     """Made of a `Budget` or `group_by`. It takes over `drop_last`, and under a budget `batch_size` is 1."""
+    deal: Dealing = "parts"
+    virtual_ranks: int | None = None
 
     def __post_init__(self, group_by: str | None) -> None:
         budget = self.batch_size if isinstance(self.batch_size, Budget) else None
@@ -91,11 +103,28 @@ class Options:
         object.__setattr__(self, "rank", whole_number("rank", self.rank, 0, self.world_size - 1))
         if self.on_error not in ("raise", "warn"):
             raise ArgumentError(f"on_error must be 'raise' or 'warn', not {self.on_error!r}.")
+        if self.deal not in ("parts", "steps"):
+            raise ArgumentError(f"deal must be 'parts' or 'steps', not {self.deal!r}.")
+        if self.virtual_ranks is not None:
+            self._check_virtual_ranks(whole_number("virtual_ranks", self.virtual_ranks, 1, 1 << 16))
+
+    def _check_virtual_ranks(self, ranks: int) -> None:
+        object.__setattr__(self, "virtual_ranks", ranks)
+        if ranks % self.world_size:
+            raise ArgumentError(
+                f"world_size={self.world_size} doesn't divide virtual_ranks={ranks}. Run on a number "
+                "that does. For a new run, choose a multiple of every number that it may have."
+            )
+        if self.sizing:
+            raise ArgumentError(
+                "Under a Budget or group_by, the batches are the same on any number of ranks already, and a "
+                "rank takes one a step. Leave virtual_ranks out, and on fewer ranks accumulate gradients."
+            )
 
     @property
     def fills(self) -> bool:
         """Whether a batch that lost samples is filled up from the next step. Ranks would drift apart."""
-        return self.world_size == 1 and self.sizing is None
+        return (self.virtual_ranks or self.world_size) == 1 and self.sizing is None
 
 
 @dataclass(frozen=True)
@@ -106,6 +135,8 @@ class Shuffle:
     """Bytes, or None for the exact shuffle."""
     open_choices: tuple[str, ...] = ()
     """What the user left to us, and a checkpoint may therefore decide."""
+    virtual_ranks: int | None = None
+    """Of a mixture that a checkpoint began. Its later epochs keep them."""
 
     @staticmethod
     def of(plan: Plan, seed: int | None, epoch: int, window: int | str | None, world_size: int) -> Shuffle:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._ints import Ints
 from atdata._orders.packing import SplitDocuments, WholeDocuments
+from atdata._orders.rows import Pick
 from atdata._reading import columns, measures, scan
 from atdata._reading.composite import Composite
 from atdata._reading.options import whole_number
@@ -20,10 +21,11 @@ from atdata._reading.packed_block import PackedBlock, exactly
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.kinds import as_python
+from atdata._samples.markers import KEY
 from atdata._samples.mismatch import describe
 from atdata._samples.rebuild import rebuild
 from atdata._shards.block import Block, Fields
-from atdata.errors import ArgumentError, SchemaError, _suggest
+from atdata.errors import ArgumentError, SchemaError, UnsupportedError, _suggest
 
 _IDS = ("position_ids", "segment_ids")
 LONGEST_ROW = 1 << 28
@@ -74,6 +76,20 @@ def _dtypes(plan: Plan, names: list[str], sizes: NDArray[Any]) -> list[str]:
             problem = f"field {name!r} is {describe(sample[name])}, and only numbers are packed"
             raise SchemaError(f"{block.where(0)}: {problem}.")
     return [np.asarray(sample[name]).dtype.name for name in names]
+
+
+def pieces_of(plan: Plan, row: Ints) -> list[tuple[str, int, int]]:
+    """Follow a row down through views, joins and edits, to the pack that it is of."""
+    plan.length("pieces")
+    while True:
+        numbers, row = Pick(plan.rows, "select", rows=row).resolve(np.arange(1))
+        if isinstance(part := plan.shards[numbers[0]], Packed):
+            return part.pieces(row)
+        if not ((origin := part.origin(KEY)) and origin.child):
+            raise UnsupportedError(
+                f"pieces tells what a packed row holds, and {part} is not packed. Call pack first."
+            )
+        plan = origin.child
 
 
 class _Arguments(msgspec.Struct):
@@ -139,6 +155,11 @@ class Packed(Composite):
 
     def data_size(self) -> int:
         return max(len(self.lengths) * self._part.sample_size, self.count())
+
+    def pieces(self, rows: Ints) -> list[tuple[Any, int, int]]:
+        found = self._rows.pieces(rows)
+        keys = scan.read(self._part, found.documents, frozenset()).keys_at(np.arange(len(found.documents)))
+        return list(zip(keys, found.starts.tolist(), (found.starts + found.lengths).tolist(), strict=True))
 
     def read_children(self, rows: Ints, fields: Fields, strict: bool) -> Block:
         pieces = self._rows.pieces(rows)

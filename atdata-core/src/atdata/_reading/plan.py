@@ -97,13 +97,6 @@ class Plan:
         """Tables that were worked out for it, and that a worker has no use for."""
         return {}
 
-    def check_weights(self, cause: str) -> None:
-        if self.weighted:
-            raise UnsupportedError(
-                f"{cause} would undo the weights of interleave, which hold only in its own order on one "
-                "rank. Use atdata.mix, whose weights hold in any order; or concatenate, for no weights."
-            )
-
     def check_seeded(self, purpose: str) -> None:
         if any(plan.unseeded for plan in self.tree):
             raise ArgumentError(
@@ -322,9 +315,7 @@ class Plan:
         return same
 
     def _identity(self) -> str:
-        fingerprints = list(over(methodcaller("fingerprint"), self.shards))
-        facts = fingerprints, _encoded(self.rows.recipe()), self.filtered
-        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(facts))
+        return identity_of(list(over(methodcaller("fingerprint"), self.shards)), self.rows, self.filtered)
 
     def length(self, purpose: str) -> int:
         """Return the number of samples, or say why `purpose` can't be had."""
@@ -361,6 +352,10 @@ class Plan:
             f"{need}, but {shard} {cause}, so it can only be read from front to back. {remedy}; "
             f"or {other_way}."
         )
+
+
+def identity_of(fingerprints: list[str], rows: Rows, filtered: bool) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode((fingerprints, _encoded(rows.recipe()), filtered)))
 
 
 def _child(token: str) -> Plan:

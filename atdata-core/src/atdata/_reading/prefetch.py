@@ -10,9 +10,13 @@ import numpy as np
 
 from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
+from atdata._orders.rows import Rows
+from atdata._orders.stream import Stream
+from atdata._reading import lookahead
 from atdata._reading.groups import by_groups
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
+from atdata._shards.ranges import GAP
 from atdata._shards.reader import Chunk, Read, WholeSteps
 from atdata._shards.records import Records
 from atdata._storage.readahead import RANGE
@@ -31,25 +35,55 @@ _ONE_PASS = 256 << 20
 _MOST_PASSES = 16
 
 
-def unread(plan: Plan, order: Order) -> Iterator[Records]:
+def unread(plan: Plan, rows: Rows, order: Order) -> Iterator[Records]:
     """Name the rows of an order without windows, for another process to read."""
-    return (Records.at(*plan.rows.resolve(some), []) for some in order.positions(plan.rows.count()))
+    return (Records.at(*rows.resolve(some), []) for some in order.positions(rows.count()))
 
 
-def records(plan: Plan, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
-    if order.window is not None:
+def records(plan: Plan, rows: Rows, order: Order, strict: bool, steps: WholeSteps | None) -> Iterator[Read]:
+    """`rows` are the plan's, or the view that has them in a `routed` order."""
+    if order.window is not None and not order.routed:
         yield from map(Records.merged, _in_windows(plan, order, strict))
         return
-    chunks = map(plan.rows.resolve, order.positions(plan.rows.count()))
-    read = partial(_read, strict, order.method == "exact" or not plan.rows.ascending)
+    chunks = map(rows.resolve, order.positions(rows.count()))
+    if order.window is not None and not plan.forward_only:
+        yield from _in_routed_windows(plan, chunks, order, strict)
+        return
+    # Between the rows of a step that are this rank's lie those of the others.
+    gap = 0 if order.by_steps and order.schedule and order.schedule.ranks > 1 and not plan.local else GAP
+    read = partial(_read, strict, order.method == "exact" or not rows.ascending, gap)
     quick = steps and len(plan.shards) == 1 and plan.shards[0].batches(plan, chunks, steps, read)
     yield from quick or read(plan, chunks, steps)
 
 
+def of_pools(plan: Plan, chunks: Iterable[Chunk], order: Order, strict: bool) -> Iterator[Read]:
+    """Read batches that were planned, of which a chunk has those of one pool."""
+    if order.routed and order.window and not plan.forward_only:
+        return _in_routed_windows(plan, chunks, order, strict)
+    window = order.window or AUTO_WINDOW
+    reader = plan.reader(strict=strict, budget=min(window, AUTO_WINDOW))
+    if not plan.local:
+        return reader.read_remote(reader.bounded(reader.opened(chunks, ahead=0), 2 * window))
+    most = 2 * window if plan.compressed else min(window, RANGE)
+    step = max(most // plan.sample_size, 1)
+    parts = ((a[at : at + step], b[at : at + step]) for a, b in chunks for at in range(0, len(a), step))
+    return reader.read_from_disk(reader.bounded(parts, 2 * window), None)
+
+
+def _in_routed_windows(plan: Plan, chunks: Iterable[Chunk], order: Order, strict: bool) -> Iterator[Records]:
+    assert order.window is not None
+    ranks = order.schedule.ranks if order.schedule else 1
+    sources = len(plan.rows.chain.parts) if isinstance(plan.rows, Stream) else 1
+    # A resumed window has holes. Reading across them is quicker, unless they are other ranks' rows.
+    gap = 4 * GAP if order.start and order.virtual_ranks % ranks == 0 else 0
+    side_by_side = sources * -(-order.virtual_ranks // ranks)
+    return lookahead.records(plan, chunks, order.window, side_by_side, strict, gap)
+
+
 def _read(
-    strict: bool, scattered: bool, plan: Plan, chunks: Iterable[Chunk], steps: WholeSteps | None
+    strict: bool, scattered: bool, gap: int, plan: Plan, chunks: Iterable[Chunk], steps: WholeSteps | None
 ) -> Iterator[Read]:
-    reader, scattered = plan.reader(strict=strict), scattered or not plan.rows.ascending
+    reader, scattered = plan.reader(strict=strict, gap=gap), scattered or not plan.rows.ascending
     if scattered and (plan.compressed or not plan.local) and plan.forward_only:
         yield from map(reader.read, _passes(plan, chunks))
         return
@@ -126,7 +160,7 @@ def _limit_passes(plan: Plan, passes: int) -> None:
 
 def _in_windows(plan: Plan, order: Order, strict: bool) -> Iterator[Records]:
     count, size = plan.rows.count(), plan.sample_size
-    windows = by_groups(plan, order.windows(count, size))
+    windows = by_groups(plan.shards, plan.rows, order.windows(count, size))
     if order.method == "windows" and not plan.rows.ascending:
         _limit_passes(plan, count * size // windows.window)
     chunks: Iterable[Chunk] = map(plan.rows.resolve, windows.positions(order.spans(count)))

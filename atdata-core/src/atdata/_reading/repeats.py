@@ -11,6 +11,7 @@ from atdata._nesting import nesting, walk
 from atdata._orders.mixture import Mixture
 from atdata._orders.program import Program
 from atdata._orders.rows import Pick
+from atdata._orders.stream import Stream
 from atdata._reading.plan import Plan
 from atdata._samples.markers import KEY
 from atdata._shards.part import Part
@@ -22,7 +23,7 @@ def repeated_row(plan: Plan) -> str | None:
     """Return why its samples may repeat, or None if none does. Most views tell without a pass."""
     plans = walk(plan, lambda plan: filter(None, map(_source_of, plan.shards)))
     views = [view for own in plans for view in walk(own.rows, lambda rows: rows.below)]
-    if any(isinstance(view, Mixture) for view in views):
+    if any(isinstance(view, Mixture | Stream) for view in views):
         return "is a mixture, which can repeat samples"
     names = [_name_of(part) for own in plans for part in own.shards if not _source_of(part)]
     mentions = sum(len(own.shards) for own in plans)

@@ -31,7 +31,8 @@ from atdata._samples.members import Members
 from atdata._samples.stacking import Allocate
 from atdata._shards.block import Block, Fields
 from atdata._shards.keys import Keys, keys_again, keys_of
-from atdata._shards.part import Part
+from atdata._shards.part import Part, asked_gap
+from atdata._shards.ranges import GAP
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
 from atdata._shards.tar_block import TarBlock
@@ -315,10 +316,11 @@ def read(plan: Plan, positions: Ints, fields: Fields = None, strict: bool = True
 
 def _read(plan: Plan, chunk: tuple[Ints, Ints], fields: Fields, strict: bool) -> Records:
     plain = fields is not None and not any(branch.operations for branch in plan.branches)
+    gap = 0 if asked_gap.get() == 0 else GAP
     reader = (
-        ShardReader(plan.shards, strict=strict, fields=lambda _: fields)
+        ShardReader(plan.shards, strict=strict, gap=gap, fields=lambda _: fields)
         if plain
-        else plan.reader(strict=strict)
+        else plan.reader(strict=strict, gap=gap)
     )
     if plan.local:
         return reader.read(chunk)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,30 +17,43 @@ from numpy.typing import NDArray
 from atdata._ints import Ints
 from atdata._orders import batches
 from atdata._orders.batches import POOL, Batches
-from atdata._orders.checkpoint import Method
+from atdata._orders.checkpoint import MOST_CHANGES, Checkpoint, Method
 from atdata._orders.permutation import permute
+from atdata._orders.stream import Stream
 from atdata._orders.windows import Windows
 from atdata._reading import measures
 from atdata._reading.options import AUTO_WINDOW, Sizing
 from atdata._reading.plan import Plan
-from atdata.errors import ArgumentError
+from atdata._reading.routes import Route
+from atdata.errors import ArgumentError, CheckpointError
 
 _SMALLEST_POOL = 256
+_ROUTE_POOL = 1 << 12
+"""The weights of a mixture hold from pool to pool, so its pools are small."""
+_MOST = re.compile(r"(?<=, )[-+.e0-9]+(?=\), group_by=)")
 
 
 class Planner:
     """Reads the sizes and groups once, and remembers the last epoch that it planned."""
 
-    def __init__(self, plan: Plan, sizing: Sizing, strict: bool) -> None:
+    def __init__(
+        self, plan: Plan, sizing: Sizing, strict: bool, route: Route | None, cuts: list[int]
+    ) -> None:
+        """With a `route`, positions are those of that order, and a pool also ends at each of `cuts`."""
         measures.check_measurable(plan, "Budget" if sizing.budget else "group_by")
-        self._plan, self._sizing, self._strict = plan, sizing, strict
+        self._facts, self._mixture = (sizing, strict, route, cuts), isinstance(plan.rows, Stream)
+        self._plan, self._sizing, self._strict = replace(plan, rows=route) if route else plan, sizing, strict
+        count = plan.rows.count()
+        within = (cut for cut in cuts if 0 < cut < count)
+        self._borders = sorted({0, *range(0, count, _ROUTE_POOL), *within, count}) if route else []
         self._last: tuple[Any, Batches] | None = None
+        self._digest: tuple[Any, str] | None = None
 
     @staticmethod
-    def of(plan: Plan, sizing: Sizing, strict: bool) -> Planner:
+    def of(plan: Plan, sizing: Sizing, strict: bool, route: Route | None, cuts: list[int]) -> Planner:
         known = plan.memo.get("planner")
-        if known is None or (known._sizing, known._strict) != (sizing, strict):
-            known = plan.memo["planner"] = Planner(plan, sizing, strict)
+        if known is None or known._facts != (sizing, strict, route, cuts):
+            known = plan.memo["planner"] = Planner(plan, sizing, strict, route, cuts)
         return known
 
     @cached_property
@@ -44,7 +61,8 @@ class Planner:
         plan, budget = self._plan, self._sizing.budget
         if budget is None:
             return None
-        sizes = measures.sizes(plan, budget.field, strict=self._strict)
+        first, *others = (measures.sizes(plan, name, strict=self._strict) for name in budget.fields)
+        sizes = sum(others, first.astype(np.result_type(first, np.int64))) if others else first
         if len(over := np.flatnonzero(sizes > budget.most)):
             raise ArgumentError(
                 f"{measures.sample_at(plan, over[0])}: its {budget.field!r} has the size {sizes[over[0]]:,}, "
@@ -58,35 +76,74 @@ class Planner:
         plan, name = self._plan, self._sizing.group_by
         return measures.groups(plan, name, strict=self._strict) if name else None
 
-    @cached_property
-    def identity(self) -> str:
-        """Stands for all that shapes the batches, beside the data and the order."""
-        digest = xxhash.xxh3_64()
-        for column in (self._sizes, self._groups):
-            for start in range(0, 0 if column is None else len(column), POOL):
-                digest.update(column[start : start + POOL].astype("<f8").tobytes())  # type: ignore[index]
-        return f"{self._sizing} #{digest.hexdigest()}"
+    def depends_on(self, position: int) -> slice:
+        """Return the rows that shape the batches up to a position. Of a mixture, its last pool's do."""
+        if not (self._mixture and self._sizing.budget):
+            return slice(0, 0 if self._mixture and not position else self._plan.rows.count())
+        pool = min(bisect_left(self._borders, position), len(self._borders) - 1)
+        return slice(self._borders[max(pool - 1, 0)], self._borders[pool])
 
-    def batches(self, method: Method, key: int, window: int | None) -> Batches:
-        if self._last is None or self._last[0] != (method, key, window):
+    def identity(self, position: int) -> str:
+        """Stands for all that shapes the batches, beside the data and the order."""
+        rows = self.depends_on(position)
+        if self._digest is None or self._digest[0] != rows:
+            digest = xxhash.xxh3_64()
+            for column in (own[rows] for own in (self._sizes, self._groups) if own is not None):
+                for start in range(0, len(column), POOL):
+                    digest.update(column[start : start + POOL].astype("<f8").tobytes())
+            self._digest = rows, digest.hexdigest()
+        return f"{self._sizing} #{self._digest[1]}"
+
+    def batches(
+        self, method: Method, key: int, window: int | None, earlier: Sequence[tuple[float, int]]
+    ) -> Batches:
+        """`earlier` are the budgets that this epoch had before, each with the position where it ended."""
+        if self._last is None or self._last[0] != (method, key, window, earlier):
             self._last = None
             sizing, pools = self._sizing, self._pools(method, key, window)
             if sizing.budget and self._sizes is not None:
+                budgets = [*earlier, (sizing.budget.most, len(self._sizes))]
                 shuffle = None if method == "ordered" else key
-                found = batches.by_budget(pools, self._sizes, self._groups, sizing.budget.most, shuffle)
+                found = batches.by_budget(pools, self._sizes, self._groups, budgets, shuffle)
             else:
                 assert self._groups is not None
                 found = batches.by_group(pools, self._groups, sizing.size, sizing.drop_last)
-            self._last = (method, key, window), found
+            self._last = (method, key, window, earlier), found
         return self._last[1]
 
     def _pools(self, method: Method, key: int, window: int | None) -> Iterator[Ints]:
         """Cut the order that one rank would have without batches."""
         count, size = self._plan.rows.count(), self._plan.sample_size
-        if window is not None:
+        if self._borders:
+            yield from (np.arange(*span) for span in pairwise(self._borders))
+        elif window is not None:
             yield from Windows(count, size, window, 1, key, method == "blocks").positions([(0, count)])
-            return
-        pool = POOL if method == "exact" else min(max(AUTO_WINDOW // size, _SMALLEST_POOL), POOL)
-        for start in range(0, count, pool):
-            positions = np.arange(start, min(start + pool, count))
-            yield permute(positions, count, key) if method == "exact" else positions
+        else:
+            pool = POOL if method == "exact" else min(max(AUTO_WINDOW // size, _SMALLEST_POOL), POOL)
+            for start in range(0, count, pool):
+                positions = np.arange(start, min(start + pool, count))
+                yield permute(positions, count, key) if method == "exact" else positions
+
+
+def with_batches(saved: Checkpoint, now: str | None) -> Checkpoint:
+    """Return the checkpoint for batches of the identity `now`, in which only the budget may differ."""
+    then = saved.batches
+    if not saved.position:
+        return saved
+    if _MOST.sub("", then or "") != _MOST.sub("", now or ""):
+        then, now = ((text or "a plain batch_size").partition(" #")[0] for text in (then, now))
+        changed = _MOST.sub("", then) == _MOST.sub("", now)
+        raise CheckpointError(
+            f"The checkpoint was saved with {then}, and can't resume with {now}"
+            f"{', since the sizes, the groups or num_samples have changed' * changed}. Pass the same, or "
+            "start the epoch afresh."
+        )
+    most = _MOST.search(then or "")
+    if most is None or then == now or any(end == saved.position for _, end in saved.budgets):
+        return saved
+    if len(saved.budgets) >= MOST_CHANGES:
+        raise CheckpointError(
+            f"The Budget has changed {MOST_CHANGES} times in this epoch, and a checkpoint holds no more. "
+            f"Keep {most[0]} until the next epoch."
+        )
+    return saved.but(budgets=[*saved.budgets, (float(most[0]), saved.position)])

@@ -17,6 +17,7 @@ from atdata._orders.folding import DEEPEST, folded
 from atdata._orders.permutation import scramble
 from atdata._orders.rows import Pick, Rows
 from atdata._progress import late_bar
+from atdata._reading import weights
 from atdata._reading.branch import Branch, Map, Operation
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options, seed_of
@@ -146,10 +147,14 @@ def without(plan: Plan, positions: Ints) -> Plan:
     return picked(plan, "drop", rows=positions)
 
 
-def shuffled(plan: Plan, seed: int | None) -> tuple[Plan, int]:
-    """Return the plan in a random order, and its seed."""
+def shuffled(plan: Plan, seed: int | None, *, within: bool = False) -> tuple[Plan, int]:
+    """Return the plan in a random order, and its seed. With `within`, a mixture keeps its course."""
     chosen = seed_of(seed)
-    return replace(picked(plan, "shuffle", seed=chosen), unseeded=plan.unseeded or seed is None), chosen
+    if within and weights.keeps_course(plan):
+        made = settled(weights.shuffled_within(plan, chosen))
+    else:
+        made = picked(plan, "shuffle", seed=chosen)
+    return replace(made, unseeded=plan.unseeded or seed is None), chosen
 
 
 def row_numbers(rows: Iterable[int]) -> Ints:

@@ -66,13 +66,13 @@ class Cells:
         return self.facts[fact] if fact in self.facts else np.zeros(len(self), dtype_of(fact))
 
     @cached_property
-    def present(self) -> set[int]:
+    def present(self) -> frozenset[int]:
         """The forms that occur."""
         if len(self) and not self.forms.strides[0]:
-            return {int(self.forms[0])}
+            return frozenset([int(self.forms[0])])
         if len(self) and (lowest := int(self.forms.min())) == self.forms.max():
-            return {lowest}
-        return set(np.flatnonzero(np.bincount(self.forms)).tolist())
+            return frozenset([lowest])
+        return frozenset(np.flatnonzero(np.bincount(self.forms)).tolist())
 
     @property
     def exact(self) -> bool:
@@ -161,7 +161,7 @@ class Cells:
         """Return the values, if all are truth values, or all ints, or all floats."""
         if self.objects is not None or self.kind is not None or len(present := self.present) != 1:
             return None
-        form = present.pop()
+        [form] = present
         if form == BOOL:
             return self["int"].astype(bool)
         return self["int"] if form == INT else self["float"] if form == FLOAT else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -82,6 +83,18 @@ class Request:
         return iter(file.read_many(self.starts, self.lengths))
 
 
+asked_gap: ContextVar[int | None] = ContextVar("asked_gap", default=None)
+"""While a remote part reads its children: the gap that it was asked to keep to."""
+
+
+def _with_gap(gap: int, read: Callable[[], Block]) -> Block:
+    token = asked_gap.set(gap)
+    try:
+        return read()
+    finally:
+        asked_gap.reset(token)
+
+
 class Part(ABC):
     """Rows that can be read by number. Views, orders, checkpoints, workers and writers take any part alike.
 
@@ -145,6 +158,7 @@ class Part(ABC):
         """Plan the reading of ascending rows."""
         read: Callable[[], Block] = partial(self.read if asking.strict else self.salvage, rows, asking.fields)
         if not self.local:  # It makes its own requests, which start now.
+            read = partial(_with_gap, asking.gap, read)
             depth = max((child.depth for child in self.children), default=-1) + 1
             read = ReadAhead([(1, read)], purpose=f"table-{depth}").__next__
         size = min(self.data_size() // self.count(), 1 << 31)

@@ -40,10 +40,14 @@ Read = Records | SampleBatch[Any]
 
 
 class _Cut(NamedTuple):
-    """A part of a chunk that was too large. What lies between its rows is not read."""
+    """A chunk between whose rows nothing is read, such as a part of one that was too large."""
 
     numbers: Ints
     rows: Ints
+
+
+def without_gaps(chunk: Chunk) -> Chunk:
+    return _Cut(*chunk)
 
 
 @cache

@@ -3,12 +3,12 @@
 from atdata._orders import checkpoint
 from atdata._orders.permutation import key_of, scramble
 from atdata._orders.rows import Pick, Whole
-from atdata._reading import views
+from atdata._reading import steering, views
 from atdata._reading.branch import Branch
 from atdata._reading.decoding import place
 from atdata._reading.epoch import Epoch
 from atdata._reading.iterator import Delivery, Loop, Skipped, deliver
-from atdata._reading.options import OnError, Options, Shuffle, seed_of, whole_number
+from atdata._reading.options import Dealing, OnError, Options, Shuffle, seed_of, whole_number
 from atdata._reading.run_step import Outcome, run_step
 from atdata._reading.scan import ViewBlock
 from atdata._reading.seeding import drawn_seed, plan_seed, seed_globals, seeded
@@ -22,9 +22,9 @@ from atdata._workers.processes import runner_for
 from atdata._workers.runner import Inline, Threads, free_cores, until_failure
 
 __all__ = [
-    "SMALLEST", "Branch", "Delivery", "Epoch", "Inline", "Loop", "OnError", "Options", "Outcome", "Pick",
-    "Pool", "Settings", "Shuffle", "Skipped", "Step", "StepJob", "Threads", "ViewBlock", "Whole",
+    "SMALLEST", "Branch", "Dealing", "Delivery", "Epoch", "Inline", "Loop", "OnError", "Options", "Outcome",
+    "Pick", "Pool", "Settings", "Shuffle", "Skipped", "Step", "StepJob", "Threads", "ViewBlock", "Whole",
     "checkpoint", "cluster_for", "deliver", "drawn_seed", "free_cores", "key_of", "memory_file", "pickling",
     "place", "plan_seed", "rank_key", "run_step", "runner_for", "scramble", "seed_globals", "seed_of",
-    "seeded", "until_failure", "views", "whole_number",
+    "seeded", "steering", "until_failure", "views", "whole_number",
 ]  # fmt: skip

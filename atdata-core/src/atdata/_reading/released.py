@@ -1,0 +1,58 @@
+"""The rows that release 1.1 gave to `mix` and to a shuffled `interleave`, in which its checkpoints go on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from atdata._orders.mixture import Mixture, shares_of
+from atdata._orders.rows import Chain, Pick, Rows, from_recipe
+from atdata._reading.plan import Plan
+from atdata._reading.weights import seed_of_part
+from atdata._shards.counts import ShardCounts
+from atdata._shards.part import Part
+from atdata.errors import AtdataError
+
+
+def as_released(plan: Plan) -> Plan | None:
+    """Return the plan that the same calls made then, or None if they can't be followed."""
+    plans: dict[int, Plan] = {}
+    parts: dict[Part, Part] = {}
+    try:
+        for own in plan.tree:
+            for part in own.shards:
+                children = [plans[id(child)] for child in part.children]
+                same = all(a is b for a, b in zip(children, part.children, strict=True))
+                if part not in parts:
+                    parts[part] = part if same else part.restored(children, part.arguments)
+            shards = tuple(parts[part] for part in own.shards)
+            more: dict[str, Any] = {"stream": _mixture, "mix": Mixture, "interleave": _interleave}
+            made = replace(
+                own, shards=shards, rows=from_recipe(own.rows.recipe(), ShardCounts(shards), more=more)
+            )
+            plans[id(own)] = own if made.identity == own.identity else made
+    except (AtdataError, ValueError):
+        return None
+    return plans[id(plan)]
+
+
+def _mixture(parts: Sequence[Rows], *, weights: list[list[int]], length: int, **others: Any) -> Rows:
+    if len(weights) > 1:
+        raise ValueError("it had no changes")
+    rows: Rows = Mixture(
+        parts, shares=shares_of(weights[0], length), blocks=others["blocks"], seed=others["seed"]
+    )
+    for seed in others["shuffles"]:
+        rows = Pick(rows, "shuffle", seed=seed)
+    return rows
+
+
+def _interleave(chain: Chain, **arguments: Any) -> Rows:
+    shuffled = [part for part in chain.parts if isinstance(part, Pick) and part.op == "shuffle"]
+    seeds = [part.arguments["seed"] for part in shuffled]
+    weighted = len(set(arguments["weights"])) > 1
+    if weighted and seeds and seeds == [seed_of_part(seeds[0], n) for n in range(len(chain.parts))]:
+        plain = _interleave(Chain([part.parent for part in shuffled]), **arguments)
+        return Pick(plain, "shuffle", seed=seeds[0])
+    return Pick(chain, "interleave", **arguments)

@@ -1,0 +1,178 @@
+"""The orders that shuffle within each source, or on behalf of virtual ranks.
+
+Such an order is one sequence for all ranks, so what a run has taken is a prefix of it. Checkpoints rely on
+these exact numbers: nothing here may ever change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from atdata._ints import Ints, grouped
+from atdata._orders.permutation import key_of, permute
+from atdata._orders.rows import ALL, Chain, Pick, Recipe, Rows, Whole
+from atdata._orders.stream import MOST_DRAWN, Stream
+from atdata._orders.windows import Windows
+from atdata._reading.groups import by_groups
+from atdata._reading.options import Shuffle
+from atdata._reading.plan import Plan
+from atdata._reading.steps import pass_key
+from atdata._reading.weights import seed_of_part, weighted_interleave
+from atdata._samples.markers import KEY
+from atdata._shards.part import Part
+from atdata.errors import ArgumentError
+
+_SMALL_SOURCE = 256 << 10
+"""Bytes that one request brings, so that they are shuffled exactly."""
+_WINDOWS_IN_A_PASS, _BLOCKS_AT_ONCE = 16, 32
+_LARGE_BLOCK = 1 << 20
+"""Bytes that are worth the neighbours that come with them, where rows are compressed or packed."""
+
+
+@dataclass(eq=False)
+class Route(Rows):
+    """The rows of one pass, in its order. Each is a row of `base`."""
+
+    base: Rows
+    length: int
+    places: Callable[[Ints], Ints]
+    same: Ints
+    """For each shard, the first that stands for the same samples. Sources often share their shards."""
+    ascending = False
+
+    def __post_init__(self) -> None:
+        self.width = self.base.width
+
+    def count(self, enough: int = ALL) -> int:
+        return self.length
+
+    def counted(self) -> bool:
+        return True
+
+    def resolve(self, positions: Ints) -> tuple[Ints, Ints]:
+        shards, rows = self.base.resolve(self.places(positions))
+        return self.same[shards], rows
+
+    def recipe(self, enough: int = ALL) -> Recipe:
+        return Pick(self.base, "select", rows=self.places(np.arange(self.length))).recipe()
+
+
+def route_of(plan: Plan, shuffle: Shuffle | None, epoch: int, ranks: int) -> Route:
+    """Return the order of a mixture, a weighted interleave, or a windowed shuffle for virtual `ranks`."""
+    key = shuffle and (shuffle.seed, shuffle.window), epoch, ranks
+    if (known := plan.memo.get("route")) is None or known[0] != key:
+        base, places = _planned(plan, shuffle, epoch, ranks)
+        first: dict[tuple[int, int], int] = {}
+        pairs = zip(map(id, plan.shards), map(id, plan.branch_of_each_shard()), strict=True)
+        same = np.array([first.setdefault(pair, number) for number, pair in enumerate(pairs)], np.int64)
+        known = plan.memo["route"] = key, Route(base, plan.rows.count(), places, same)
+    return known[1]
+
+
+def _planned(
+    plan: Plan, shuffle: Shuffle | None, epoch: int, ranks: int
+) -> tuple[Rows, Callable[[Ints], Ints]]:
+    rows, count = plan.rows, plan.rows.count()
+    if isinstance(rows, Stream):
+        if (epoch + 1) * count > MOST_DRAWN:
+            raise ArgumentError(
+                f"A mixture has {MOST_DRAWN:,} rows in all, so epoch {epoch:,} is past its end."
+            )
+        if shuffle and shuffle.window:
+            places = _WindowedPasses(plan, rows, shuffle.seed, shuffle.window, ranks).places
+        else:
+            places = (rows.passes(shuffle.seed) if shuffle else rows.own_passes).places
+        return rows.chain, partial(_of_stream, rows, places, epoch * count, ranks)
+    assert shuffle is not None
+    if chain := weighted_interleave(rows):
+        assert isinstance(rows, Pick)
+        orders: list[Callable[[Ints], Ints]] = []
+        for number, (part, shards) in enumerate(zip(chain.parts, shards_of(plan, chain), strict=True)):
+            key = pass_key(seed_of_part(shuffle.seed, number), epoch)
+            if shuffle.window and part.count():
+                orders.append(_of_source(shards, part, shuffle.window // len(chain.parts), 1, key).at)
+            else:
+                orders.append(partial(permute, count=part.count(), key=key))
+        return chain, partial(_within_parts, rows, chain, orders)
+    assert shuffle.window is not None
+    size, window = plan.sample_size, max(shuffle.window // ranks, 2 * _LARGE_BLOCK * plan.compressed, 1)
+    windows = Windows(count, size, min(window, shuffle.window), ranks, pass_key(shuffle.seed, epoch), True)
+    if count * size > windows.window * ranks:  # A global batch mixes all ranks, so each needs few blocks.
+        block = min(windows.window // max(2 * _BLOCKS_AT_ONCE // ranks, 2), 4 * _LARGE_BLOCK)
+        windows = replace(windows, given_block=max(block // size, 1))
+    return rows, by_groups(plan.shards, rows, windows).at
+
+
+def shards_of(plan: Plan, chain: Chain) -> list[Sequence[Part]]:
+    """Return those of each part of a chain that has all the plan's."""
+    return [plan.shards[a:b] for a, b in pairwise([0, *accumulate(part.width for part in chain.parts)])]
+
+
+def _of_stream(
+    stream: Stream, places: Callable[[Ints, Ints], Ints], origin: int, ranks: int, positions: Ints
+) -> Ints:
+    return places(*stream.course(ranks).draws(positions + origin))
+
+
+def _within_parts(view: Pick, chain: Chain, orders: list[Callable[[Ints], Ints]], positions: Ints) -> Ints:
+    places = np.array(view.choice()[positions])
+    firsts = np.cumsum([0, *(part.count() for part in chain.parts)])
+    for number, here in grouped(np.searchsorted(firsts, places, "right") - 1).items():
+        places[here] = firsts[number] + orders[number](places[here] - firsts[number])
+    return places
+
+
+def _of_source(shards: Sequence[Part], rows: Rows, window: int, ranks: int, key: int) -> Windows:
+    """A pass has many windows, since one that a run only begins takes a request for every few samples."""
+    while isinstance(rows, Whole) and len(shards) == 1 and (origin := shards[0].origin(KEY)) and origin.child:
+        shards, rows = origin.child.shards, origin.child.rows  # A tag or an edit has its child's rows.
+    size = max(sum(shard.data_size() for shard in shards) // sum(shard.count() for shard in shards), 1)
+    blocks = max(_BLOCKS_AT_ONCE // ranks, 2)
+    block = min(window, rows.count() * size // _WINDOWS_IN_A_PASS) // ranks // blocks
+    if any(shard.in_blocks or shard.children for shard in shards):
+        block = max(block, min(_LARGE_BLOCK, rows.count() * size // ranks // blocks))
+    block = max(block // size, 1)
+    windows = Windows(rows.count(), size, block * size * blocks, ranks, key, True, given_block=block)
+    return by_groups(shards, rows, windows)
+
+
+@dataclass
+class _WindowedPasses:
+    plan: Plan
+    stream: Stream
+    seed: int
+    window: int
+    ranks: int
+
+    def __post_init__(self) -> None:
+        self._exact = self.stream.passes(self.seed)
+
+    @cached_property
+    def _windows(self) -> dict[int, Windows]:
+        """A source has its share of the window, by its first weight, since later ones may yet change."""
+        stream, found = self.stream, {}
+        weights, keys = np.array(stream.weights), stream.keys(self.seed)
+        firsts, totals = (weights > 0).argmax(0).tolist(), weights.sum(1).tolist()
+        for number, shards in enumerate(shards_of(self.plan, stream.chain)):
+            if weight := stream.weights[firsts[number]][number]:
+                window = self.window * weight // totals[firsts[number]]
+                own = _of_source(shards, stream.chain.parts[number], window, self.ranks, keys[number])
+                if own.count * own.sample_size > _SMALL_SOURCE:
+                    found[number] = own
+        return found
+
+    def places(self, sources: Ints, draws: Ints) -> Ints:
+        places = self._exact.places(sources, draws)
+        for number, here in grouped(sources).items():
+            if (windows := self._windows.get(number)) is None:
+                continue
+            passes, turns = np.divmod(draws[here], windows.count)
+            for count, among in grouped(passes - (least := int(passes.min()))).items():
+                own = replace(windows, key=key_of(windows.key, least + count))
+                places[here[among]] = self._exact.firsts[number] + own.at(turns[among])
+        return places
