@@ -15,7 +15,7 @@ from benchmarks import harness
 
 NAMES = (
     "local", "scaling", "scale", "remote", "index", "publishing", "codecs", "training", "loaders", "media",
-    "frameworks", "mixing", "writing", "convert", "in_place", "asking",
+    "frameworks", "mixing", "writing", "convert", "in_place", "asking", "steering",
 )  # fmt: skip
 
 

@@ -1,10 +1,12 @@
-"""Tokenize two corpora, mix and pack them, and train a tiny language model on any number of ranks.
+"""Tokenize two corpora, pack and mix them, and train a tiny language model on any number of ranks.
 
     python examples/train_language_model.py prepare corpora/
     torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/train_language_model.py train corpora/ run/
 
-Kill it at any moment, and run it again on the same or another number of ranks, or without torchrun. Each step
-then sees exactly the tokens of an unbroken run. It needs atdata[torch].
+Kill it at any moment, and run it again on the same or another number of ranks, or without torchrun. You may
+then add `--anneal-at 30`, to end on another mixture, and `--spike-at 22`, to leave out the batch behind a
+loss spike. Each step sees exactly the tokens of an unbroken run that had those options from its start. It
+needs atdata[torch].
 """
 
 import argparse
@@ -50,14 +52,15 @@ def prepare(data: Path) -> None:
         atdata.write_dataset(raw.map(tokenize, batch_size=256), data / "tokens", split=name, overwrite=True)
 
 
-def packed_mixture(data: Path) -> atdata.Dataset:
+def packed_mixture(data: Path, anneal_at: int | None) -> atdata.Dataset:
     corpora = atdata.load_dataset(data / "tokens", Tokens)
     # Packing first makes the weights shares of tokens. Mixing first would make them shares of documents.
     packed = {
         name: corpus.pack(["input_ids", "labels"], ROW, split=True, pad={"labels": IGNORED})
         for name, corpus in corpora.items()
     }
-    return atdata.mix(packed, {"prose": 7, "code": 3}, num_samples=STEPS * GLOBAL_BATCH)
+    changes = {} if anneal_at is None else {anneal_at * GLOBAL_BATCH: {"prose": 1, "code": 9}}
+    return atdata.mix(packed, {"prose": 7, "code": 3}, num_samples=STEPS * GLOBAL_BATCH, changes=changes)
 
 
 class Model(torch.nn.Module):
@@ -74,35 +77,43 @@ class Model(torch.nn.Module):
         return torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels.long(), ignore_index=IGNORED)
 
 
-def train(data: Path, run: Path, pause: float) -> None:
+def train(
+    data: Path, run: Path, pause: float, anneal_at: int | None = None, spike_at: int | None = None
+) -> None:
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    loader = DataLoader(packed_mixture(data), batch_size=GLOBAL_BATCH // ranks, shuffle=True, seed=0)
+    loader = DataLoader(
+        packed_mixture(data, anneal_at), batch_size=GLOBAL_BATCH // ranks, shuffle=True, seed=0
+    )
 
     torch.manual_seed(0)
     model = Model()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     run.mkdir(parents=True, exist_ok=True)
-    checkpoint, done = run / "checkpoint.pt", 0
+    checkpoint = run / "checkpoint.pt"
     if checkpoint.exists():
         state = torch.load(checkpoint, weights_only=True)
         for name, part in parts.items():
             part.load_state_dict(state[name])
-        done = state["step"]
 
     parallel = torch.nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
-    for step, batch in enumerate(loader, done + 1):
+    for batch in loader:
+        step = STEPS - loader.steps_left - 1  # Counted from 0, with any that were skipped.
         np.save(run / f"tokens-{step:03d}-rank-{rank}-of-{ranks}.npy", batch.input_ids.numpy())
         optimizer.zero_grad()
         (loss := parallel(**batch)).backward()
         optimizer.step()
-        if step % 5 == 0 and rank == 0:
-            state = {name: part.state_dict() for name, part in parts.items()} | {"step": step}
+        if step + 1 == spike_at:
+            culprits = loader.samples_at(step + 1)
+            print(f"skipping step {step + 1}, which begins with {culprits.pieces(0)}", flush=True)
+            loader.skip(1)
+        if step % 5 == 4 and rank == 0:
+            state = {name: part.state_dict() for name, part in parts.items()}
             torch.save(state, partial := checkpoint.with_suffix(".partial"))
             os.replace(partial, checkpoint)  # A kill leaves the old file or the new one.
-            print(f"saved step {step}, loss {loss.item():.2f}", flush=True)
+            print(f"saved step {step}, loss {loss.item():.2f}, rows {loader.drawn()}", flush=True)
         time.sleep(pause)
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -114,8 +125,10 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("run", type=Path, nargs="?", default=Path("run"))
     parser.add_argument("--pause", type=float, default=0, help="seconds a step, to leave time to kill it")
+    parser.add_argument("--anneal-at", type=int, help="the first step of the final mixture")
+    parser.add_argument("--spike-at", type=int, help="a step to leave out")
     given = parser.parse_args()
     if given.command == "prepare":
         prepare(given.data)
     else:
-        train(given.data, given.run, given.pause)
+        train(given.data, given.run, given.pause, given.anneal_at, given.spike_at)

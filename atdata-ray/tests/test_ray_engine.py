@@ -60,7 +60,7 @@ def test_a_killed_worker_changes_nothing(cluster, lines, tmp_path, die_once):
             lines, tmp_path / "ray", max_shard_size="16kB", compression="deadly", engine="ray"
         )
     assert packed(on_ray) == packed(atdata.convert(lines, tmp_path / "local"))
-    assert len(os.listdir(tmp_path / "ray")) == 2 * on_ray.num_shards["train"] + 1
+    assert len(os.listdir(tmp_path / "ray")) == 3 * on_ray.num_shards["train"] + 1
 
 
 def test_a_malformed_line_is_the_same_error_and_publishes_nothing(cluster, lines, tmp_path):

@@ -60,7 +60,12 @@ def test_rows_keep_their_order_and_get_unique_keys(tmp_path, row):
 
 def test_many_small_blocks_make_one_shard(tmp_path, row):
     atdata.ray.write(ray.data.range(100, override_num_blocks=20), tmp_path, row, compression="gzip")
-    assert sorted(os.listdir(tmp_path)) == ["atdata.json", "train-000000.gz.offsets", "train-000000.tar.gz"]
+    assert sorted(os.listdir(tmp_path)) == [
+        "atdata.json",
+        "train-000000.gz.columns",
+        "train-000000.gz.offsets",
+        "train-000000.tar.gz",
+    ]
     assert ids(atdata.load_dataset(tmp_path, split="train")) == list(range(100))
 
 
@@ -186,7 +191,7 @@ def test_a_worker_killed_in_mid_write_leaves_each_row_once(tmp_path, die_once):
 
     blocks, folder = ray.data.range(400, override_num_blocks=2), tmp_path / "set"
     written = atdata.ray.write(blocks, folder, Deadly, max_shard_samples=20)["train"]
-    assert ids(written) == list(range(400)) and len(files(folder)) == 2 * 20 + 1
+    assert ids(written) == list(range(400)) and len(files(folder)) == 3 * 20 + 1
 
 
 def test_a_failed_task_leaves_the_old_dataset_whole(tmp_path, row):

@@ -175,7 +175,7 @@ def test_a_version_outlives_an_overwrite_that_is_killed_at_any_step_and_the_one_
         write(run, 5, 6)
         assert numbers(named(run.name)) == [0, 1]
         LocalIndex().remove(run.name)
-        assert len(os.listdir(run)) == 3, run
+        assert len(os.listdir(run)) == 4, run
 
 
 def test_a_version_in_a_bucket_is_kept_and_freed(s3_bucket, monkeypatch):

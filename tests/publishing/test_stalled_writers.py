@@ -75,7 +75,7 @@ def test_a_paused_writer_and_the_one_that_overtakes_it_both_land_in_a_new_folder
         place.write([2], split="b")
         assert writers.go_on() == "returned"
         assert contents(place.load()) == {"a": [1], "b": [2]}
-        assert len(place.files()) == 5
+        assert len(place.files()) == 7
 
 
 @pytest.mark.parametrize("store", ["minio"], indirect=True)
@@ -86,7 +86,7 @@ def test_a_paused_appender_and_the_one_that_overtakes_it_both_land_once(writers,
         assert writers.go_on() == "returned"
         train = place.load()["train"]
         assert (numbers(train), train.column("__key__")) == ([0, 1, 1], ["000000", "000001", "000002"])
-        assert len(place.files()) == 7
+        assert len(place.files()) == 10
 
 
 @pytest.mark.parametrize("store", ["minio"], indirect=True)

@@ -191,7 +191,8 @@ class Trainer(transformers.Trainer):
         if self.get_total_train_batch_size(args) != self._train_batch_size * self._batches_an_update:
             raise ArgumentError(
                 "atdata's Trainer can tell which ranks share a batch under tensor and context parallelism, "
-                "but not under others, such as sequence parallelism. Use transformers.Trainer with ds.to_hf()."
+                "but not under others, such as sequence parallelism. Use transformers.Trainer with "
+                "ds.to_hf()."
             )
 
     @property

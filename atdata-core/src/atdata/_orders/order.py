@@ -13,7 +13,7 @@ from atdata._orders.permutation import permute
 from atdata._orders.schedule import Schedule, Span, Stage, spans, within
 from atdata._orders.windows import Windows
 
-MOST_AT_ONCE = 1 << 15
+MOST_AT_ONCE, _FEW = 1 << 15, 256
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Order:
             return
         start = self.start
         schedule = self.schedule or Schedule(count - start, 1, 0, 1, False, True)
-        for run in _growing([(0, schedule.mine)]):
+        for run in _growing([(0, schedule.mine)], MOST_AT_ONCE if self.window else _FEW):
             own = schedule.positions(*run)
             starts, totals = schedule.steps_around(own) if self.virtual_ranks > 1 else (0, 0)
             yield self.at(own + start, starts + start, totals, count)
@@ -74,8 +74,7 @@ class Order:
         return list(within(left, [(0, self.schedule.mine)])) if self.schedule else left
 
 
-def _growing(wanted: Iterable[Span]) -> Iterator[Span]:
-    size = 256
+def _growing(wanted: Iterable[Span], size: int = _FEW) -> Iterator[Span]:
     for start, stop in wanted:
         while start < stop:
             yield start, min(start + size, stop)

@@ -101,9 +101,12 @@ class Epoch:
         shuffle = resuming.shuffle_for(self.shuffle, self.options, saved)
         if (then := saved.mixture) and saved.batches and then.reach == then.length != plan.rows.count():
             saved = saved.but(cuts=[*saved.cuts, then.length])
-        planner = Epoch(plan, self.options, shuffle, saved)._planner
-        saved = with_batches(saved, planner.identity(saved.position) if planner else None)
-        epoch = Epoch(plan, self.options, shuffle, saved)
+        for options in resuming.options_for(self.options, saved):
+            planner = Epoch(plan, options, shuffle, saved)._planner
+            batches = planner.identity(saved.position) if planner else None
+            if (batches or "").partition("#")[2] == (saved.batches or "").partition("#")[2]:
+                break
+        epoch = Epoch(plan, options, shuffle, with_batches(saved, batches))
         epoch._given = self._given
         epoch._check()
         return epoch

@@ -17,8 +17,8 @@ from atdata._shards.part import Part
 from atdata._shards.reader import Chunk, without_gaps
 from atdata._shards.records import Records
 
-_NEAR = 1 << 20
-"""Bytes of a shard that count as one place."""
+_NEAR_ROWS, _NEAR_BYTES, _FAR_BYTES = 32, 128 << 10, 2 << 20
+"""So many neighbours count as one place, or as many as have the least or the most bytes."""
 _MOST_ROWS, _MOST_WINDOWS = 1 << 22, 16
 _NUMBER, _SHARD, _ROW, _PLACE, _SIZE = range(5)
 
@@ -27,7 +27,7 @@ def records(
     plan: Plan, chunks: Iterable[Chunk], window: int, open_groups: int, strict: bool, first_gap: int
 ) -> Iterator[Records]:
     """`open_groups` is how many groups of rows are read side by side. Only the first fetch may have gaps."""
-    wide = min(window * 3 // 2 + 4 * open_groups * _group_size(plan.leaves), _MOST_WINDOWS * window)
+    wide = min(window * 5 // 2 + 4 * open_groups * _group_size(plan.leaves), _MOST_WINDOWS * window)
     due: deque[tuple[Ints, int]] = deque()
 
     def fetches() -> Iterator[Chunk]:
@@ -81,7 +81,7 @@ def _fetches(plan: Plan, chunks: Iterator[Chunk], most: int, wide: int) -> Itera
 
 def _places(shards: Sequence[Part], sizes: Ints, chunk: Chunk) -> Ints:
     numbers, rows = chunk
-    places = rows // np.maximum(_NEAR // sizes, 1)[numbers]
+    places = rows // np.maximum(np.clip(_NEAR_ROWS, _NEAR_BYTES // sizes, _FAR_BYTES // sizes), 1)[numbers]
     for number, here in grouped(numbers).items():
         if (borders := shards[number].borders) is not None:
             places[here] = borders.searchsorted(rows[here], "right")

@@ -31,8 +31,39 @@ _DOUBTFUL = -1
 _SHAPE = frozenset(("size", "axes"))
 
 
-def sizes(plan: Plan, name: str, *, strict: bool) -> NDArray[Any]:
-    """Return each value's length, or the value if it is a number. Unless `strict`, a damaged sample has 0."""
+def sizes(plan: Plan, name: str, *, strict: bool, first_axis: bool = False) -> NDArray[Any]:
+    """Return each value's length, or the value if it is a number. Unless `strict`, a damaged sample has 0.
+
+    The length of arrays is that of their first axis that varies, as the frames of a spectrogram do.
+    """
+    axes = [0]
+    lengths = found = _lengths(plan, name, strict, axes)
+    for axis in range(1, 1 if first_axis else axes[0]):
+        if not _varies(found):
+            found = _along(plan, name, strict, axis)
+    return found if found is lengths or _varies(found) else lengths
+
+
+def _varies(sizes: NDArray[Any]) -> bool:
+    return bool(((sizes > 0) & (sizes < sizes.max(initial=0))).any())
+
+
+def _along(plan: Plan, name: str, strict: bool, axis: int) -> NDArray[Any]:
+    ask = ask_for(plan, name, frozenset(("axes", "width", "channels")))
+
+    def quickly(own: Cells) -> NDArray[Any]:
+        known = (own.forms == forms.ARRAY) & (axis < own["axes"]) & (own["axes"] <= 3)
+        return np.where(known, own["width" if axis == 1 else "channels"], _DOUBTFUL)
+
+    def of_sample(sample: Any) -> int:
+        shape = getattr(within(sample[ask.field], ask.keys), "shape", ())
+        return shape[axis] if axis < len(shape) else 1
+
+    return _measured(plan, [ask], quickly, of_sample, strict)
+
+
+def _lengths(plan: Plan, name: str, strict: bool, axes: list[int]) -> NDArray[Any]:
+    """Also note in `axes` how many the arrays have."""
     ask = ask_for(plan, name, _SHAPE | forms.NUMBER)
 
     def quickly(own: Cells) -> NDArray[Any]:
@@ -43,11 +74,13 @@ def sizes(plan: Plan, name: str, *, strict: bool) -> NDArray[Any]:
         )
         counts = np.isin(own.forms, (forms.INT, forms.FLOAT)) & (numbers >= 0) & (numbers < 1 << 53)
         long = np.isin(own.forms, (forms.TEXT, forms.BYTES, forms.LIST, forms.MAP)) | (own["axes"] > 0)
+        axes[0] = max(axes[0], int(own["axes"].max(initial=0)))
         return np.where(long, own["size"], np.where(counts, numbers, _DOUBTFUL))
 
     def of_sample(sample: Any) -> int | float:
         value = None if ask.fact else within(sample[ask.field], ask.keys)
         value = value.item() if isinstance(value, np.ndarray) and not value.ndim else as_python(value)
+        axes[0] = max(axes[0], getattr(value, "ndim", 0))
         if hasattr(value, "__len__") and not (type(value) is dict and value.keys() == {"bytes", "path"}):
             return len(value)
         if type(value) in (int, float) and 0 <= value < 1 << 53:

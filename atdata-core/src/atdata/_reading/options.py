@@ -59,6 +59,8 @@ class Sizing:
     group_by: str | None
     size: int
     drop_last: bool
+    first_axis: bool = False
+    """Whether an array's size is its first axis even if another varies, as for a checkpoint of 1.1."""
 
     def __str__(self) -> str:
         """Checkpoints keep this text."""

@@ -127,3 +127,10 @@ def shuffle_for(shuffle: Shuffle | None, options: Options, saved: Checkpoint) ->
         )
     ranks = kept if saved.mixture and begun else None
     return replace(shuffle, seed=saved.seed, epoch=saved.epoch, window=saved.window, virtual_ranks=ranks)
+
+
+def options_for(options: Options, saved: Checkpoint) -> list[Options]:
+    """Return the options under which the checkpoint may have been saved, the likeliest first."""
+    if not (options.sizing and options.sizing.budget and saved.position):
+        return [options]
+    return [replace(options, sizing=replace(options.sizing, first_axis=first)) for first in (False, True)]

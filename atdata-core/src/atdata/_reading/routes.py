@@ -100,7 +100,7 @@ def _planned(
                 orders.append(partial(permute, count=part.count(), key=key))
         return chain, partial(_within_parts, rows, chain, orders)
     assert shuffle.window is not None
-    size, window = plan.sample_size, max(shuffle.window // ranks, 2 * _LARGE_BLOCK * plan.compressed, 1)
+    size, window = plan.sample_size, max(2 * shuffle.window // ranks, 2 * _LARGE_BLOCK * plan.compressed, 1)
     windows = Windows(count, size, min(window, shuffle.window), ranks, pass_key(shuffle.seed, epoch), True)
     if count * size > windows.window * ranks:  # A global batch mixes all ranks, so each needs few blocks.
         block = min(windows.window // max(2 * _BLOCKS_AT_ONCE // ranks, 2), 4 * _LARGE_BLOCK)

@@ -61,7 +61,10 @@ class Planner:
         plan, budget = self._plan, self._sizing.budget
         if budget is None:
             return None
-        first, *others = (measures.sizes(plan, name, strict=self._strict) for name in budget.fields)
+        first, *others = (
+            measures.sizes(plan, name, strict=self._strict, first_axis=self._sizing.first_axis)
+            for name in budget.fields
+        )
         sizes = sum(others, first.astype(np.result_type(first, np.int64))) if others else first
         if len(over := np.flatnonzero(sizes > budget.most)):
             raise ArgumentError(
