@@ -30,7 +30,7 @@ def test_killed_steered_and_resumed_on_other_ranks_it_is_a_run_that_was_steered_
     example["train"](data, tmp_path / "whole", 0, 30, 27)
     printed = capsys.readouterr().out
     losses = list(map(float, re.findall(r"loss ([0-9.]+)", printed)))
-    assert losses[-1] < losses[0] - 0.5 and printed.endswith("rows {'prose': 176, 'code': 144}\n")
+    assert losses[-1] < losses[0] - 0.5 and printed.endswith("rows {'code': 144, 'prose': 176}\n")
     with torchrun(EXAMPLE, "train", data, broken, "--pause=0.3") as launcher:
         assert any(line.startswith("saved step 9,") for line in launcher.stdout)
     with torchrun(EXAMPLE, "train", data, broken, "--anneal-at=30", "--spike-at=27", ranks=4) as launcher:

@@ -160,8 +160,8 @@ def test_what_is_no_state_is_refused(ds, state):
 
 
 def test_a_newer_state_is_refused(ds):
-    with pytest.raises(CheckpointError, match=r"version 3.*Upgrade"):
-        ds.ordered().load_state_dict({"version": 3})
+    with pytest.raises(CheckpointError, match=r"version 4.*Upgrade"):
+        ds.ordered().load_state_dict({"version": 4})
 
 
 def test_the_state_stays_small_until_the_ranks_have_changed_too_often(tmp_path):

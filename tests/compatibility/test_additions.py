@@ -48,7 +48,8 @@ def test_stored_members_keep_their_files_and_markers(stored):
 def test_views_have_the_rows_that_they_had_whether_saved_or_made_again(stored):
     rows, index = json.loads((stored / "rows.json").read_text()), FolderIndex("team", stored / "catalog")
     for name, view in views(stored).items():
-        assert plain(view) == plain(load(f"@team/{name}", index=index)) == rows[name]
+        assert plain(load(f"@team/{name}", index=index)) == rows[name]
+        assert (plain(view) == rows[name]) == (name != "mix")  # The changelog tells of its new rows.
     assert plain(load("@team/Copied", index=index)) == rows["mix"]
     formats = {name: json.loads(index.read_record(name, 1))["format"] for name in rows}
     assert [name for name in rows if formats[name] == 1] == ["appended", "photos"]

@@ -29,7 +29,7 @@ def is_kept(line, now):
     added = r"(, \*|, \w+=[^,]+)*"
     if rest != ")":  # Before **options all are keywords, in any order.
         return line in now or any(
-            other.startswith(line.partition("*,")[0]) and set(line.split(", ")) <= set(other.split(", "))
+            other.startswith(line.partition("*")[0]) and set(line.split(", ")) <= set(other.split(", "))
             for other in now
             if rest
         )

@@ -66,6 +66,7 @@ def test_parquet_joined_to_appended_tars_is_mixed_cached_and_resumed_offline_on_
         assert (
             Counter(checked(list(atdata.load_dataset("@local/mixed", split="train", cache=True)))) == expected
         )
+        unbroken = Counter(checked(unbatch(online.shuffled(size, seed=0))))
         first = online.shuffled(size, seed=0, num_workers=2)
         seen = unbatch([next(first) for _ in range(5)])
         state = saved(first)
@@ -78,7 +79,7 @@ def test_parquet_joined_to_appended_tars_is_mixed_cached_and_resumed_offline_on_
         ]
         rest = [list(resumed(batches, state)) for batches in ranks]
         assert len(set(map(len, rest))) == 1
-        assert Counter(checked(seen + unbatch(unbatch(rest)))) == expected
+        assert Counter(checked(seen + unbatch(unbatch(rest)))) == unbroken
 
 
 def test_a_packed_mixture_is_exported_written_and_outlives_an_overwrite(folder):

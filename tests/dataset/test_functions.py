@@ -191,12 +191,9 @@ def test_interleave_refuses_an_order_in_which_its_weights_would_not_hold(tmp_pat
     assert (
         len(list(weighted.ordered())) == 30 and len(list(atdata.interleave([ds, ds]).shuffled(seed=0))) == 40
     )
-    for action in (
-        lambda: next(weighted.shuffled(seed=0)),
-        lambda: weighted.shuffle(0),
-        lambda: next(weighted.ordered(rank=1, world_size=2)),
-    ):
-        with pytest.raises(atdata.errors.UnsupportedError, match=r"atdata\.mix"):
+    inside = atdata.interleave([weighted, ds], weights=[2, 1])
+    for action in (lambda: next(weighted.shuffled(seed=0)), weighted.shuffle, inside.shuffle):
+        with pytest.raises(atdata.errors.UnsupportedError, match="Make the interleave last"):
             action()
 
 

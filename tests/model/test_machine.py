@@ -187,6 +187,53 @@ class Machine(RuleBasedStateMachine):
                 seen += batch.n.tolist()
         check(view, seen, result, in_order=not order, skipping=False)
 
+    @rule(
+        view=views,
+        other=views,
+        order=orders,
+        stages=st.lists(
+            st.tuples(jobs, st.sampled_from(["go on", "change", "skip", "rewind"]), st.integers(0, 3)),
+            max_size=5,
+        ),
+    )
+    def steer(self, view, other, order, stages):
+        """Whatever a run did on the way, its steps are those of the mixture that it ended with."""
+        if not (view.model and other.model) or view.hurt or other.hurt:
+            return
+        changes, steps, history = {}, [], [(None, 0)]
+
+        def started(state, rank=0, **job):
+            mixed = atdata.mix([view.ds, other.ds], [2, 1], 10 + 40 * len(history), changes=changes)
+            start = (
+                partial(mixed.shuffled, virtual_ranks=6, **order | {"epoch": 0}) if order else mixed.ordered
+            )
+            run = start(rank=rank, equal_steps=False, **job)
+            if state:
+                run.load_state_dict(state)
+            return run
+
+        with attempt(view, other):
+            for job, action, count in stages:
+                if action == "rewind" and len(history) > 1:
+                    history.pop()
+                state, position = history[-1]
+                steps = [(start, rows) for start, rows in steps if start < position]
+                if action == "change":
+                    changes[position] = [count, 1]
+                ranks = [started(state, rank, **job) for rank in range(job["world_size"])]
+                width = (job["batch_size"] or 1) * len(ranks)
+                if action == "skip":
+                    assert {run.skip(count) for run in ranks} == {count}
+                    position += count * width
+                else:
+                    for items in zip(*(islice(run, count) for run in ranks), strict=True):
+                        steps.append((position, _flat(items)))
+                        position += width
+                assert sum(ranks[-1].drawn().values()) == position
+                history.append((ranks[0].state_dict(), position))
+            whole = _flat(started(None))
+            assert all(sorted(whole[start : start + len(rows)]) == sorted(rows) for start, rows in steps)
+
     @rule(view=views)
     def read_a_column(self, view):
         with attempt(view):

@@ -58,7 +58,7 @@ def test_the_weights_hold_when_shuffled_and_after_resuming_on_other_ranks(source
     assert np.bincount(np.array(seen) // 10_000)[[0, 1, 4]] / 1000 == pytest.approx([0.7, 0.2, 0.1], abs=0.04)
     for rank in range(3):
         seen += flat(steps(resumed(mixed.shuffled(32, seed=0, rank=rank, world_size=3), saved(first))))
-    assert Counter(seen) == Counter(numbers(mixed).tolist())
+    assert Counter(seen) == Counter(flat(steps(mixed.shuffled(500, seed=0))))
 
 
 def test_a_trillion_rows_take_no_table(sources):

@@ -102,11 +102,11 @@ def test_the_orders_never_change(ds):
     assert hashlib.sha256(str(found).encode()).hexdigest()[:16] == "6632807a40b778d5"
 
 
-def test_a_checkpoint_is_bound_to_its_budget(ds):
+def test_a_checkpoint_is_bound_to_the_field_of_its_budget(ds):
     batches = ds.shuffled(Budget("ids", 300), seed=0)
     next(batches)
     assert (saved(batches)["version"], saved(ds.shuffled(8, seed=0))["version"]) == (2, 1)
-    for size in (Budget("ids", 301), 8):
+    for size in (Budget(["ids", "ids"], 3000), 8):
         with pytest.raises(CheckpointError, match=r"saved with Budget\('ids', 300\)"):
             resumed(ds.shuffled(size, seed=0), saved(batches))
 

@@ -93,7 +93,17 @@ def test_the_orders_never_change(sources):
     weighted = atdata.interleave([sources["web"], sources["code"]], [2, 1])
     found += [steps(weighted.shuffled(6, seed=5, window=window), 1)[0] for window in (None, "100KB")]
     found += steps(sources["web"].shuffled(6, seed=5, window="100KB", virtual_ranks=3), 1)
-    open("/tmp/pins", "w").write(str(found))
+    assert found == [
+        [10374, 1769, 1770, 10227, 20039, 1771],
+        [10091, 30000, 20027, 745, 10092, 20025],
+        [30000, 20010, 20006, 30000, 10451, 538],
+        [1649, 20011, 10193, 30000, 20027, 1687],
+        [2422, 20011, 10030, 30000, 20027, 2740],
+        [30000, 30000, 1390, 20025, 20035, 2820],
+        [210, 10660, 1212, 393, 10558, 1343],
+        [2422, 10523, 2381, 2817, 10068, 1928],
+        [2344, 214, 1525, 1938, 388, 235],
+    ]
 
 
 def test_equal_sources_have_other_neighbours_in_each_round(sources):

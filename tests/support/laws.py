@@ -133,7 +133,12 @@ def selected(pile, other, chance, sources):
 @view
 def shuffled(pile, other, chance, sources):
     seed = chance.randrange(9)
-    return _picked(pile, lambda ds: ds.shuffle(seed), sources)
+    return _picked(pile, lambda ds: ds[:].shuffle(seed), sources)
+
+
+@view
+def of_a_step(pile, other, chance, sources):
+    return _picked(pile, lambda ds: ds[:].shuffled(9, seed=1, window=None).samples_at(0), sources)
 
 
 @view
@@ -205,6 +210,14 @@ def interleaved(pile, other, chance, sources):
 @view
 def mixed(pile, other, chance, sources):
     return _combined(pile, other, lambda both: atdata.mix(both, [2, 1], 14, seed=3), sources)
+
+
+@view
+def steered(pile, other, chance, sources):
+    def combine(both):
+        return atdata.mix(both, [1, 0], 16, changes={3: [1, 2]}).shuffle(2)[3:]
+
+    return _combined(pile, other, combine, sources)
 
 
 @view

@@ -115,7 +115,8 @@ def mixed(world, draw, view, other):
         return view
     weights, length = [draw(st.integers(1, 3)), 1], draw(st.integers(1, 30))
     model = [models[part][r] for part, r in world.mixture([*map(len, models)], weights, length)]
-    return view.becomes(atdata.mix([view.ds, other.ds], weights, num_samples=length), model, other)
+    # A shuffle of the mixture itself draws other rows, so the machine has a rule of its own for that.
+    return view.becomes(atdata.mix([view.ds, other.ds], weights, num_samples=length)[:], model, other)
 
 
 @operation

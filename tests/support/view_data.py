@@ -68,4 +68,4 @@ def written(folder, values, kind="ours", per_shard=7):
 
 def unweighted(ds):
     """Return an interleaving that may be shuffled, as one in an older release's checkpoint or index is."""
-    return atdata.Dataset._of(dataclasses.replace(ds._plan, weighted=False), ds._history, ds._split)
+    return atdata.Dataset._of(dataclasses.replace(ds[:]._plan, weighted=False), ds._history, ds._split)

@@ -155,7 +155,9 @@ def attempt(*views):
         except UnsupportedError as error:
             causes = {
                 "lazy filter": any(v.lazy for v in views),
-                "weights of interleave": any("interleave" in repr(v.ds) or "@" in repr(v.ds) for v in views),
+                "weights of the interleave": any(
+                    "interleave" in repr(v.ds) or "@" in repr(v.ds) for v in views
+                ),
                 "front to back": any(v.forward_only for v in views),
             }
             if not any(present and words in str(error) for words, present in causes.items()):

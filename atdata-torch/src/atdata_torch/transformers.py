@@ -253,5 +253,6 @@ class Trainer(transformers.Trainer):
             if end - self._updates(loader.steps_left) != step:
                 raise CheckpointError(
                     f"{folder} is at update {step}, which with these ranks and options is not where its data "
-                    f"had got to. Keep the batch size, ranks and dataloader_drop_last, {_AFRESH}."
+                    f"had got to. Keep the batch size or Budget, the ranks and dataloader_drop_last, "
+                    f"{_AFRESH}."
                 )
