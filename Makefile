@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
-EXTRAS := s3,gcs,torch,ray,images,audio,video,convert,codecs,parquet,hub,hf,lightning,transformers,query
+EXTRAS := s3,gcs,torch,ray,images,audio,video,convert,codecs,parquet,hub,hf,lightning,transformers,query,text,viewer
 FUZZ_SECONDS ?= 120
 KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 

@@ -15,7 +15,8 @@ from benchmarks import harness
 
 NAMES = (
     "local", "scaling", "scale", "remote", "index", "publishing", "codecs", "training", "loaders", "media",
-    "frameworks", "mixing", "writing", "convert", "in_place", "asking", "steering",
+    "frameworks", "mixing", "writing", "convert", "in_place", "asking", "steering", "text",
+    "sequences", "augmenting", "viewer",
 )  # fmt: skip
 
 

@@ -9,19 +9,23 @@ from typing import Any
 from atdata.errors import NotInstalledError, require
 
 _MODULES = {
+    "arrays": "atdata_arrays.api",
     "cli": "atdata_cli",
     "convert": "atdata_convert.api",
     "edit": "atdata_edit.api",
     "exports": "atdata_arrow.exports",
     "local": "atdata_index_sqlite",
     "media": "atdata_media",
+    "notebook": "atdata_cli.notebook",
     "query": "atdata_query.api",
     "ray": "atdata_ray.data",
     "s3": "atdata_s3",
     "tables": "atdata_arrow.tables",
     "testing": "atdata_arrow.testing",
+    "text": "atdata_text.api",
     "torch": "atdata_torch.api",
     "transformers": "atdata_torch.transformers",
+    "windows": "atdata_windows.api",
 }
 _LIBRARIES = {
     "query": ("duckdb", "pyarrow"),

@@ -137,6 +137,10 @@ class Dataset(_Readable[T], _Editable[T]):
         """Return the first `n` samples."""
         return list(islice(self, whole_number("n", n, 0)))
 
+    def show(self, n: int = 20) -> Any:
+        """Return the first `n` samples in a form that a notebook displays, with pictures and players."""
+        return _forwarded.module("notebook", "show").show(self, whole_number("n", n, 0))
+
     def select(self, rows: Iterable[int]) -> Dataset[T]:
         """Return these rows, in this order."""
         numbers = views.row_numbers(rows)

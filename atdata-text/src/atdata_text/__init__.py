@@ -1,0 +1,3 @@
+"""Near copies, test questions and tokens. Users reach them as `atdata.text`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The command `atdata view`, which shows a dataset in the browser."""
+
+__all__: list[str] = []

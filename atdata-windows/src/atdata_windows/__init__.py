@@ -1,0 +1,3 @@
+"""Windows over neighbouring rows. Users call `Dataset.windows`."""
+
+__all__: list[str] = []
