@@ -134,12 +134,15 @@ static PyMethodDef functions[] = {
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
     {"fill_rows", kernel_fill_rows, METH_VARARGS, NULL},
+    {"find_runs", kernel_find_runs, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_VARARGS, NULL},
     {"join", kernel_join, METH_VARARGS, NULL},
     {"lists_of_numbers", kernel_lists_of_numbers, METH_O, NULL},
     {"members", kernel_members, METH_VARARGS, NULL},
+    {"min_hashes", kernel_min_hashes, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},
+    {"words", kernel_words, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -71,3 +71,12 @@ def resize(
     pixels: Any, out: Any, box: tuple[float, float, float, float], flip: bool, widest: int = 512, /
 ) -> bool:
     """Fill `out` from a part of `pixels`, if both are (height, width, 1 or 3) bytes and the box fits."""
+
+def words(text: ReadableBuffer, bounds: Any, fold: Any, sums: Any, ends: Any, /) -> bool:
+    """Fill in the running hashes of the words of some texts, and where each text's end. Return if they fit."""
+
+def min_hashes(sums: Any, ends: Any, factors: Any, out: Any, widest: int = 512, /) -> bool:
+    """Fill in 128 least hashes, of 32 bits, over each text's runs of five words. Return if they fit."""
+
+def find_runs(sums: Any, ends: Any, widths: Any, sieve: Any, wanted: Any, found: Any, /) -> bool:
+    """Set a byte for each text that has a wanted run of one of the widths. Return if the sizes fit."""
