@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import atdata_media
-from atdata.kit.samples import Kind, Media, format_of, is_pillow_image, required
+from atdata.kit.samples import Kind, Media, format_of, required
+from atdata_cli.thumbnails import thumbnail
 
 _THUMBNAIL = 96
-_MOST_PIXELS = 50_000_000
 _MOST_FRAMES = 32
 _LONGEST_SOUND = 250_000
 """Values of a decoded sound that are played."""
@@ -71,42 +70,4 @@ def _tag(image: Any, form: str, **options: Any) -> str:
 
 
 def _small(value: Any) -> Any:
-    if isinstance(value, bytes):
-        value = atdata_media.open_picture(value)
-        if value.width * value.height > _MOST_PIXELS:
-            return None
-        from PIL import ImageOps
-
-        value.draft("RGB", (_THUMBNAIL, _THUMBNAIL))
-        value = ImageOps.exif_transpose(value) or value
-    if is_pillow_image(value) and value.mode[0] in "IF":  # Pillow would clip these to 0 to 255.
-        value = _levelled(np.asarray(value))
-    elif isinstance(value, np.ndarray):
-        value = _pixels(value)
-    if isinstance(value, np.ndarray):
-        value = atdata_media.pillow().fromarray(value)
-    if not is_pillow_image(value):
-        return None
-    image = value.convert("RGBA")
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    return image
-
-
-def _pixels(array: NDArray[Any]) -> NDArray[np.uint8] | None:
-    """Return an array that is shaped like a picture, with channels first or last, as 8-bit pixels."""
-    if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
-    return _levelled(array) if shaped and array.dtype.kind in "biuf" and min(array.shape[:2]) >= 8 else None
-
-
-def _levelled(array: NDArray[Any]) -> NDArray[np.uint8]:
-    stride = max(max(array.shape[:2]) // (4 * _THUMBNAIL), 1)
-    array = array[::stride, ::stride]
-    if array.dtype == np.uint8:
-        return array
-    levels = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
-    lowest, highest = min(levels.min(), 0), max(levels.max(), 1)
-    return ((levels - lowest) / (highest - lowest) * 255).astype(np.uint8)
+    return thumbnail(value, _THUMBNAIL)

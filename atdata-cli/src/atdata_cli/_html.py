@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import islice
 from typing import Any
@@ -43,8 +43,8 @@ def html_of(value: Any) -> str:
     return of_samples(value)
 
 
-def of_plan(plan: Plan, history: str) -> str:
-    title, rows = _text(f"Dataset[{plan.sample_type.__name__}]"), _first_rows(plan, Embedder())
+def of_plan(plan: Plan, history: str, count: int = _ROWS) -> str:
+    title, rows = _text(f"Dataset[{plan.sample_type.__name__}]"), _first_rows(plan, Embedder(), count)
     return _page(f"<p><b>{title}</b> {_faint(f'{_extent(plan)}: {history[:300]}')}</p>{rows}")
 
 
@@ -69,7 +69,7 @@ def of_samples(value: Any) -> str:
     title = f"<b>{_text(f'SampleBatch[{cls.__name__}]' if batch and samples else cls.__name__)}</b>"
     extent = f" {_faint(counted(len(value), 'sample'))}" if batch else ""
     layout = layout_of(cls) if is_sample_type(cls) else None
-    return _page(f"<p>{title}{extent}</p>{_table(rows, layout, '', Embedder())}")
+    return _page(f"<p>{title}{extent}</p>{_table(rows, layout, '', Embedder(), {})}")
 
 
 def _page(body: str) -> str:
@@ -92,22 +92,28 @@ def _extent(plan: Plan) -> str:
     return f"{counted(plan.rows.count(), 'sample')}, {shards}" if known else shards
 
 
-def _first_rows(plan: Plan, embedder: Embedder) -> str:
+def _first_rows(plan: Plan, embedder: Embedder, count: int = _ROWS) -> str:
     rows: list[HeadRow] = []
     note = ""
     try:
         # A slice keeps reading ahead from fetching later shards. Without a manifest, it would count them.
         sliced = plan.listed and not plan.filtered
-        first = views.picked(plan, "slice", start=None, stop=_ROWS, step=None) if sliced else plan
-        rows.extend(head_rows(first, _ROWS, searched=_SEARCHED))
+        first = views.picked(plan, "slice", start=None, stop=count, step=None) if sliced else plan
+        rows.extend(head_rows(first, count, searched=max(_SEARCHED, 100 * count)))
     except TooFew as few:
         note = str(few)
     except Exception as error:  # The schema is still worth showing, and the error comes again on use.
         note = f"{type(error).__name__}: {error}"
-    return _table(rows, plan.layout, note, embedder)
+    return _table(rows, plan.layout, note, embedder, plan.classes)
 
 
-def _table(rows: list[HeadRow], layout: SampleLayout | None, note: str, embedder: Embedder) -> str:
+def _table(
+    rows: list[HeadRow],
+    layout: SampleLayout | None,
+    note: str,
+    embedder: Embedder,
+    classes: Mapping[str, Sequence[str]],
+) -> str:
     types, kinds = field_types(layout, [row.sample for row in rows]), kinds_of(layout)
     names, keyed = list(islice(types, _COLUMNS)), any(row.named for row in rows) and KEY not in types
     if len(types) > _COLUMNS:
@@ -117,13 +123,20 @@ def _table(rows: list[HeadRow], layout: SampleLayout | None, note: str, embedder
     )
     body = ""
     for row in rows:
-        values = cells_of(row.sample)
+        values = {name: _named(value, classes.get(name, ())) for name, value in cells_of(row.sample).items()}
         cells = [_faint(summary(row.key or "", _CHARACTERS))] * keyed + [
             _cell(values[n], row.files.get(n), kinds.get(n), embedder) if n in values else "" for n in names
         ]
         body += "<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return f'<div class="atdata-rows">{table}</div>' + (f"<p>{_faint(note)}</p>" if note else "")
+
+
+def _named(value: Any, classes: Sequence[str]) -> Any:
+    """Give labels the names of their classes."""
+    if classes and isinstance(value, list):
+        return [_named(label, classes) for label in value]
+    return f"{classes[value]} ({value})" if type(value) is int and 0 <= value < len(classes) else value
 
 
 def _cell(value: Any, file: bytes | None, kind: Kind | None, embedder: Embedder) -> str:

@@ -7,12 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 Advance = Callable[[int], None]
 _REDRAW = 0.1
 _PATIENCE = 2.0
 _alone = threading.Lock()
 """Several columns may be read at once, and a terminal has room for one bar."""
+watcher: ContextVar[Callable[[], None] | None] = ContextVar("watcher", default=None)
+"""Is called as a pass over columns or through a filter advances, and may stop it by raising."""
 
 
 def unwatched(amount: int) -> None:
@@ -52,11 +55,14 @@ def bar(what: str, total: int | None, shown: bool) -> Iterator[Advance]:
 def late_bar(what: str, total: int | None) -> Iterator[Advance]:
     """A bar on a terminal, which appears only once the work has proved long."""
     begun, done, draw = time.monotonic(), 0, None
+    watch = watcher.get()
     with ExitStack() as stack:
 
         def advance(amount: int) -> None:
             nonlocal done, draw
             done += amount
+            if watch:
+                watch()
             if draw:
                 draw(amount)
             elif time.monotonic() > begun + _PATIENCE and is_shown(None) and _alone.acquire(blocking=False):

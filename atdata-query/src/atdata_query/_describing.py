@@ -19,6 +19,7 @@ from atdata.kit.columns import (
     IDENTITY,
     INT,
     LIST,
+    LOST,
     MAP,
     MEDIA,
     NONE,
@@ -29,7 +30,7 @@ from atdata.kit.columns import (
     all_names,
     cells,
 )
-from atdata.kit.reading import plan_seed, views
+from atdata.kit.reading import OnError, plan_seed, views
 from atdata.kit.samples import fields_of
 from atdata_query._engine import Stream, workshop
 from atdata_query._statistics import Description, Statistics
@@ -70,19 +71,27 @@ def _details(own: Cells) -> Iterator[tuple[str, str, Cells]]:
         )
 
 
+def _sound(own: Cells) -> Cells:
+    return own.take(np.flatnonzero(own.forms != LOST)) if LOST in own.present else own
+
+
 class _Column:
     def __init__(self, ask: Ask, type: str, classes: tuple[str, ...]) -> None:
         self.ask, self.tally = ask, Tally(".".join((ask.field, *ask.keys)), type, classes)
         self.details: dict[str, Tally] = {}
         self._rows_with: dict[str, int] = {}
+        self._damaged = 0
 
     def add(self, own: Cells) -> None:
+        own, rows = _sound(own), len(own)
+        self._damaged += rows - len(own)
         self.tally.add(own)
         for name, type, fact in _details(own):
             self.details.setdefault(name, Tally(f"{self.tally.found.name}.{name}", type)).add(fact)
             self._rows_with[name] = self._rows_with.get(name, 0) + len(fact)
 
     def add_to_bins(self, own: Cells) -> None:
+        own = _sound(own)
         if self.tally.needs_bins:
             self.tally.add_to_bins(own)
         for name, _, fact in _details(own) if any(t.needs_bins for t in self.details.values()) else ():
@@ -91,7 +100,7 @@ class _Column:
 
     @property
     def needs_hashes(self) -> bool:
-        return self.tally.counts is None and not _LARGE.isdisjoint(self.tally.forms)
+        return "hash" in self.ask.wanted and self.tally.counts is None and bool(_LARGE & self.tally.forms)
 
     @property
     def needs_second_pass(self) -> bool:
@@ -102,21 +111,22 @@ class _Column:
         found.type = (
             found.type or " | ".join(sorted({_TYPES[form] for form in self.tally.forms} - {""})) or "None"
         )
+        found.damaged = self._damaged
         if found.counts and not self.needs_hashes and TEXT in self.tally.forms:
             found.copies = sum(found.counts.values()) - len(found.counts)
         for name, own in self.details.items():
             found.details[name] = detail = own.result()
-            detail.missing += rows - self._rows_with[name]
+            detail.missing += rows - self._damaged - self._rows_with[name]
         return found
 
 
-def _columns(plan: Plan) -> list[_Column]:
+def _columns(plan: Plan, wanted: frozenset[str], on_error: OnError) -> list[_Column]:
     """The keys of a field's dicts are those in the first rows."""
     declared = Schema.of(plan.layout.cls) if plan.layout else {}
     columns = []
     for name in all_names(plan):
         classes = plan.classes.get(name, ())
-        ask = Ask(name, (), _WANTED, short_values=not classes)
+        ask = Ask(name, (), wanted, short_values=not classes)
         columns.append(
             _Column(
                 replace(ask, wanted=VALUE) if classes else ask,
@@ -125,30 +135,35 @@ def _columns(plan: Plan) -> list[_Column]:
             )
         )
     first = views.picked(plan, "slice", start=None, stop=8, step=None)
-    forms = (
-        next(cells(first, [Ask(own.ask.field, (), frozenset()) for own in columns], seed=0), [])
-        if columns
-        else []
-    )
+    asks = [Ask(own.ask.field, (), frozenset()) for own in columns]
+    forms = next(cells(first, asks, seed=0, on_error=on_error), []) if columns else []
     for column in [
-        column for column, own in zip(columns, forms, strict=False) if own.present - {0, NONE} == {MAP}
+        column for column, own in zip(columns, forms, strict=False) if own.present - {0, NONE, LOST} == {MAP}
     ]:
-        [own] = next(cells(first, [Ask(column.ask.field)], seed=0))
+        [own] = next(cells(first, [Ask(column.ask.field)], seed=0, on_error=on_error))
+        own = _sound(own)
         keys = {key: None for value in own.values() if value is not None for key in fields_of(value)}
         for key in [key for key in keys if type(key) is str][:_MOST_KEYS]:
-            columns.append(_Column(Ask(column.ask.field, (key,), _WANTED, short_values=True), "", ()))
+            columns.append(_Column(Ask(column.ask.field, (key,), wanted, short_values=True), "", ()))
     return columns
 
 
-def describe(dataset: Dataset[Any]) -> Description:
+def describe(
+    dataset: Dataset[Any], *, copies: bool = True, on_error: OnError = "raise", memory: str | None = None
+) -> Description:
+    """Without `copies`, no large values are compared. That takes `memory`, such as "200MB", and then disk.
+
+    With `on_error="warn"`, a value that can't be read counts as `damaged`.
+    """
     plan = views.settled(plan_of(dataset))
-    columns, seed, rows = _columns(plan), plan_seed(plan), 0
-    for found in cells(plan, [column.ask for column in columns], seed=seed) if columns else ():
+    columns = _columns(plan, _WANTED if copies else _WANTED - {"hash"}, on_error)
+    seed, rows = plan_seed(plan), 0
+    for found in cells(plan, [own.ask for own in columns], seed=seed, on_error=on_error) if columns else ():
         rows += len(found[0])
         for column, own in zip(columns, found, strict=True):
             column.add(own)
     if again := [column for column in columns if column.needs_second_pass]:
-        _second_pass(plan, again, seed)
+        _second_pass(plan, again, seed, on_error, memory)
     results = {column.ask: column.result(rows) for column in columns}
     fields = {ask.field: found for ask, found in results.items() if not ask.keys}
     for ask, statistics in results.items():
@@ -157,21 +172,26 @@ def describe(dataset: Dataset[Any]) -> Description:
     return Description(rows, list(fields.values()))
 
 
-def _second_pass(plan: Plan, columns: list[_Column], seed: int) -> None:
+def _second_pass(
+    plan: Plan, columns: list[_Column], seed: int, on_error: OnError, memory: str | None
+) -> None:
     def batches() -> Iterator[Any]:
         start = 0
-        for found in cells(plan, [column.ask for column in columns], seed=seed):
+        for found in cells(plan, [column.ask for column in columns], seed=seed, on_error=on_error):
             for number, (column, own) in enumerate(zip(columns, found, strict=True)):
                 column.add_to_bins(own)
                 if column.needs_hashes:
-                    rows = np.flatnonzero(~own.missing)
+                    rows = np.flatnonzero(~own.missing & (own.forms != LOST))
                     bits, tags = (own if len(rows) == len(own) else own.take(rows)).identity()
                     yield pa.record_batch(
                         [np.full(len(rows), number, np.int32), start + rows, bits, tags], _HASHES
                     )
             start += len(found[0])
 
-    with workshop(own=Stream(_HASHES, batches)) as database:
+    if not any(column.needs_hashes for column in columns):
+        next(batches(), None)  # It fills the bins, and yields nothing.
+        return
+    with workshop(memory, own=Stream(_HASHES, batches)) as database:
         database.execute(
             "CREATE TABLE repeats AS SELECT field, min(n) AS n, count(*) AS rows FROM own "
             "GROUP BY field, bits, tag HAVING count(*) > 1"

@@ -6,11 +6,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
 import duckdb
 import pyarrow as pa
+
+from atdata_query.cancelling import interruptible
 
 _WORK_MEMORY = "700MB"
 """For grouping and joining all rows. Beyond it, DuckDB works on disk."""
@@ -36,21 +39,27 @@ def _shared(process: int) -> tuple[Any, Any]:
     return _database(folder.name), folder
 
 
-def connection() -> closing[Any]:
-    """Return one for a user's query. What it registers, no other connection sees."""
-    return closing(_shared(os.getpid())[0].cursor())
+@contextmanager
+def connection() -> Iterator[Any]:
+    """Give one for a user's query. What it registers, no other connection sees."""
+    with closing(_shared(os.getpid())[0].cursor()) as cursor, interruptible(cursor):
+        yield cursor
 
 
 @contextmanager
-def workshop(**streams: Stream) -> Iterator[Any]:
+def workshop(memory: str | None = None, /, **streams: Stream) -> Iterator[Any]:
     """Give a database of bounded memory, in which the streams are tables."""
     with tempfile.TemporaryDirectory(prefix="atdata-") as folder:
         settings = {
-            "memory_limit": _WORK_MEMORY,
+            "memory_limit": memory or _WORK_MEMORY,
             "preserve_insertion_order": False,
-            "threads": min(os.cpu_count() or 1, 4),
+            "threads": min(os.cpu_count() or 1, 2 if memory else 4),
         }
-        with closing(_database(folder, **settings)) as database, reading(*streams.values()):
+        with (
+            closing(_database(folder, **settings)) as database,
+            interruptible(database),
+            reading(*streams.values()),
+        ):
             for name, stream in streams.items():
                 database.register(name, stream)
             yield database
@@ -62,6 +71,7 @@ class Stream:
     def __init__(self, schema: Any, batches: Callable[[], Iterator[Any]]) -> None:
         self.schema, self._batches = schema, batches
         self.error: BaseException | None = None
+        self._context = copy_context()  # DuckDB reads in threads of its own, and a cancellation must follow.
 
     def __arrow_c_schema__(self) -> Any:
         return self.schema.__arrow_c_schema__()
@@ -71,7 +81,9 @@ class Stream:
 
     def _watched(self) -> Iterator[Any]:
         try:
-            yield from self._batches()
+            context, batches = self._context.copy(), self._batches()
+            while (batch := context.run(next, batches, None)) is not None:
+                yield batch
         except Exception as error:
             self.error = error
             raise

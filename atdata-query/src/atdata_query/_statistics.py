@@ -34,9 +34,11 @@ class Statistics:
     """Rows whose text, list, array or file is exactly that of an earlier row."""
     details: dict[str, Statistics] = field(default_factory=dict)
     """Of its `length`, of what its files' headers say, such as `width` or `mode`, and of its dicts' keys."""
+    damaged: int = 0
+    """Rows whose value can't be read. `Dataset.describe` raises an error for those."""
 
     def as_json(self) -> dict[str, Any]:
-        plain = {name: _plain(value) for name, value in vars(self).items()}
+        plain = {name: _plain(value) for name, value in vars(self).items() if name != "damaged"}
         counts = self.counts and {str(_plain(value)): rows for value, rows in self.counts.items()}
         return plain | {
             "counts": counts,

@@ -115,7 +115,8 @@ class Tally:
                 counts.items(),
                 key=lambda item: (-item[1], str(type(item[0])), getattr(item[0], "name", item[0])),
             )
-            found.counts = {
-                classes[v] if type(v) is int and 0 <= v < len(classes) else v: n for v, n in ranked
-            }
+            named: Counter[Any] = Counter()
+            for value, rows in ranked:  # Two classes may have one name.
+                named[classes[value] if type(value) is int and 0 <= value < len(classes) else value] += rows
+            found.counts = dict(named.most_common())
         return found

@@ -149,10 +149,16 @@ def as_array(values: list[Any]) -> Any:
 def sorting(values: Any, name: str, reverse: bool) -> Ints:
     """Return the positions in the order of a field. Equals keep their order, and None and NaN come last."""
     if isinstance(values, np.ndarray) and values.ndim == 1:
-        gaps = values != values
+        if not (gaps := values != values).any():  # Spares three copies of the column's size.
+            order = np.argsort(values[:: -1 if reverse else 1], kind="stable")
+            return np.subtract(len(order) - 1, order, out=order)[::-1] if reverse else order
         known = np.flatnonzero(~gaps)[:: -1 if reverse else 1]
         order = known[np.argsort(values[known], kind="stable")][:: -1 if reverse else 1]
         return np.concatenate([order, np.flatnonzero(gaps)])
+    if set(map(type, values)) == {str}:  # Sorting their ranks makes no Python number for each row.
+        ranks = {text: rank for rank, text in enumerate(sorted(set(values)))}
+        dtype = np.min_scalar_type(len(ranks))
+        return sorting(np.fromiter(map(ranks.__getitem__, values), dtype, len(values)), name, reverse)
     if odd := [value for value in values if isinstance(value, np.ndarray | Mapping)][:1]:
         raise ArgumentError(
             f"{name!r} holds {describe(odd[0])}, which has no order. Sort by a number or a str."

@@ -1,0 +1,7 @@
+"""For plugins that show samples: reading just those rows, files left undecoded, and passes that can stop."""
+
+from atdata._progress import watcher
+from atdata._samples.file_tracker import Undecoded
+from atdata._shards.part import asked_gap
+
+__all__ = ["Undecoded", "asked_gap", "watcher"]

@@ -1,0 +1,106 @@
+"""Corrections. The page keeps them until they are saved, and the source is never written to."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from atdata import Dataset, open_index
+from atdata.errors import ArgumentError, SchemaError
+from atdata.kit import read
+from atdata.kit.columns import positions_of
+from atdata.kit.files import names
+from atdata.kit.samples import UNTYPED, Kind, Mismatch, Unreadable, kinds_of, required
+from atdata_viewer._catalog import Opened, Split, prefixes, reference_to
+from atdata_viewer._values import Json
+
+Row = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]
+_LONGEST = 10_000
+"""Characters of a value that can be changed in the page."""
+
+
+class Change(msgspec.Struct):
+    field: str
+    text: Annotated[str, msgspec.Meta(max_length=4 * _LONGEST)]
+    json: bool = False
+    """Whether the text is JSON, and not the value itself."""
+
+
+class Edit(msgspec.Struct):
+    split: str
+    row: Row
+    change: Change | None = None
+    """None drops the sample."""
+
+
+def _kind_of(split: Split, field: str) -> Kind:
+    return kinds_of(split.plan.layout).get(field, UNTYPED)
+
+
+def editor_for(split: Split, field: Any, value: Any) -> Json | None:
+    """Return a value as text to change, unless it is large or no JSON can hold it."""
+    layout, kind = split.plan.layout, _kind_of(split, field)
+    if type(field) is not str or (layout and any(own.name == field and own.is_key for own in layout.fields)):
+        return None
+    if isinstance(value, bytes | np.ndarray) or (
+        isinstance(value, str | list | dict) and len(value) > _LONGEST
+    ):
+        return None
+    try:
+        stored = kind.encode(value)
+        plain = type(stored) is str or (stored is None and required(kind).wire is str)
+        text = (stored or "") if plain else json.dumps(stored, ensure_ascii=False)
+    except (Mismatch, RecursionError, TypeError, ValueError):
+        return None
+    # JSON would turn the numbers that are a dict's keys into text.
+    if len(text) > _LONGEST or (isinstance(stored, dict | list) and json.loads(text) != stored):
+        return None
+    return {"text": text, "json": not plain, "optional": kind is UNTYPED or required(kind) is not kind}
+
+
+def value_of(split: Split, change: Change) -> Any:
+    try:
+        return _kind_of(split, change.field).decode(json.loads(change.text) if change.json else change.text)
+    except Mismatch as mismatch:
+        raise SchemaError(mismatch.within(change.field).explain(split.plan.sample_type.__name__)) from None
+    except (RecursionError, Unreadable, ValueError) as error:
+        raise ArgumentError(
+            f'That is no value ({error}). Write it as JSON, such as 3, 0.5, true, "text" or [1, 2].'
+        ) from None
+
+
+def corrected(split: Split, edits: Iterable[Edit]) -> Dataset[Any]:
+    """Of several changes to one value, the last counts."""
+    edits, dataset = list(edits), split.dataset
+    if not edits:
+        return dataset
+    split.plan.check_seekable("Correcting")
+    rows = sorted({edit.row for edit in edits})
+    keys = dict(zip(rows, read(dataset, rows, (), strict=False).keys_at(np.arange(len(rows))), strict=True))
+    if lost := [row for row, key in keys.items() if key is None]:
+        raise ArgumentError(f"Row {lost[0]:,} has lost its key, which edits go by. Copy its shard again.")
+    positions_of(split.plan, list(keys.values()), split.name, "Correcting")  # It refuses a key of two rows.
+    dropped = {edit.row for edit in edits if edit.change is None}
+    changes: dict[Any, dict[str, Any]] = defaultdict(dict)
+    for edit in edits:
+        if edit.change and edit.row not in dropped:
+            changes[keys[edit.row]][edit.change.field] = value_of(split, edit.change)
+    dataset = dataset.update(changes) if changes else dataset
+    return dataset.drop(str(keys[row]) for row in sorted(dropped)) if dropped else dataset
+
+
+def save(opened: Opened, edits: list[Edit], prefix: str, name: str, description: str) -> str:
+    """Save all splits, and return the new version's reference."""
+    if prefix not in prefixes():
+        raise ArgumentError(f"There is no index @{prefix}. The indexes are: {', '.join(prefixes())}.")
+    index, name = open_index(prefix), names.checked(name)
+    by_split: dict[Split, list[Edit]] = {split: [] for split in opened.splits.values()}
+    for edit in edits:
+        by_split[opened.split(edit.split)].append(edit)
+    splits = {split.name: corrected(split, own) for split, own in by_split.items()}
+    return reference_to(index, index.save(name, splits, description=description))

@@ -1,0 +1,60 @@
+"""A name's versions, and the rows in which two of them differ."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import atdata
+from atdata.errors import ArgumentError
+from atdata.kit.columns import positions_of
+from atdata.kit.files import index_of, names
+from atdata.kit.samples import same
+from atdata_viewer._catalog import Opened, Split, facts_of
+from atdata_viewer._samples import Sample
+from atdata_viewer._values import Json
+
+
+@dataclass(frozen=True)
+class Difference:
+    old: Split | None
+    new: Split | None
+    keys: dict[str, list[str]]
+    """Those that were "changed", "added" and "removed"."""
+
+    @staticmethod
+    def of(old: Opened, new: Opened, split: str) -> Difference:
+        """A split that one version lacks counts as empty."""
+        sides = old.splits.get(split), new.splits.get(split)
+        empty = (sides[0] or new.split(split)).dataset[:0]
+        found = atdata.diff(*(side.dataset if side else empty for side in sides))
+        return Difference(*sides, {"changed": found.changed, "added": found.added, "removed": found.removed})
+
+    @property
+    def size(self) -> int:
+        return 1000 + 70 * sum(map(len, self.keys.values()))
+
+
+def versions(opened: Opened) -> list[Json]:
+    if not opened.named:
+        raise ArgumentError("Only a dataset that was opened by its name has a history.")
+    index, name = index_of(opened.title), names.parse(opened.title)[1]
+    return [
+        facts_of(index, entry) | {"lineage": index.lineage(name, entry.version)}
+        for entry in reversed(index.versions(name))
+    ]
+
+
+def rows_with(split: Split, keys: list[str]) -> list[int]:
+    return positions_of(split.plan, keys, split.name, "Comparing").tolist() if keys else []
+
+
+def changed_fields(old: tuple[Split, Sample], new: tuple[Split, Sample]) -> list[str]:
+    """Labels compare by the names of their classes, as in `diff`."""
+
+    def value(split: Split, sample: Sample, name: Any) -> Any:
+        own, classes = sample.values.get(name), split.plan.classes.get(name, ())
+        return classes[own] if type(own) is int and 0 <= own < len(classes) else own
+
+    fields = {**old[1].values, **new[1].values}
+    return [str(name) for name in fields if not same(value(*old, name), value(*new, name))]

@@ -1,0 +1,255 @@
+"""What the page can ask. Each question is a class, whose fields are its arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+
+from atdata import Schema
+from atdata.errors import AccessError, ArgumentError, RowError
+from atdata.kit.columns import positions_of
+from atdata.kit.looking import watcher
+from atdata.kit.samples import Unreadable
+from atdata_viewer import _edits as edits
+from atdata_viewer import _history as history
+from atdata_viewer._catalog import Catalog, Split, listing, prefixes
+from atdata_viewer._edits import Change, Edit, Row
+from atdata_viewer._media import File, Form, file_for
+from atdata_viewer._problems import in_words
+from atdata_viewer._recent import Recent
+from atdata_viewer._rows import brief, whole
+from atdata_viewer._samples import Samples
+from atdata_viewer._statistics import statistics
+from atdata_viewer._values import WHOLE, Json, Limits, shown, value_at
+from atdata_viewer._views import Choice, Views, python_for
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=200)]
+_COMPARED = 250_000
+"""Among more rows than this, exact copies are looked for only on request."""
+
+
+@dataclass(frozen=True)
+class Session:
+    catalog: Catalog
+    views: Views = field(default_factory=Views)
+    samples: Samples = field(default_factory=Samples)
+    results: Recent[Any] = field(default_factory=lambda: Recent(16 << 20))
+
+
+class Question(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str = ""
+    """A reference such as `@local/pets@2`, or nothing for the dataset that was given."""
+    quick: ClassVar[bool] = False
+    """Whether it reads just one sample. Such questions have threads of their own."""
+
+    def answer(self, session: Session) -> Any:
+        raise NotImplementedError
+
+
+class OfSplit(Question, kw_only=True):
+    split: str = ""
+
+    def split_in(self, session: Session) -> Split:
+        return session.catalog.open(self.name).split(self.split)
+
+
+class Names(Question):
+    def answer(self, session: Session) -> Json:
+        if not session.catalog.lists_names:
+            raise AccessError("This viewer shows one dataset. Run `atdata view` without a path.")
+        return {"indexes": listing()}
+
+
+class About(Question):
+    def answer(self, session: Session) -> Json:
+        found = {"home": session.catalog.lists_names, "indexes": prefixes()}
+        if session.catalog.lists_names and not self.name:
+            return found
+        opened = session.catalog.open(self.name)
+        splits = list(map(_about, opened.splits.values()))
+        return found | {"title": opened.title, "named": opened.named, "splits": splits}
+
+
+def _about(split: Split) -> Json:
+    plan = split.plan
+    types = [(name, own.type) for name, own in Schema.of(plan.layout.cls).items()] if plan.layout else []
+    return {
+        "name": split.name,
+        "rows": split.count,
+        "types": types,
+        "classes": list(plan.classes.items()),
+        # Counting and describing another program's remote files may download all of them.
+        "costly": not plan.local
+        and not all(leaf.local or (leaf.entry and leaf.ours) for leaf in plan.leaves),
+    }
+
+
+class Length(OfSplit):
+    def answer(self, session: Session) -> Json:
+        plan, count = self.split_in(session).plan, 0
+        while (more := plan.rows.count(count + 1)) > count:  # A shard at a time, so that it can be cancelled.
+            count = more
+            if watch := watcher.get():
+                watch()
+        return {"rows": count, "damage": plan.damage and in_words(plan.damage)}
+
+
+class Rows(OfSplit, kw_only=True):
+    choice: Choice = Choice()
+    start: Row = 0
+    count: Count = 48
+
+    def answer(self, session: Session) -> Json:
+        split = self.split_in(session)
+        view = session.views.chosen(split, self.choice)
+        total = view.picks[-1].count() if view.picks else split.count
+        # Where the end is unknown, one more row tells whether there is a next page.
+        stop = self.start + self.count + 1 if total is None else min(self.start + self.count, total)
+        rows = view.rows(self.start, stop).tolist() if self.start < stop else []
+        found = {sample.row: brief(split, sample) for sample in session.samples.each(split, rows)}
+        return {
+            "rows": [found[row] for row in rows[: self.count] if row in found],
+            "more": len(found) > self.count if total is None else stop < total,
+            "total": total,
+            "all": split.count,
+            "python": python_for(split, view),
+        }
+
+
+class Find(OfSplit, kw_only=True):
+    choice: Choice = Choice()
+    row: Row | None = None
+    key: str = ""
+
+    def answer(self, session: Session) -> Json:
+        split, row = self.split_in(session), self.row
+        if row is None:
+            [row] = positions_of(split.plan, [self.key], split.name, "Finding a key").tolist()
+        elif (count := split.plan.rows.count(row + 1)) <= row:
+            raise RowError(f"There is no row {row:,}: {split.name} has {count:,}, numbered from 0.")
+        return {"row": row, "position": session.views.chosen(split, self.choice).position_of(row)}
+
+
+class Sample(OfSplit, kw_only=True):
+    row: Row
+    quick = True
+
+    def answer(self, session: Session) -> Json:
+        return whole(split := self.split_in(session), session.samples.one(split, self.row))
+
+
+class Value(Sample, kw_only=True):
+    """More of a value that was cut."""
+
+    path: Annotated[list[int], msgspec.Meta(min_length=1)]
+    start: Row = 0
+
+    def answer(self, session: Session) -> Json:
+        values = session.samples.one(split := self.split_in(session), self.row).values
+        value = value_at(values, self.path)
+        classes = () if self.path[1:] else split.plan.classes.get(list(values)[self.path[0]], ())
+        return shown(value, tuple(self.path), WHOLE, classes, self.start)
+
+
+class Media(OfSplit, kw_only=True):
+    row: Row
+    path: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9})*$")]
+    form: Form
+    quick = True
+
+    def answer(self, session: Session) -> File:
+        sample = session.samples.one(self.split_in(session), self.row)
+        if sample.error:
+            raise ArgumentError(sample.error)
+        value = value_at(sample.values, list(map(int, self.path.split("."))))
+        try:
+            return file_for(value, self.form)
+        except (OSError, SyntaxError, ValueError, Unreadable) as error:
+            raise ArgumentError(f"The file can't be shown: {error}") from None
+
+
+class Statistics(OfSplit, kw_only=True):
+    where: str = ""
+    copies: bool = False
+
+    def answer(self, session: Session) -> Json:
+        split = self.split_in(session)
+        if known := session.results.get(key := (split, self.where, self.copies)):
+            return known
+        view = session.views.filtered(split, self.where)
+        count = view.picks[-1].count() if view.picks else split.plan.rows.count()
+        # The commonest of long texts are read from their samples.
+        found = statistics(view.dataset, copies=self.copies or (count <= _COMPARED and split.plan.local))
+        return session.results.put(key, found, 20_000 * (1 + len(found["fields"])))
+
+
+class Check(OfSplit, kw_only=True):
+    """Whether an edit of these rows could be saved, and how the new value looks."""
+
+    rows: Annotated[list[Row], msgspec.Meta(min_length=1)]
+    change: Change | None = None
+
+    def answer(self, session: Session) -> Json:
+        split = self.split_in(session)
+        edits.corrected(split, (Edit(split.name, row, self.change) for row in self.rows))
+        if self.change is None:
+            return {}
+        value, classes = edits.value_of(split, self.change), split.plan.classes.get(self.change.field, ())
+        return {
+            "cell": shown(value, (), Limits(1 << 20, 1 << 20, 100), classes)
+            | {"editor": edits.editor_for(split, self.change.field, value)}
+        }
+
+
+class Save(Question, kw_only=True):
+    edits: list[Edit]
+    prefix: str = "local"
+    to: str
+    description: str = ""
+
+    def answer(self, session: Session) -> Json:
+        opened = session.catalog.open(self.name)
+        session.catalog.allow(saved := edits.save(opened, self.edits, self.prefix, self.to, self.description))
+        return {"reference": saved}
+
+
+class History(Question):
+    def answer(self, session: Session) -> Json:
+        return {"versions": history.versions(session.catalog.open(self.name))}
+
+
+class Diff(OfSplit, kw_only=True):
+    old: str
+    kind: Literal["changed", "added", "removed"] | None = None
+    """By default the first that has rows."""
+    start: Row = 0
+    count: Count = 24
+
+    def answer(self, session: Session) -> Json:
+        old, new = session.catalog.open(self.old), session.catalog.open(self.name)
+        if (found := session.results.get(key := (old.title, new.title, self.split))) is None:
+            found = history.Difference.of(old, new, self.split)
+            session.results.put(key, found, found.size)
+        kind = self.kind or next((kind for kind, keys in found.keys.items() if keys), "changed")
+        keys, sides = found.keys[kind][self.start : self.start + self.count], []
+        for split, absent in ((found.old, "added"), (found.new, "removed")):
+            rows = history.rows_with(split, keys) if kind != absent else []
+            sides.append([(split, row) for row in rows] or [None] * len(keys))
+        pairs = []
+        for places in zip(*sides, strict=True):
+            a, b = (place and (place[0], session.samples.one(*place)) for place in places)
+            fields = history.changed_fields(a, b) if a and b else []
+            pairs.append({"old": a and brief(*a), "new": b and brief(*b), "fields": fields})
+        return {
+            "kind": kind,
+            "counts": {kind: len(keys) for kind, keys in found.keys.items()},
+            "pairs": pairs,
+        }
+
+
+POSTED: dict[str, type[Question]] = {
+    cls.__name__.lower(): cls
+    for cls in (Names, About, Length, Rows, Find, Sample, Value, Statistics, Check, Save, History, Diff)
+}
