@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from numpy.typing import NDArray
@@ -209,3 +211,57 @@ def test_pin_memory_reaches_every_tensor(mixed, monkeypatch, workers, filtered):
     batch = first(ds, num_workers=workers, pin_memory=True)
     assert batch.image.marked and batch.label.marked and batch.ragged[0].marked
     assert not hasattr(first(ds, num_workers=workers).image, "marked")
+
+
+@atdata.packable
+class Pose:
+    angle: float
+    joints: Annotated[NDArray, atdata.Pad(0, multiple=4)]
+
+
+@atdata.packable
+class Step:
+    pose: Pose
+    seen: dict[str, Any]
+
+
+@workers
+def test_nested_dicts_and_samples_hold_tensors(tmp_path, workers):
+    def step(n):
+        seen = {"near": {"x": n, "at": [n, 0.5]}, "name": "a", "image": np.ones(2), "boxes": np.ones((n, 4))}
+        return Step(Pose(n, np.ones(n + 1)), seen)
+
+    batch = first(atdata.write_dataset(map(step, range(2)), tmp_path / "a")["train"], num_workers=workers)
+    near, boxes = batch.seen["near"], batch.seen["boxes"]
+    assert (near["x"].dtype, near["at"].tolist()) == (torch.int64, [[0, 0.5], [1, 0.5]])
+    assert (batch.seen["name"], batch.seen["image"].shape) == (["a", "a"], (2, 2))
+    assert [(type(own), len(own)) for own in boxes] == [(torch.Tensor, 0), (torch.Tensor, 1)]
+    assert (batch.pose.angle.tolist(), batch.pose["joints"].shape) == ([0, 1], (2, 4))
+    assert (type(batch[1].pose), batch[1].pose.joints.tolist(), batch[1].seen["near"]["x"]) == (
+        Pose,
+        [1, 1],
+        1,
+    )
+    moved, arrays = batch.to("meta"), batch.to_numpy()
+    assert moved.seen["near"]["x"].is_meta and moved.pose.joints.is_meta
+    assert type(arrays["seen"]["near"]["at"]) is type(arrays["pose"]["joints"]) is np.ndarray
+
+
+def test_parquet_s_lists_of_one_length_are_tensors(tmp_path):
+    columns = {
+        "action": [[0.5, 1.0]] * 2,
+        "ids": [[1], [2, 3]],
+        "words": [["a"], ["b"]],
+        "at": [{"x": 1}] * 2,
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    batch = first(atdata.load_dataset(tmp_path / "a.parquet", split="train"))
+    assert torch.equal(batch.action, torch.tensor(columns["action"]).double()) and batch[0].action == [0.5, 1]
+    assert (batch.ids, batch.words, batch.at["x"].tolist()) == (columns["ids"], columns["words"], [1, 1])
+
+
+@pytest.mark.parametrize(
+    "values", [({"a": 1}, {"b": 1}), ({"a": 1}, None), ({}, {}), ([], []), ([1], [None])]
+)
+def test_what_has_no_one_shape_stays_a_list(values):
+    assert column(*values) == list(values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from operator import methodcaller
@@ -15,7 +16,7 @@ import torch
 
 from atdata import DictSample, SampleBatch
 from atdata.errors import SchemaError
-from atdata.kit.samples import KEY, Field, from_samples, kinds, layout_of, tuple_columns
+from atdata.kit.samples import KEY, Field, from_samples, is_made, kinds, layout_of, nested, tuple_columns
 from atdata_torch._parcel import reduced
 
 T = TypeVar("T")
@@ -24,13 +25,13 @@ _PLAIN = frozenset([str, bytes, int, float, bool, type(None)])
 
 
 class TensorBatch(SampleBatch[T]):
-    """A `SampleBatch` whose arrays and numbers are tensors. Other fields are lists.
+    """A `SampleBatch` whose arrays and numbers are tensors, also inside dicts. Other fields are lists.
 
     A field that is itself named `to`, `pin_memory` or `map_tensors` is reached as `batch["to"]`.
     """
 
     _numbers: frozenset[str]
-    """Columns of Python numbers, which iterating gives back as such."""
+    """Columns of Python numbers or lists of them, which iterating gives back as such."""
     _aliases: dict[str, str]
 
     def __init__(self, samples: Sequence[T]) -> None:
@@ -39,13 +40,15 @@ class TensorBatch(SampleBatch[T]):
     def _convert(self, batch: SampleBatch[T]) -> None:
         self._layout, self._length, self._shapes = batch._layout, batch._length, batch._shapes
         fields = {field.attribute: field for field in batch._layout.fields} if batch._layout else {}
+        own_class = bool(batch._layout and not is_made(batch._layout.cls))
         self._columns = {
-            name: _column(name, column, fields.get(name)) for name, column in batch._columns.items()
+            name: _column(name, column, fields.get(name), own_class)
+            for name, column in batch._columns.items()
         }
         self._numbers = frozenset(
             name
             for name, column in batch._columns.items()
-            if isinstance(self._columns[name], torch.Tensor) and type(column[0]) in (bool, int, float)
+            if isinstance(self._columns[name], torch.Tensor) and type(column[0]) in (bool, int, float, list)
         )
         self._samples, self._aliases, self._keys = None, {}, batch._keys
         if batch._samples and isinstance(first := batch._samples[0], DictSample):
@@ -64,7 +67,9 @@ class TensorBatch(SampleBatch[T]):
 
     def __iter__(self) -> Iterator[T]:
         columns = {
-            name: column.tolist() if name in self._numbers else self._rows(name, name in self._shapes)
+            name: column.tolist()
+            if name in self._numbers
+            else _each_row(self._rows(name, name in self._shapes))
             for name, column in self._columns.items()
         }
         for row in range(len(self)):
@@ -175,7 +180,8 @@ def _part(name: str, values: list[Any]) -> Any:
     return collate([{name: value} for value in values])[name]
 
 
-def _column(name: str, column: Any, field: Field | None) -> Any:
+def _column(name: str, column: Any, field: Field | None, own_class: bool = False) -> Any:
+    """A list stays a list in a user's `own_class`, where an array would have been declared as one."""
     if isinstance(column, np.ndarray):
         return _tensor(column)
     types = set(map(type, column))
@@ -190,11 +196,46 @@ def _column(name: str, column: Any, field: Field | None) -> Any:
     if declared and declared <= {bool, int, float}:
         if not types <= {bool, int, float}:
             column = [v.item() if isinstance(v, np.generic | torch.Tensor) else v for v in column]
-            types = set(map(type, column))
-        return _numbers(column, types | declared)
+        return _or_list(column, float if float in declared else int if int in declared else bool)
+    if not isinstance(kind, kinds.Nullable) and (inner := _nested(name, column)) is not None:
+        return inner
+    if types == {list} and not own_class and (kind is None or _always_numbers(kind)):
+        return _or_list(column, kind and nested.number_in(kind))
     if any(issubclass(cls, np.ndarray) for cls in types):
         return [_tensor(value) if isinstance(value, np.ndarray) else value for value in column]
     return column
+
+
+def _or_list(column: list[Any], number: Any) -> Any:
+    """Return a tensor that holds every value exactly or, if there is none, the list."""
+    array = nested.one_array(column, number)
+    return column if array is None or not (array.size or number) else _tensor(array)
+
+
+def _always_numbers(kind: kinds.Kind) -> bool:
+    return _always_numbers(kind.item) if isinstance(kind, kinds.Items) else bool(_declared_numbers(kind))
+
+
+def _nested(name: str, column: list[Any]) -> Any:
+    """Return dicts of the same keys as a dict of columns, and samples of one class as a batch."""
+    if (inner := nested.inner_columns(column)) is None:
+        return None
+    with suppress(SchemaError):  # What can't be stacked stays a list, as in a field with `Ragged`.
+        if not isinstance(column[0], Mapping):
+            return collate(column) if len(set(map(type, column))) == 1 else None
+        return {key: _inner(f"{name}.{key}", own) for key, own in inner.items()}
+    return None
+
+
+def _inner(name: str, column: list[Any]) -> Any:
+    arrays = nested.one_array(column) if isinstance(column[0], np.ndarray) else None
+    return _column(name, column if arrays is None else arrays, None)
+
+
+def _each_row(column: Any) -> Any:
+    if not isinstance(column, dict):
+        return list(column) if isinstance(column, TensorBatch) else column
+    return [dict(zip(column, row, strict=True)) for row in zip(*map(_each_row, column.values()), strict=True)]
 
 
 def _declared_numbers(kind: kinds.Kind) -> set[type]:
@@ -203,20 +244,6 @@ def _declared_numbers(kind: kinds.Kind) -> set[type]:
     if isinstance(kind, kinds.ScalarUnion):
         return set(kind.options)
     return {kind.wire} if isinstance(kind, kinds.Scalar) else set()
-
-
-def _numbers(column: list[Any], types: set[type]) -> Any:
-    """Return a tensor that holds every value exactly or, if there is none, the list."""
-    if not types <= {bool, int, float}:
-        return column
-    if float in types:
-        exact = types == {float} or all(type(value) is float or abs(value) <= 1 << 53 for value in column)
-        return torch.from_numpy(np.array(column, np.float64)) if exact else column
-    try:
-        return torch.from_numpy(np.array(column, np.int64 if int in types else np.bool_))
-    except OverflowError:
-        unsigned = min(column) >= 0 and max(column) < 1 << 64
-        return _tensor(np.array(column, np.uint64)) if unsigned else column
 
 
 def _stacked(name: str, tensors: list[torch.Tensor]) -> torch.Tensor:

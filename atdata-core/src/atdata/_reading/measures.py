@@ -21,6 +21,7 @@ from atdata._samples import cells as forms
 from atdata._samples.cells import Cells
 from atdata._samples.kinds import as_python
 from atdata._samples.layout import is_sample_type, layout_of
+from atdata._samples.markers import Pad
 from atdata._samples.mismatch import Mismatch, describe
 from atdata._samples.untyped import UNTYPED
 from atdata._shards.field_cells import Ask
@@ -34,14 +35,27 @@ _SHAPE = frozenset(("size", "axes"))
 def sizes(plan: Plan, name: str, *, strict: bool, first_axis: bool = False) -> NDArray[Any]:
     """Return each value's length, or the value if it is a number. Unless `strict`, a damaged sample has 0.
 
-    The length of arrays is that of their first axis that varies, as the frames of a spectrogram do.
+    The length of arrays is that of their first axis that varies, as the frames of a spectrogram do. It
+    includes the padding up to a multiple.
     """
     axes = [0]
-    lengths = found = _lengths(plan, name, strict, axes)
-    for axis in range(1, 1 if first_axis else axes[0]):
-        if not _varies(found):
-            found = _along(plan, name, strict, axis)
-    return found if found is lengths or _varies(found) else lengths
+    found, axis = _lengths(plan, name, strict, axes), 0
+    for later in range(1, 1 if first_axis or _varies(found) else axes[0]):
+        if _varies(along := _along(plan, name, strict, later)):
+            found, axis = along, later
+            break
+    if (pad := _pad_of(plan, name)) and (multiple := pad._multiple_of(name, axis, True)) > 1:
+        return found.astype(np.int64) + -found % multiple
+    return found
+
+
+def _pad_of(plan: Plan, name: str) -> Pad | None:
+    ask, field = ask_for(plan, name), None
+    kind: Any = plan.layout
+    for key in (ask.field, *ask.keys):
+        field = next((own for own in getattr(kind, "fields", ()) if own.name == key), None)
+        kind = field and field.kind
+    return field.batching if field and isinstance(field.batching, Pad) else None
 
 
 def _varies(sizes: NDArray[Any]) -> bool:

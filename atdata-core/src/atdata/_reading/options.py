@@ -24,8 +24,8 @@ Dealing = Literal["parts", "steps"]
 class Budget:
     """A `batch_size` of samples of like size, whose number times the largest size is at most `most`.
 
-    A size is the length of `field`, or its value if that is a number.
-    The sizes of several fields add up.
+    A size is the length of `field`, or its value if that is a number. A length is rounded up as the field's
+    `Pad(multiple=)` will pad it. The sizes of several fields add up.
 
     >>> [batch.number for batch in ds.ordered(atdata.Budget("number", 18))]
     [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]

@@ -69,8 +69,8 @@ class Planner:
         if len(over := np.flatnonzero(sizes > budget.most)):
             raise ArgumentError(
                 f"{measures.sample_at(plan, over[0])}: its {budget.field!r} has the size {sizes[over[0]]:,}, "
-                f"which is over the budget of {budget.most:,} ({len(over):,} of the samples are). Raise the "
-                "budget, or leave them out with an eager filter."
+                f"which is over the budget of {budget.most:,} ({len(over):,} of the samples are, with any "
+                "padding to a multiple). Raise the budget, or leave them out with an eager filter."
             )
         return sizes
 

@@ -10,12 +10,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from atdata._samples import showing
+from atdata._samples import nested, showing
 from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.sample import AS_IN_A_DICT, DictSample
-from atdata._samples.stacking import Allocate, Shape, stack
-from atdata.errors import ArgumentError, AtdataError, _suggest
+from atdata._samples.stacking import Allocate, Shape, rounds, stack
+from atdata.errors import ArgumentError, AtdataError, UnsupportedError, _suggest
 
 T = TypeVar("T")
 
@@ -111,6 +111,25 @@ class SampleBatch(Generic[T]):
             hint = _suggest(name, map(str, self._columns))
             raise AttributeError(f"The batch has no field {name!r}.{hint}") from None
 
+    def to_numpy(self) -> dict[str, Any]:
+        """Return a plain dict of arrays, nested like the fields. It is a pytree, as JAX and Keras take it.
+
+        Numbers, and lists of them that have one length, become arrays. Arrays and lists of several shapes
+        give a list of arrays, and anything else, such as text, an array of objects. No value is rounded.
+
+        >>> next(ds.select_columns("number").ordered(3)).to_numpy()
+        {'number': array([0, 1, 2])}
+        """
+        if self._length and not (self._columns or self._layout):
+            raise UnsupportedError("These samples have no named fields. Let the map return a dict.")
+        fields = {field.name: field for field in self._layout.fields} if self._layout else {}
+        return {
+            name: nested.as_arrays(
+                self[name] if isinstance(name, str) else self._columns[name], fields.get(name)
+            )
+            for name in self._names()
+        }
+
     def _names(self) -> list[Any]:
         stored = {field.attribute: field.name for field in self._layout.fields} if self._layout else {}
         return [stored.get(name, name) for name in self._columns]
@@ -183,6 +202,16 @@ def from_samples(
 def from_columns(
     layout: SampleLayout | None, columns: dict[str, Any], length: int, shapes: dict[str, list[Shape] | None]
 ) -> SampleBatch[Any]:
+    """`shapes` has those of the arrays that are padded already. Others are padded to their multiple here."""
+    for field in layout.fields if layout and length else ():
+        if field.batching and rounds(field.batching) and not shapes.get(name := field.attribute):
+            columns[name], shapes[name] = stack(name, list(columns[name]), field.batching, np.empty)
+    return _batch(layout, columns, length, shapes)
+
+
+def _batch(
+    layout: SampleLayout | None, columns: dict[str, Any], length: int, shapes: dict[str, list[Shape] | None]
+) -> SampleBatch[Any]:
     batch: SampleBatch[Any] = SampleBatch.__new__(SampleBatch)
     batch._layout, batch._columns, batch._length = layout, columns, length
     batch._samples, batch._shapes, batch._keys = None, shapes, None
@@ -205,10 +234,17 @@ def rearranged(
     )
 
 
+def padded_column(batch: SampleBatch[Any], name: str) -> tuple[Any, list[Shape] | None]:
+    """Return a typed batch's column and, if it was padded, each row's shape before that."""
+    assert batch._layout is not None
+    attribute = next(field.attribute for field in batch._layout.fields if field.name == name)
+    return batch._columns[attribute], batch._shapes.get(attribute)
+
+
 def _restore(
     cls: type | None, columns: Any, length: int, samples: Any, shapes: Any, keys: Any
 ) -> SampleBatch[Any]:
-    batch = from_columns(layout_of(cls) if cls else None, columns, length, shapes)
+    batch = _batch(layout_of(cls) if cls else None, columns, length, shapes)
     batch._samples, batch._keys = samples, keys
     return batch
 

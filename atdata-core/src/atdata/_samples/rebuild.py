@@ -157,7 +157,7 @@ def _field_annotation(field: dict[str, Any], attribute: str, classes: list[Any],
     if field.get("ragged"):
         marks.append(Ragged)
     if "pad" in field:
-        marks.append(Pad(read_value(field["pad"])))
+        marks.append(Pad(read_value(field["pad"]), multiple=field.get("pad_multiple", 1)))
     if "classes" in field:
         marks.append(ClassNames(tuple(msgspec.convert(field["classes"], list[str]))))
     annotation = _annotation(field["type"], classes, known)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._samples import npy
 from atdata._samples.markers import Pad
+from atdata._samples.rates import check_rates
 from atdata._samples.spans import Spans
 from atdata.errors import SchemaError
 
@@ -27,13 +28,18 @@ def stack(
 ) -> tuple[NDArray[Any], list[Shape] | None]:
     """Stack arrays, or stored ones. If they are padded, return their own shapes too."""
     if isinstance(column, Spans):
-        if (stacked := _of_like_headers(column, allocate)) is not None:
+        if not rounds(batching) and (stacked := _of_like_headers(column, allocate)) is not None:
             return stacked, None
         arrays = list(map(npy.view, column.views()))
     else:
         arrays = list(map(np.asarray, column))
     shapes = [array.shape for array in arrays] if isinstance(batching, Pad) else None
     return _of_arrays(name, arrays, batching, allocate), shapes
+
+
+def rounds(batching: object) -> bool:
+    """Whether even arrays of one shape are padded."""
+    return isinstance(batching, Pad) and batching.multiple != 1
 
 
 def _of_like_headers(column: Spans, allocate: Allocate) -> NDArray[Any] | None:
@@ -55,6 +61,7 @@ def _of_like_headers(column: Spans, allocate: Allocate) -> NDArray[Any] | None:
 
 
 def _of_arrays(name: str, arrays: list[NDArray[Any]], batching: object, allocate: Allocate) -> NDArray[Any]:
+    check_rates(name, arrays)
     first, pad = arrays[0], batching if isinstance(batching, Pad) else None
     dtype = first.dtype
     for array in arrays:
@@ -71,7 +78,9 @@ def _of_arrays(name: str, arrays: list[NDArray[Any]], batching: object, allocate
             )
     if not pad:
         return np.stack(arrays, out=allocate((len(arrays), *first.shape), dtype))
-    shape = (len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True)))
+    shape: Shape = (len(arrays),)
+    for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True)):
+        shape += (max(sizes) + -max(sizes) % pad._multiple_of(name, axis, min(sizes) < max(sizes)),)
     if math.prod(shape) * dtype.itemsize > _LARGEST_PADDED:
         raise SchemaError(f"field '{name}' would be padded to {shape}, over 64 GiB. Use atdata.Ragged.")
     stacked = allocate(shape, dtype)

@@ -71,6 +71,8 @@ def _options(field: Field) -> dict[str, Any]:
         options["ragged"] = True
     if isinstance(field.batching, Pad):
         options["pad"] = _value(as_python(field.batching.value))
+        if (multiple := field.batching.multiple) != 1:
+            options["pad_multiple"] = list(multiple) if isinstance(multiple, tuple) else multiple
     if field.default is not None:
         try:
             first, second = (_value(field.kind.encode(field.default())) for _ in range(2))

@@ -1,11 +1,11 @@
 """For plugins that look inside sample types: their fields, kinds and stored schemas."""
 
 from atdata._builtin.codecs import Msgpack
-from atdata._samples import extensions, kinds, npy
+from atdata._samples import extensions, kinds, nested, npy
 from atdata._samples.arrays import ArrayType
-from atdata._samples.batch import from_columns, from_samples, rearranged, tuple_columns
+from atdata._samples.batch import from_columns, from_samples, padded_column, rearranged, tuple_columns
 from atdata._samples.decoder import Decoder
-from atdata._samples.derived import Borrowed, derived, fields_of
+from atdata._samples.derived import Borrowed, derived, fields_of, is_made
 from atdata._samples.extensions import Extensions
 from atdata._samples.file_tracker import StoredFile, note_picture
 from atdata._samples.files import PICTURES, format_of
@@ -31,8 +31,8 @@ __all__ = [
     "Borrowed", "Decoder", "Draws", "Extensions", "Field", "Kind", "Media", "Mismatch", "Moment", "Msgpack",
     "SampleLayout", "SchemaField", "StoredFile", "StoredSchema", "Unreadable", "Untyped", "as_python",
     "classes_in", "convert_each", "counted", "derived", "describe", "describe_file", "drawing", "extensions",
-    "fields_of", "format_of", "from_columns", "from_samples", "is_pillow_image", "is_sample_type", "kinds",
-    "kinds_of", "layout_of", "media_in", "note_picture", "npy", "pickled", "plain_picture", "rearranged",
-    "rebuild", "required", "same", "schema_of", "size_text", "stack", "tuple_columns", "weight_of",
-    "without_classes",
+    "fields_of", "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type",
+    "kinds", "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
+    "plain_picture", "rearranged", "rebuild", "required", "same", "schema_of", "size_text", "stack",
+    "tuple_columns", "weight_of", "without_classes",
 ]  # fmt: skip
