@@ -15,7 +15,7 @@ import shutil
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +52,8 @@ class Case:
     form: Form
     count: int
     at_least: float
+    shards: int = SHARDS
+    """Of ours. The others keep the few large files that suit them."""
 
     def values(self) -> list[Any]:
         count = max(harness.scaled(self.count) // BATCH, 2) * BATCH
@@ -78,11 +80,11 @@ def _photo(random: np.random.Generator) -> bytes:
     return out.getvalue()
 
 
-def _write_ours(values: list[Any], folder: Path) -> None:
+def _write_ours(values: list[Any], folder: Path, shards: int = SHARDS) -> None:
     photos = isinstance(values[0], bytes)
     options: dict[str, Any] = {"codec": "members"} if photos else {}
     samples = map(Photo if photos else Array, values)
-    atdata.write_dataset(samples, folder, max_shard_samples=len(values) // SHARDS, **options)
+    atdata.write_dataset(samples, folder, max_shard_samples=len(values) // shards, **options)
 
 
 def _ours(folder: Path, form: Form, workers: int) -> Iterator[Any]:
@@ -136,13 +138,17 @@ def _importable(module: str) -> bool:
 
 
 def run(folder: Path) -> list[Row]:
+    return compared(folder, CASES)
+
+
+def compared(folder: Path, cases: Sequence[Case]) -> list[Row]:
     peers = {name: peer for name, peer in PEERS.items() if _importable(peer.module)}
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     warnings.filterwarnings("ignore", "'pin_memory' argument")
     rows = []
-    for case in CASES:
+    for case in cases:
         measure = partial(_rates, folder, case, case.values())
-        alone, helped = measure(_write_ours, _ours)
+        alone, helped = measure(partial(_write_ours, shards=case.shards), _ours)
         theirs = {name: max(measure(peer.write, peer.batches)) for name, peer in peers.items()}
         rates = {"atdata": max(alone, helped), **theirs}
         detail = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in rates.items())

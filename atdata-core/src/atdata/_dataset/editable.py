@@ -1,4 +1,4 @@
-"""The methods of `Dataset` that ask, edit and split. Plugins do their work."""
+"""The methods of `Dataset` that ask, edit, split and take windows. Plugins do their work."""
 
 from __future__ import annotations
 
@@ -109,3 +109,16 @@ class _Editable(Generic[T]):
     def partition(self, name: str) -> dict[Any, Dataset[T]]:
         """Return for each value of a column the rows that have it."""
         return _forwarded.module("edit", "partition").partition(self, name)
+
+    def windows(self, offsets: Mapping[str, Iterable[int]], within: str | None = None) -> Dataset[Any]:
+        """Return a view in which the fields in `offsets` hold the values of the rows at those distances.
+
+        Each such field gains a first axis. A window stays inside its run of rows with an equal value in
+        the column `within`, or else inside the dataset. Past an end the edge repeats, and the new field
+        `<name>_is_pad` is true there.
+
+        >>> row = ds.windows({"number": [-1, 0, 1]})[0]
+        >>> row.number, row.number_is_pad
+        (array([0, 0, 1]), array([ True, False, False]))
+        """
+        return _forwarded.module("windows", "windows").windows(self, offsets, within)
