@@ -17,11 +17,14 @@ from atdata.kit.columns import positions_of
 from atdata.kit.files import names
 from atdata.kit.samples import UNTYPED, Kind, Mismatch, Unreadable, kinds_of, required
 from atdata_viewer._catalog import Opened, Split, prefixes, reference_to
-from atdata_viewer._values import Json
+from atdata_viewer._samples import Sample
+from atdata_viewer._values import Json, Limits, shown
 
 Row = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]
 _LONGEST = 10_000
 """Characters of a value that can be changed in the page."""
+_UNCUT = Limits(1 << 40, 1 << 40, 100)
+_CLASS_NAME = "class_name"
 
 
 class Change(msgspec.Struct):
@@ -72,6 +75,22 @@ def value_of(split: Split, change: Change) -> Any:
         raise ArgumentError(
             f'That is no value ({error}). Write it as JSON, such as 3, 0.5, true, "text" or [1, 2].'
         ) from None
+
+
+def cell_for(split: Split, change: Change) -> Json:
+    """Nothing of it is cut, since the server won't know the rest later."""
+    value, classes = value_of(split, change), split.plan.classes.get(change.field, ())
+    return shown(value, (), _UNCUT, classes) | {"editor": editor_for(split, change.field, value)}
+
+
+def class_name_for(split: Split, change: Change, samples: Iterable[Sample]) -> Change | None:
+    """`convert` gives a folder's pictures their class's name beside its number, and the two must agree."""
+    label, classes = value_of(split, change), split.plan.classes.get(change.field, ())
+    if type(label) is not int or not 0 <= label < len(classes):
+        return None
+    names = [own.values.get(_CLASS_NAME) for own in samples]
+    agree = all(type(name) is str and name in classes for name in names)
+    return Change(_CLASS_NAME, classes[label]) if agree else None
 
 
 def corrected(split: Split, edits: Iterable[Edit]) -> Dataset[Any]:

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from atdata.kit.samples import fields_of, is_sample_type, kinds_of, media_in
+from atdata_media import Boxes, Points, open_picture
 from atdata_viewer._catalog import Split
 from atdata_viewer._samples import Sample
-from atdata_viewer._values import Json
+from atdata_viewer._values import Json, file_in, value_at
 
 _MASK = re.compile(
     r"(?i)(?:^|[._])(?:masks?|seg|segmentation|segmap|trimap|annotation|labels?|label_?map)(?:$|[._])"
 )
-_BOXES = re.compile(r"(?i)(?:^|_)(?:b?box(?:es)?|bounding_box(?:es)?)$")
-_POINTS = re.compile(r"(?i)(?:^|_)(?:key_?points|points|landmarks)$")
+_NAMES = {
+    "boxes": re.compile(r"(?i)(?:^|_)b?box(?:es)?$"),
+    "points": re.compile(r"(?i)(?:^|_)(?:key_?points|points|landmarks)$"),
+}
+_MARKERS: dict[type, str] = {Boxes: "boxes", Points: "points"}
 _LABELS = ("labels", "label", "classes", "categories", "category", "category_id", "class_name", "name")
 _MOST = 500
+_ORIENTATION = 0x0112
 
 
 def overlays_of(split: Split, sample: Sample, cells: list[tuple[str, Json]]) -> list[Json]:
@@ -30,40 +35,40 @@ def overlays_of(split: Split, sample: Sample, cells: list[tuple[str, Json]]) -> 
     masks = [n for n in drawn if getattr(markers.get(n), "mode", "") == "index" or _MASK.search(n)]
     if not (pictures := [name for name in drawn if name not in masks and drawn[name]["kind"] == "picture"]):
         return []
-    found: list[Json] = [
-        {"kind": "mask", "name": n, "of": pictures[0], "path": drawn[n]["path"]} for n in masks
-    ]
+    found = [_mask(sample, name, drawn, pictures[0]) for name in masks]
     for name, value, beside in _candidates(sample.values):
         marker, last = markers.get(name), name.rpartition(".")[2]
-        declared = type(marker).__name__.lower()
-        kind = (
-            declared
-            if declared in ("boxes", "points")
-            else "boxes"
-            if _BOXES.search(last)
-            else "points"
-            if _POINTS.search(last)
-            else None
-        )
+        declared = _MARKERS.get(type(marker))
+        kind = declared or next((kind for kind, names in _NAMES.items() if names.search(last)), None)
         if kind and (numbers := _numbers(value, kind)) is not None:
-            of = getattr(marker, "of", None)
-            own = {
-                "kind": kind,
-                "name": name,
-                "of": of if of in pictures else pictures[0],
-                "shapes": numbers[:_MOST].tolist(),
-            }
+            of = marker.of if isinstance(marker, Boxes | Points) and marker.of in pictures else pictures[0]
+            own = {"kind": kind, "name": name, "of": of, "shapes": numbers[:_MOST].tolist()}
+            own |= {"turn": _turn(sample, drawn[of]), "fractions": not declared and bool(numbers.max() <= 1)}
             if kind == "boxes":
-                own["labels"] = _labels(split, name, beside, len(numbers))[:_MOST]
                 # COCO's `bbox` is a corner and a size. The page lets people choose the other reading.
-                backwards = bool((numbers[:, 2:] < numbers[:, :2]).any())
-                own |= {
-                    "guessed": kind != declared,
-                    "sized": kind != declared and (backwards or last == "bbox"),
-                }
-            own["fractions"] = kind != declared and bool(numbers.max() <= 1)
+                sized = last == "bbox" or bool((numbers[:, 2:] < numbers[:, :2]).any())
+                own |= {"guessed": not declared, "sized": sized and not declared}
+                own["labels"] = _labels(split, name, beside, len(numbers))
             found.append(own)
     return found
+
+
+def _turn(sample: Sample, cell: Json) -> int:
+    """Return a picture's EXIF orientation. It is shown upright, and coordinates are in its stored pixels."""
+    if isinstance(file := file_in(value_at(sample.values, cell["path"])), bytes):
+        with suppress(Exception), open_picture(file) as image:
+            if image.format == "TIFF" or "exif" in image.info:
+                return turn if (turn := image.getexif().get(_ORIENTATION)) in range(1, 9) else 1
+    return 1
+
+
+def _mask(sample: Sample, name: str, drawn: dict[str, Json], of: str) -> Json:
+    """As with the markers, a mask turns with its picture, unless it fits the upright one better."""
+    turn = _turn(sample, drawn[of]) if _turn(sample, drawn[name]) == 1 else 1
+    (width, height), (across, down) = drawn[of]["size"], drawn[name]["size"]
+    if turn > 4 and (width - height) * (across - down) > 0:
+        turn = 1
+    return {"kind": "mask", "name": name, "of": of, "path": drawn[name]["path"], "turn": turn}
 
 
 def _is_map(value: Any) -> bool:
@@ -82,7 +87,7 @@ def _candidates(values: Mapping[Any, Any], above: str = "") -> Iterator[tuple[st
 
 
 def _numbers(value: Any, kind: str) -> Any:
-    with suppress(TypeError, ValueError):
+    with suppress(IndexError, OverflowError, TypeError, ValueError):
         numbers = np.atleast_2d(np.asarray(value, np.float64))
         if kind == "points" and numbers.shape[-1] > 3 and numbers.shape[-1] % 3 == 0:
             numbers = numbers.reshape(-1, 3)
@@ -99,13 +104,14 @@ def _numbers(value: Any, kind: str) -> Any:
 def _labels(split: Split, boxes: str, beside: Mapping[Any, Any], count: int) -> list[Json]:
     for name in _LABELS:
         own: Any = beside.get(name)
-        if isinstance(own, list | tuple | np.ndarray) and np.shape(own)[:1] == (count,):
+        own = own.tolist() if isinstance(own, np.ndarray) else own
+        if isinstance(own, list | tuple) and len(own) == count:
             classes = () if "." in boxes else split.plan.classes.get(name, ())
-            return [
-                {
-                    "text": (classes[x] if type(x) is int and 0 <= x < len(classes) else str(x))[:60],
-                    "number": x if type(x) is int and 0 <= x < 1 << 31 else None,
-                }
-                for x in (own.tolist() if isinstance(own, np.ndarray) else own)
-            ]
+            return [_label(value, classes) for value in own[:_MOST]]
     return []
+
+
+def _label(value: Any, classes: Sequence[str]) -> Json:
+    number = value if type(value) is int and 0 <= value < 1 << 31 else None
+    named = number is not None and number < len(classes)
+    return {"text": (classes[value] if named else str(value))[:60], "number": number}

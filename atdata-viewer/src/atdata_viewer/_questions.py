@@ -22,7 +22,7 @@ from atdata_viewer._recent import Recent
 from atdata_viewer._rows import brief, whole
 from atdata_viewer._samples import Samples
 from atdata_viewer._statistics import statistics
-from atdata_viewer._values import WHOLE, Json, Limits, shown, value_at
+from atdata_viewer._values import WHOLE, Json, shown, value_at
 from atdata_viewer._views import Choice, Views, python_for
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=200)]
@@ -186,7 +186,7 @@ class Statistics(OfSplit, kw_only=True):
 
 
 class Check(OfSplit, kw_only=True):
-    """Whether an edit of these rows could be saved, and how the new value looks."""
+    """Whether an edit of these rows could be saved, and the changes that it comes to."""
 
     rows: Annotated[list[Row], msgspec.Meta(min_length=1)]
     change: Change | None = None
@@ -194,12 +194,15 @@ class Check(OfSplit, kw_only=True):
     def answer(self, session: Session) -> Json:
         split = self.split_in(session)
         edits.corrected(split, (Edit(split.name, row, self.change) for row in self.rows))
-        if self.change is None:
-            return {}
-        value, classes = edits.value_of(split, self.change), split.plan.classes.get(self.change.field, ())
+        changes = [self.change] if self.change else []
+        if self.change and (
+            name := edits.class_name_for(split, self.change, session.samples.each(split, self.rows))
+        ):
+            changes.append(name)
         return {
-            "cell": shown(value, (), Limits(1 << 20, 1 << 20, 100), classes)
-            | {"editor": edits.editor_for(split, self.change.field, value)}
+            "changes": [
+                {"change": msgspec.to_builtins(own), "cell": edits.cell_for(split, own)} for own in changes
+            ]
         }
 
 

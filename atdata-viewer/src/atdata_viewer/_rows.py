@@ -44,7 +44,11 @@ def _row(split: Split, sample: Sample, limits: Limits, most: int | None) -> Json
             cell = {"kind": "error", "text": in_words(error)}
         cells.append((str(name), cell))
     found = {"row": sample.row, "key": sample.key, "error": sample.error, "cells": cells}
-    return found | {"fields": len(sample.values), "overlays": overlays_of(split, sample, cells)}
+    overlays = overlays_of(split, sample, cells)
+    for overlay in overlays:
+        if overlay["kind"] == "mask":  # Its small numbers would all look black.
+            cells[overlay["path"][0]][1]["mask"] = True
+    return found | {"fields": len(sample.values), "overlays": overlays}
 
 
 def _pieces(sample: Sample, known: list[tuple[str, int, int]] | None) -> list[Json]:

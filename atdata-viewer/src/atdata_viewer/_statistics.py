@@ -28,6 +28,7 @@ def statistics(dataset: Dataset[Any], *, copies: bool) -> Json:
         plan_of(dataset).classes,
     )
     fields = [_field(own, found.rows, quoted(name), classes.get(name, ())) for name, own in found.items()]
+    fields.sort(key=lambda own: own["name"] not in classes)  # Skewed classes are what people look for first.
     return {"rows": found.rows, "fields": fields, "copies": copies}
 
 
@@ -96,7 +97,9 @@ def _within(own: Statistics, column: str | None, name: str) -> str | None:
 
 
 def _values(own: Statistics, column: str | None, classes: Sequence[str]) -> Iterator[Json]:
-    for value, rows in islice((own.counts or {}).items(), _MOST_BARS):
+    commonest = list(islice((own.counts or {}).items(), _MOST_BARS))
+    numeric = all(type(value) is int for value, _ in commonest)
+    for value, rows in sorted(commonest) if numeric else commonest:
         numbers = [number for number, name in enumerate(classes) if name == value]
         literals = list(map(str, numbers)) or [_literal(value) or ""]
         several = classes and own.type.startswith(("list", "tuple", "array"))
@@ -130,7 +133,7 @@ def _double(number: float) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:,.0f}" if 9999 < abs(value) < 1e15 else f"{value:.4g}"
     if type(value) is int:
         return f"{value:,}" if abs(value) >= 10_000 else str(value)
     return str(value.name) if isinstance(value, Enum) else number_text(value)

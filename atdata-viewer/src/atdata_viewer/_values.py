@@ -92,7 +92,7 @@ def shown(value: Any, path: Path, limits: Limits, classes: Sequence[str] = (), s
     if type(value) is int and 0 <= value < len(classes):
         return {"kind": "label", "text": classes[value], "number": value}
     if isinstance(value, int | float):  # JavaScript would round a large int, and JSON has no NaN.
-        return {"kind": "number", "text": repr(value) if limits.depth == WHOLE.depth else number_text(value)}
+        return {"kind": "number", "text": repr(value) if limits.depth >= WHOLE.depth else number_text(value)}
     if isinstance(value, str):
         text = value[start : start + limits.characters]
         return {"kind": "text", "path": path, "text": text, "stop": start + len(text), "length": len(value)}

@@ -4,7 +4,7 @@ import { toast } from "./notices.js";
 import { ask } from "./server.js";
 import { counted } from "./words.js";
 
-const steps = []; // Each is {split, rows, change, cell} or {split, rows, dropped}.
+const steps = []; // Each is {split, rows, changes} or {split, rows, dropped}.
 const listeners = [];
 const UNTOUCHED = { dropped: false, changes: new Map() };
 let rows = new Map(); // What the steps come to, for each row that they touch.
@@ -36,8 +36,8 @@ function replay({ split, rows: touched }) {
     for (const row of step.rows) {
       const id = idOf(step.split, row);
       if (!rows.has(id)) rows.set(id, { split: step.split, row, dropped: false, changes: new Map() });
-      if (step.change) rows.get(id).changes.set(step.change.field, step);
-      else rows.get(id).dropped = step.dropped;
+      for (const own of step.changes ?? []) rows.get(id).changes.set(own.change.field, own);
+      rows.get(id).dropped = step.dropped ?? rows.get(id).dropped;
     }
   }
   for (const listener of listeners) listener(split, touched);
@@ -60,8 +60,8 @@ function take(step) {
 /** Rejects with the server's words if the field can't hold the value. */
 export const change = (split, touched, own) =>
   inTurn(async () => {
-    const { cell } = await ask("check", { split, rows: touched, change: own });
-    take({ split, rows: touched, change: own, cell });
+    const { changes } = await ask("check", { split, rows: touched, change: own });
+    take({ split, rows: touched, changes });
   });
 
 export const toggleDrop = (split, touched) =>
@@ -75,7 +75,7 @@ export const undo = () =>
   inTurn(() => {
     const step = steps.pop();
     if (!step) return;
-    const what = step.change ? `the change of ${step.change.field} in` : step.dropped ? "dropping" : "restoring";
+    const what = step.changes ? `the change of ${step.changes[0].change.field} in` : step.dropped ? "dropping" : "restoring";
     toast(`Undid ${what} ${step.rows.length > 1 ? counted(step.rows.length, "row") : `row ${step.rows[0]}`}.`);
     replay(step);
   });

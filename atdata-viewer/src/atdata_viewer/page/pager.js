@@ -42,7 +42,10 @@ async function count(split) {
 export function showPager(page) {
   const split = currentSplit();
   shown = page;
-  if (page && page.all !== null) split.rows = page.all;
+  if (page && page.all !== null && split.rows === null) {
+    split.rows = page.all;
+    showSplits();
+  }
   if (page && split.rows === null && !split.costly && !split.damage && counted !== split) return count(split);
   const total = page && (page.total ?? split.rows);
   const pages = Number.isInteger(total) && Math.max(Math.ceil(total / PAGE), 1);

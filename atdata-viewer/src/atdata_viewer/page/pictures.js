@@ -12,26 +12,41 @@ export const isSized = (overlay) => boxReadings.get(overlay.name) ?? overlay.siz
 
 const hueOfText = (text) => [...text].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 0);
 
+/** Where a point of the stored picture lies in the upright one, both in fractions of the sides. */
+function upright(turn, u, v) {
+  const [x, y] = turn > 4 ? [v, u] : [u, v];
+  return [[2, 3, 6, 7].includes(turn) ? 1 - x : x, [3, 4, 7, 8].includes(turn) ? 1 - y : y];
+}
+
+function mask({ path, turn }, place, [width, height]) {
+  const [origin, right, below] = [upright(turn, 0, 0), upright(turn, 1, 0), upright(turn, 0, 1)];
+  const matrix = [...[right, below].flatMap(([x, y]) => [x - origin[0], y - origin[1]]), ...origin];
+  const transform = `scale(${width} ${height}) matrix(${matrix.join(" ")})`;
+  return svg("image", { href: mediaUrl(place, path, "mask"), width: 1, height: 1, preserveAspectRatio: "none", transform });
+}
+
 function shapes(overlay, place, [width, height], labelled) {
-  if (overlay.kind === "mask") {
-    return svg("image", { href: mediaUrl(place, overlay.path, "mask"), width, height, preserveAspectRatio: "none" });
-  }
+  if (overlay.kind === "mask") return mask(overlay, place, [width, height]);
   const unit = Math.max(width, height) / 48;
-  return overlay.shapes.map((shape, at) => {
-    const [x, y, a, b] = shape.map((n, axis) => (overlay.fractions ? n * (axis % 2 ? height : width) : n));
-    if (overlay.kind === "points") return svg("circle", { cx: x, cy: y, r: unit / (labelled ? 3 : 1.5) });
-    const label = overlay.labels[at];
-    const [across, down] = isSized(overlay) ? [a, b] : [a - x, b - y];
-    return svg("g", { style: { "--hue": label ? (label.number === null ? hueOfText(label.text) : hueOf(label.number)) : 50 } },
-      svg("rect", { x: Math.min(x, x + across), y: Math.min(y, y + down), width: Math.abs(across), height: Math.abs(down) }),
-      labelled && label && svg("text", { x: x + unit / 3, y: y > 1.4 * unit ? y - unit / 2.5 : y + unit * 1.2, "font-size": unit, "stroke-width": unit / 4 }, label.text),
+  const [across, down] = overlay.fractions ? [1, 1] : overlay.turn > 4 ? [height, width] : [width, height];
+  const point = (x, y) => upright(overlay.turn, x / across, y / down).map((own, axis) => own * (axis ? height : width));
+  return overlay.shapes.map(([a, b, c, d], at) => {
+    const [x0, y0] = point(a, b);
+    if (overlay.kind === "points") return svg("circle", { cx: x0, cy: y0, r: unit / (labelled ? 3 : 1.5) });
+    const [x1, y1] = isSized(overlay) ? point(a + c, b + d) : point(c, d);
+    const [x, y, label] = [Math.min(x0, x1), Math.min(y0, y1), overlay.labels[at]];
+    const hue = !label ? 50 : label.number === null ? hueOfText(label.text) : hueOf(label.number);
+    const caption = { x: x + unit / 3, y: y > 1.4 * unit ? y - unit / 2.5 : y + unit * 1.2, "font-size": unit, "stroke-width": unit / 4 };
+    return svg("g", { style: { "--hue": hue } },
+      svg("rect", { x, y, width: Math.abs(x1 - x0), height: Math.abs(y1 - y0) }),
+      labelled && label && svg("text", caption, label.text),
     );
   });
 }
 
 /** `form` is "small" or "large". A video is shown by one frame. */
 export function picture(cell, place, overlays, form) {
-  const source = mediaUrl(place, cell.path, form);
+  const source = mediaUrl(place, cell.path, cell.mask ? "mask" : form);
   const tiny = cell.size && Math.max(...cell.size) <= (form === "small" ? 64 : 160);
 
   async function onerror() {

@@ -23,8 +23,11 @@ function firstVisual({ cells, overlays }) {
   return found ?? cells.map(([name, cell]) => [name, cell.items?.[0] ?? {}]).find(([, cell]) => isVisual(cell));
 }
 
-export const layoutFor = (page) =>
-  ["grid", "table"].includes(state.layout) ? state.layout : page.rows.some(firstVisual) ? "grid" : "table";
+export function layoutFor({ rows }) {
+  if (["grid", "table"].includes(state.layout)) return state.layout;
+  if (rows.every(({ error }) => error)) return drawn?.layout ?? "table";
+  return rows.some(firstVisual) ? "grid" : "table";
+}
 
 function attributes(sample) {
   const open = ({ target }) => {
@@ -43,9 +46,9 @@ function captions(split, sample) {
   const { changes } = editsOf(split, sample.row);
   const cells = [...cellsOf(split, sample)];
   const isLabel = (cell) => (cell.items?.[0] ?? cell).kind === "label";
-  const names = new Set(sample.cells.filter(([, cell]) => cell.kind === "label").map(([, cell]) => cell.text));
+  const names = new Set(cells.filter(([, cell]) => cell.kind === "label").map(([, cell]) => cell.text));
   const rank = ([name, cell]) => (isLabel(cell) ? 0 : changes.has(name) || name === state.sort ? 1 : name === "path" ? 3 : 2);
-  const small = ([name, cell]) => changes.has(name) || isLabel(cell) || (isSortable(cell) && !names.has(cell.text));
+  const small = ([name, cell]) => isLabel(cell) || ((changes.has(name) || isSortable(cell)) && !names.has(cell.text));
   return cells.filter(small).sort((a, b) => rank(a) - rank(b)).slice(0, CAPTIONS)
     .map(([name, cell]) => h("div.caption", { title: name }, !isLabel(cell) && cell.kind !== "text" && h("span.faint", null, `${name} `), value(split, sample, name, cell)));
 }

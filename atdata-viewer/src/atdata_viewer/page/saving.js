@@ -9,11 +9,13 @@ import { counted } from "./words.js";
 
 let last; // The prefix and the name that were used last.
 
+const countRows = (edits) => new Set(edits.map(({ split, row }) => `${row} ${split}`)).size;
+
 function showCount() {
   $("edits").hidden = !canUndo();
   $("save").disabled = !hasEdits();
-  const count = allEdits().length;
-  fill($("edit-count"), !count ? "No edits" : counted(count, isSaved() ? "saved edit" : "unsaved edit"));
+  const count = countRows(allEdits());
+  fill($("edit-count"), !count ? "No edits" : `${counted(count, "row")} edited, ${isSaved() ? "saved" : "not saved"}`);
 }
 
 function suggested() {
@@ -37,8 +39,8 @@ export function showSaving() {
   if (!hasEdits()) return;
   const [prefix, name] = last ?? suggested();
   const drops = allEdits().filter((edit) => !edit.change).length;
-  const changes = allEdits().length - drops;
-  const words = [changes && counted(changes, "changed value"), drops && counted(drops, "dropped sample")].filter(Boolean).join(" and ");
+  const changes = countRows(allEdits()) - drops;
+  const words = [changes && counted(changes, "changed sample"), drops && counted(drops, "dropped sample")].filter(Boolean).join(" and ");
   const index = h("select", { "aria-label": "Index" }, options(about.indexes.map((own) => [own, `@${own}/`]), prefix));
   const to = h("input", { id: "save-name", value: name, required: true, autofocus: true, spellcheck: "false", autocomplete: "off" });
   const description = h("input", { id: "save-description", placeholder: "What was corrected, and why", autocomplete: "off" });

@@ -8,7 +8,7 @@ export const about = { name: state.name };
 export const currentSplit = () =>
   about.splits.find((split) => split.name === state.split) ?? (state.split ? undefined : about.splits[0]);
 
-const GONE = "The viewer doesn't answer. Is `atdata view` still running? After a restart, open the new URL that it prints.";
+const GONE = "The viewer doesn't answer. Is “atdata view” still running? After a restart, open the new URL that it prints.";
 
 async function fetched(url, options) {
   let response;

@@ -42,7 +42,8 @@ function valueBar(value, most, total, kind = "") {
 }
 
 function values(field, total) {
-  const bars = field.values.map((value) => valueBar(value, field.values[0].rows, total));
+  const most = Math.max(...field.values.map(({ rows }) => rows));
+  const bars = field.values.map((value) => valueBar(value, most, total));
   const shown = bars.length > FIRST_VALUES + 2 ? FIRST_VALUES : bars.length;
   const rest = field.different > bars.length && h("p.faint", null, `and ${counted(field.different - bars.length, "rarer value")}`);
   const more = h("button.more", { onclick() {
@@ -64,16 +65,18 @@ function histogram({ bins, range, mean }) {
   return [h("div.histogram", { onpointerleave: showRange, onfocusout: showRange }, bins.map(column)), showRange()];
 }
 
+const isConstant = (field, total) => field.values?.length === 1 && field.values[0].rows === total;
+
 function section(field, total, above) {
   const name = above ? field.name.slice(above.length + 1) : field.name;
-  const only = above && field.values?.length === 1 && field.values[0].rows === total && field.values[0].text;
-  const notes = [field.copies > 0 && counted(field.copies, "exact copy", "exact copies"), field.damaged > 0 && counted(field.damaged, "damaged value")];
+  const only = above && isConstant(field, total) && field.values[0].text;
+  const notes = [field.copies > 0 && counted(field.copies, "exact copy", "exact copies"), field.damaged > 0 && !above && counted(field.damaged, "damaged value")];
   return h(above ? "section.detail" : "section.statistic", { "aria-label": field.name },
     h("header", null, h(above ? "h4" : "h3", null, h("bdi", null, name)), h("small.faint", null, only ? `all ${only}` : !above && field.type)),
     !only && (field.bins ? histogram(field) : field.values ? values(field, total) : field.range && h("p.faint", null, field.range.join(" to "))),
     field.missing && valueBar({ text: "missing", ...field.missing }, total, total, "missing"),
     notes.filter(Boolean).map((note) => h("p.note", null, note)),
-    field.details.map((own) => section(own, total, field.name)),
+    field.details.toSorted((a, b) => isConstant(b, total) - isConstant(a, total)).map((own) => section(own, total, field.name)),
   );
 }
 

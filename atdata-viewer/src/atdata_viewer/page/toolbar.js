@@ -22,10 +22,11 @@ function* sortNames(name, cell) {
 
 /** A filter that works on this dataset, as a hint of how to write one. */
 function example(page) {
-  const cells = (page.rows.find((row) => !row.error)?.cells ?? []).filter(([name]) => /^[a-z_]\w{0,24}$/i.test(name));
+  const cells = [...new Map(page.rows.flatMap((row) => row.cells).filter(([name, cell]) => cell.kind !== "none" && /^[a-z_]\w{0,24}$/i.test(name)))];
   const hints = cells.map(([name, cell]) => {
     if (cell.kind === "label") return `${name} = ${cell.number}`;
     if (cell.kind === "number" && Number.isFinite(Number(cell.text))) return `${name} >= ${Number(Number(cell.text).toPrecision(2))}`;
+    if (cell.kind === "chat") return `len(${name}) > 2`;
     if (cell.kind === "text" && !cell.words) return `len(${name}) > 10`;
     return FACTS[cell.kind] && !cell.array && (cell.kind === "picture" ? `${name}.width < 200` : `${name}.seconds > 1`);
   });
