@@ -133,6 +133,7 @@ static PyMethodDef functions[] = {
     {"characters", kernel_characters, METH_VARARGS, NULL},
     {"checksums", kernel_checksums, METH_VARARGS, NULL},
     {"columns", kernel_columns, METH_VARARGS, NULL},
+    {"crop_jpeg", kernel_crop_jpeg, METH_VARARGS, NULL},
     {"fill_rows", kernel_fill_rows, METH_VARARGS, NULL},
     {"find_runs", kernel_find_runs, METH_VARARGS, NULL},
     {"headers", kernel_headers, METH_VARARGS, NULL},

@@ -97,7 +97,7 @@ def test_a_png_of_16_bits_keeps_them(read, colour, channels):
     for found in (read(data, extension="png"), read(data, Picture(None))):
         assert found.dtype == np.uint16 and found.tolist() == pixels.squeeze().tolist()
     eight = Image.fromarray((pixels.squeeze() >> 8).astype(np.uint8))
-    assert np.array_equal(read(data, Picture()), eight.convert("RGB"))
+    assert np.array_equal(read(data, Picture("RGBA")), eight.convert("RGBA"))
     assert gap(read(data, Picture(None, (1, 1))).ravel(), pixels.mean(axis=(0, 1))) < 3000
 
 
@@ -140,14 +140,36 @@ def test_a_mask_s_numbers_are_never_blended_or_coloured(read):
         read(jpeg(), Picture("index"))
 
 
-@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG"])
-def test_several_pages_are_all_given_or_refused(read, kind):
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_pages_are_all_given_or_refused_and_an_animation_gives_its_first_frame(read, kind):
     first, *rest = (Image.new("RGB", (8, 6), (50 * n, 0, 0)) for n in range(5))
-    data = saved(first, kind, save_all=True, append_images=rest)
+    data = saved(first, kind, save_all=True, append_images=rest, lossless=True)
     for found in (read(data, extension=kind.lower()), read(data, Picture(None))):
         assert found.shape[:3] == (5, 6, 8) and found[:, 0, 0, 0].tolist() == [0, 50, 100, 150, 200]
-    with pytest.raises(atdata.SchemaError, match=r"5 pages.*mode=None"):
-        read(data, Picture())
+    if kind == "TIFF":
+        with pytest.raises(atdata.SchemaError, match=r"5 pages.*mode=None"):
+            read(data, Picture())
+    else:
+        assert read(data, Picture()).tolist() == np.asarray(first).tolist()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("stored", ["RGBA", "LA", "P", "L", "RGB", "WEBP", "GIF"])
+def test_a_drawing_on_a_transparent_ground_is_laid_over_white(read, stored, mode):
+    drawn = np.pad(np.ones((8, 8), np.uint8), 4)
+    if stored in ("RGBA", "LA", "WEBP"):
+        image = Image.fromarray(np.dstack([0 * drawn] * (1 if stored == "LA" else 3) + [255 * drawn]))
+        data = saved(image, "WEBP" if stored == "WEBP" else "PNG", lossless=True)
+    else:  # The ground is nearly black, and that colour is the transparent one.
+        image = Image.fromarray(1 - drawn).convert("P" if stored == "GIF" else stored)
+        data = saved(image, "GIF" if stored == "GIF" else "PNG", transparency=image.getpixel((0, 0)))
+    assert (np.atleast_3d(read(data, Picture(mode))) == 255 * (1 - drawn[..., None])).all()
+
+
+def test_half_transparent_pixels_are_blended_with_white(read):
+    assert read(saved(Image.new("RGBA", (1, 1), (0, 100, 255, 51)), "PNG"), Picture()).tolist() == [
+        [[204, 224, 255]]
+    ]
 
 
 def test_floats_are_not_guessed_into_8_bits(read):
@@ -282,7 +304,19 @@ def test_a_marker_reads_stored_bytes_pictures_and_arrays_of_its_name(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mode": "rgb"}, {"size": 224}, {"size": (0, 5)}, {"size": (2.5, 5)}, {"crop": "random"}, {"flip": 0.5}],
+    [
+        *(
+            {"mode": "rgb"},
+            {"size": 224},
+            {"size": (0, 5)},
+            {"size": (2.5, 5)},
+            {"crop": "random"},
+            {"flip": 0.5},
+        ),
+        *({"size": (8, 8), "crop": "random", "area": area} for area in (0.5, (0, 1), (0.6, 0.5), (40, 100))),
+        *({"size": (8, 8), "crop": "center", "zoom": zoom} for zoom in (0.875, "2", float("nan"))),
+        *({"size": (8, 8), "crop": "fit", **other} for other in ({"zoom": 2}, {"area": (0.5, 1)})),
+    ],
 )
 def test_wrong_options_are_refused_at_once(options):
     with pytest.raises(ArgumentError, match=r"^Picture: "):

@@ -1,11 +1,17 @@
+import io
+from typing import Annotated
+
+import av
 import numpy as np
 import pytest
+import soundfile
+from numpy.typing import NDArray
 from PIL import Image
 
 import atdata
 from atdata.errors import ArgumentError, AtdataWarning
 from atdata.media import Frames, Sound
-from support.media_files import clip, frame_numbers, saved, sound, tone, turned_right
+from support.media_files import ENCODED, clip, frame_numbers, saved, sound, tone, turned_right
 
 SOUNDS = ["WAV", "FLAC", "OGG", "MP3", "AIFF", "RF64", "AU", "M4A", "WEBM"]
 CLIPS = {
@@ -168,3 +174,109 @@ def test_the_wrong_marker_or_none_is_told_the_right_one(read):
     ):
         with pytest.raises(atdata.SchemaError, match=f"key0.*'value'.*{remedy}"):
             read(data, *markers)
+
+
+@pytest.mark.parametrize("kind", ENCODED)
+def test_whatever_ffmpeg_decodes_is_no_damage(read, kind):
+    data = sound(kind, rate=48000)
+    with av.open(io.BytesIO(data)) as container:
+        length = sum(frame.samples for frame in container.decode(audio=0))
+    wave = read(data, Sound())
+    assert len(wave) >= 48000 and abs(len(wave) - length) <= 1152
+    assert abs(wave[5000:45000].std() - tone().std()) < 0.02
+
+
+def test_floats_above_full_scale_are_kept(read, tmp_path):
+    soundfile.write(file := io.BytesIO(), tone() * 40000, 16000, "FLOAT", format="WAV")
+    assert np.array_equal(read(file.getvalue(), Sound()), tone() * 40000)
+    assert np.allclose(read(file.getvalue(), Sound(8000))[99:-99], tone(rate=8000)[99:-99] * 40000, atol=1)
+    loud = np.float32([-3, 2, 0.5])
+    assert read(Sound(16000).encode(loud), Sound(16000)).tolist() == loud.tolist()
+
+
+@pytest.mark.parametrize("riff", [0, 36])
+def test_a_wav_whose_lengths_were_never_filled_in_is_read(read, riff):
+    data = bytearray(sound("WAV"))
+    data[4:8], data[40:44] = riff.to_bytes(4, "little"), bytes(4)
+    assert np.allclose(read(bytes(data), Sound()), tone(), atol=1e-4)
+    assert Sound().header(memoryview(data))["seconds"] == 1
+
+
+def test_an_empty_wav_with_notes_is_empty(read):
+    data = sound("WAV", tone(0))[8:] + b"LIST\4\0\0\0INFO"
+    assert len(read(b"RIFF" + len(data).to_bytes(4, "little") + data, Sound())) == 0
+
+
+@pytest.mark.parametrize("markers", [[atdata.Pad(0)], []])
+def test_a_batch_never_stacks_two_rates(files, markers):
+    ds = files([sound("WAV", tone(), 8000), sound("FLAC", tone(), 22050)], Sound(), *markers)
+    for view in (ds, ds.filter(lambda row: True), ds.map(lambda row: row)):
+        with pytest.raises(atdata.SchemaError, match=r"'value'.*8,000 Hz and of 22,050 Hz.*rate=16000"):
+            list(view.ordered(2))
+    assert len(list(ds.ordered(1))) == len(list(ds)) == 2
+
+
+def test_an_array_has_no_rate_to_resample_from(read):
+    np.save(file := io.BytesIO(), tone())
+    assert np.array_equal(read(file.getvalue(), Sound()), tone())
+    for marker in (Sound(16000), Sound(seconds=1)):
+        with pytest.raises(atdata.SchemaError, match=r"key0.*'value'.*has no rate"):
+            read(file.getvalue(), marker)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((-1, 0, 0, 1), np.fliplr),
+        ((1, 0, 0, -1), np.flipud),
+        ((-1, 0, 0, -1), lambda frame: np.rot90(frame, 2)),
+        ((0, -1, 1, 0), np.rot90),
+        ((0, 1, -1, 0), lambda frame: np.rot90(frame, -1)),
+        ((0, 1, 1, 0), lambda frame: frame.swapaxes(0, 1)),
+        ((0, -1, -1, 0), lambda frame: np.rot90(frame, 2).swapaxes(0, 1)),
+    ],
+)
+def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(read, matrix, shown):
+    data = clip(count=2)
+    assert np.array_equal(read(turned_right(data, matrix), Frames(1))[0], shown(read(data, Frames(1))[0]))
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "kind", "early"),
+    [
+        ("libx264", CLIPS["open groups"][2], kind, early)
+        for kind in ("matroska", "mp4", "mpegts")
+        for early in (0, 2)
+    ]
+    + [("mpeg2video", {"b": "900k", "bf": "2", "sc_threshold": "1000000000"}, "mpeg", 0)],
+)
+def test_a_clip_that_was_cut_out_of_another_gives_what_can_be_decoded(read, codec, options, kind, early):
+    whole = clip("mpegts" if kind.startswith("mpeg") else "mp4", codec, rate=25, **options)
+    with av.open(io.BytesIO(whole)) as source, av.open(file := io.BytesIO(), "w", kind) as cut:
+        stream = cut.add_stream_from_template(source.streams.video[0])
+        packets = [packet for packet in source.demux(video=0) if packet.size]
+        for packet in packets[[n for n, own in enumerate(packets) if own.is_keyframe][1] - early :]:
+            packet.stream = stream
+            cut.mux(packet)
+    assert frame_numbers(read(file.getvalue(), Frames(28))) == list(range(12, 40))
+    assert frame_numbers(read(file.getvalue(), Frames(2, seconds=0.2)))[0] == 12
+
+
+@pytest.mark.parametrize("kind", ["mpeg", "vob", "mpeg1video"])
+def test_an_mpg_is_decoded(read, kind):
+    data = clip(kind, "mpeg2video" if kind == "vob" else "mpeg1video", rate=25, b="900k")
+    assert frame_numbers(read(data, Frames(4))) == [0, 13, 26, 39]
+    if kind != "mpeg1video":
+        with pytest.raises(atdata.ShardError, match="cut short"):
+            read(data[:-700], Frames(4))
+
+
+def test_a_file_in_the_dict_of_hf_datasets_is_decoded(tmp_path):
+    @atdata.packable
+    class Row:
+        audio: Annotated[NDArray, Sound(8000)]
+        video: Annotated[NDArray, Frames(2)]
+
+    row = {"audio": {"bytes": sound("WAV"), "path": "a.wav"}, "video": {"bytes": clip(), "path": None}}
+    [batch] = atdata.write_dataset([row] * 2, tmp_path)["train"].as_type(Row).ordered(2)
+    assert (batch.audio.shape, batch.video.shape) == ((2, 8000), (2, 2, 48, 64, 3))

@@ -17,6 +17,7 @@ from atdata.kit.samples import (
     UNTYPED,
     ArrayType,
     Kind,
+    Media,
     Mismatch,
     SampleLayout,
     convert_each,
@@ -57,6 +58,8 @@ def as_stored(kind: Kind, value: Any, keys: KeyReader | None = None) -> Any:
             return value["bytes"]
         if isinstance(value, StoredPicture):
             return value.data
+        if isinstance(kind, Media) and type(value) is dict:
+            return _array(kind.array, value)
     if kind is UNTYPED:
         return kind.encode(_with_pixels(value))
     if isinstance(value, StoredPicture):

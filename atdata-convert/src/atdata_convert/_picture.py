@@ -25,6 +25,10 @@ class Picture(StoredPicture):
     """Equal for pictures whose arrays can be stacked."""
     indexed: bool = False
     """Whether it has a palette that it didn't need, as a mask has."""
+    size: tuple[int, int] = (0, 0)
+    """Its width and its height, as stored."""
+    orientation: int = 1
+    """What its EXIF says of turning it upright."""
 
     def pixels(self) -> Any:
         try:
@@ -48,8 +52,10 @@ def identify(file: BinaryIO, where: str, *, whole: bool = False) -> Picture:
             extension = EXTENSIONS.get(image.format, "jpg")
             pages = 1 if extension == "jpg" else getattr(image, "n_frames", 1)
             deep = any("16" in str(tile[3]) for tile in image.tile[:1]) and extension != "jpg"
-            form = (image.size, image.mode, image.has_transparency_data, pages, deep, _is_turned(image))
-            found = Picture(b"", extension, form, image.mode == "P" and extension != "gif")
+            orientation = _orientation(image)
+            form = (image.size, image.mode, image.has_transparency_data, pages, deep, orientation > 4)
+            size = (image.tag_v2[256], image.tag_v2[257]) if extension == "tif" else image.size
+            found = Picture(b"", extension, form, image.mode == "P" and extension != "gif", size, orientation)
             # A file that ends as its format demands is not cut short. Of any other, decoding tells.
             end = _ENDS.get(extension)
             file.seek(-len(end or b""), io.SEEK_END)
@@ -78,12 +84,12 @@ def _check_jpeg(data: bytes) -> None:
             raise
 
 
-def _is_turned(image: Any) -> bool:
+def _orientation(image: Any) -> int:
     try:
-        # A PNG's own method would decode it.
-        return _pillow().Image.getexif(image).get(_ORIENTATION) in (5, 6, 7, 8)
+        found = _pillow().Image.getexif(image).get(_ORIENTATION)  # A PNG's own method would decode it.
     except (SyntaxError, TypeError, ValueError):
-        return False
+        return 1
+    return int(found) if found in range(1, 9) else 1
 
 
 def _pillow() -> Any:

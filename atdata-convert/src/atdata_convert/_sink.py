@@ -13,11 +13,14 @@ from atdata.errors import ArgumentError, AtdataError, FormatError, SchemaError
 from atdata.kit.samples import (
     MEMBERS,
     TOO_DEEP,
+    ArrayType,
     Field,
     Kind,
+    Media,
     Mismatch,
     Msgpack,
     extensions,
+    kinds,
     layout_of,
     required,
 )
@@ -31,6 +34,7 @@ from atdata_convert._survey import Survey
 
 LARGEST = tar.MAX_DATA
 _FEW = 32
+_ARRAY = kinds.Plugged(ArrayType())
 
 Row = dict[str, Any]
 Place = Callable[[int], str]
@@ -165,7 +169,7 @@ class Sink:
         }
         pictures = {f: row[name] for name, f in self._pictures.items() if type(row.get(name)) is Picture}
         if self._target.declared:
-            row = self._layout.encode(self._layout.decode(as_stored(self._layout, row)))
+            row = self._as_declared(as_stored(self._layout, row))
         else:
             for name in self._odd.keys() & row.keys():
                 if self._fields[name] not in pictures:
@@ -195,6 +199,20 @@ class Sink:
         if (sum(map(len, payload.values())) if type(payload) is dict else len(payload)) > LARGEST:
             raise _TooLarge
         self._encoder.add(key, payload)
+
+    def _as_declared(self, row: Row) -> Row:
+        """A marker crops and cuts at each reading, so what it will read is stored, and not its result."""
+        stored = {}
+        for field in (field for field in self._layout.fields if isinstance(required(field.kind), Media)):
+            name = next((name for name in (field.name, *field.members) if name in row), None)
+            if name is not None and row[name] is not None:
+                value = as_stored(_ARRAY, row[name]) if type(row[name]) is list else row[name]
+                try:
+                    stored[field.name] = field.kind.encode(value)
+                except Mismatch as mismatch:
+                    raise mismatch.within(f".{field.name}") from mismatch.__cause__
+        sample = self._layout.decode(row | stored)
+        return self._layout.encode(sample, stored)
 
     @property
     def next_key(self) -> int:

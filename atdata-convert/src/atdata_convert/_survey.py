@@ -12,6 +12,7 @@ from typing import Any
 from atdata import Schema
 from atdata.errors import FormatError
 from atdata.kit.samples import VERSION, StoredSchema
+from atdata_convert._boxes import EACH_BOX, TYPES
 from atdata_convert._cells import Cells
 from atdata_convert._picture import Picture
 from atdata_convert._problems import Problems
@@ -61,6 +62,8 @@ class Survey:
     """The types that its files say they have, each once. None stands for the files that don't say."""
     problems: Problems = field(default_factory=Problems)
     """What it left out."""
+    boxed: bool = False
+    """Whether a layout has given boxes that lie in the pictures."""
 
     def column(self, name: Any, where: object) -> ColumnSurvey:
         if name not in self.columns:
@@ -92,6 +95,7 @@ class Survey:
     def merge(self, other: Survey) -> None:
         self.count += other.count
         self.notes += other.notes
+        self.boxed |= other.boxed
         self.problems.merge(other.problems)
         self.stated += [s for s in other.stated or [None] * bool(other.count) if s not in self.stated]
         for name, theirs in other.columns.items():
@@ -117,9 +121,12 @@ class Survey:
             absent = column.count < self.count
             shape.types |= {NoneType} if absent else set()
             entry = {"name": name, "type": shape.described()}
+            if self.boxed and name in TYPES and entry["type"] != "Any":
+                entry["type"] = {"optional": TYPES[name]} if NoneType in shape.types else TYPES[name]
             if pictures:
                 entry["members"] = [self._member(name)]
-            if len(shape.forms) > 1 and NoneType not in shape.types and entry["type"] != "Any":
+            varies = len(shape.forms) > 1 or (self.boxed and name in EACH_BOX)
+            if varies and NoneType not in shape.types and entry["type"] != "Any":
                 entry["ragged"] = True
             if absent or (pictures and NoneType in shape.types):
                 entry["default"] = None

@@ -72,8 +72,13 @@ def resize(
 ) -> bool:
     """Fill `out` from a part of `pixels`, if both are (height, width, 1 or 3) bytes and the box fits."""
 
+def crop_jpeg(
+    file: ReadableBuffer, box: tuple[int, int, int, int], /
+) -> tuple[bytes, tuple[int, int, int, int]] | None:
+    """Return a JPEG of just the blocks that a box touches, and their box: left, top, right and bottom."""
+
 def words(text: ReadableBuffer, bounds: Any, fold: Any, sums: Any, ends: Any, /) -> bool:
-    """Fill in the running hashes of the words of some texts, and where each text's end. Return if they fit."""
+    """Fill in the running hashes of some texts' words, and where each text ends. Return if they fit."""
 
 def min_hashes(sums: Any, ends: Any, factors: Any, out: Any, widest: int = 512, /) -> bool:
     """Fill in 128 least hashes, of 32 bits, over each text's runs of five words. Return if they fit."""

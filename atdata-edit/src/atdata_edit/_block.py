@@ -65,10 +65,12 @@ class Changes:
 def _decoder_below(changes: Changes, layout: SampleLayout, given: frozenset[str]) -> Decoder | None:
     if not given and changes.sources.keys().isdisjoint(field.name for field in layout.fields):
         return None
-    needed = ((field.name, changes.below(field.name)) for field in layout.fields if field.name not in given)
-    return Decoder.of(
-        derived(layout.name, tuple(Borrowed(old, layout.cls, called=new) for new, old in needed if old))
-    )
+    needed = {field.name: changes.below(field.name) for field in layout.fields if field.name not in given}
+    # New boxes have to follow a picture that the child supplies, so that is decoded here.
+    groups = layout.links.groups if layout.links else []
+    held = {name for group in groups if not all(map(needed.get, group)) for name in group}
+    columns = (Borrowed(old, layout.cls, called=new, held=new in held) for new, old in needed.items() if old)
+    return Decoder.of(derived(layout.name, tuple(columns)))
 
 
 def _name_in(values: Values, field: Field) -> str | None:

@@ -19,6 +19,7 @@ def atdata_layout(listing: Listing) -> Layout | None:
         return None  # Its manifest decides.
     from atdata_layouts import (
         _cards,
+        _coco,
         _common_voice,
         _hub_parquet,
         _kaggle,
@@ -27,10 +28,13 @@ def atdata_layout(listing: Listing) -> Layout | None:
         _ljspeech,
         _saved,
         _table_logs,
+        _yolo,
     )
 
     current = _table_logs.layout_of(listing)
     listing = replace(listing, files=current.splits[None]) if current else listing
-    unnamed = [] if listing.name else [_common_voice, _lerobot, _ljspeech, _librispeech, _kaggle]
+    unnamed = (
+        [] if listing.name else [_common_voice, _lerobot, _ljspeech, _librispeech, _coco, _yolo, _kaggle]
+    )
     layouts = [*([] if listing.name else [_saved]), _hub_parquet, _cards, *unnamed]
     return next(filter(None, (known.layout_of(listing) for known in layouts)), current)

@@ -7,18 +7,29 @@ from __future__ import annotations
 
 import atdata
 from atdata.kit.samples import PICTURES
+from atdata_media._boxes import Boxes, Points
 from atdata_media._frames import Frames
 from atdata_media._picture import Picture
 from atdata_media._pixels import PictureCodec, open_picture, pillow, read_picture
 from atdata_media._resizing import resize
 from atdata_media._sound import Sound
 
-__all__ = ["Frames", "Picture", "Sound", "open_picture", "pillow", "read_picture", "resize"]
+__all__ = [
+    "Boxes",
+    "Frames",
+    "Picture",
+    "Points",
+    "Sound",
+    "open_picture",
+    "pillow",
+    "read_picture",
+    "resize",
+]
 
 
 @atdata.hookimpl
 def atdata_field_types() -> list[atdata.FieldType]:
-    return [Picture(), Sound(), Frames(1)]
+    return [Picture(), Sound(), Frames(1), Boxes("image"), Points("image")]
 
 
 @atdata.hookimpl(trylast=True)

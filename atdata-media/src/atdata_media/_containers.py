@@ -20,20 +20,47 @@ def av() -> Any:
     return require("av", extra="video", purpose="Decoding video, m4a and webm")
 
 
+class _InPlace(io.RawIOBase):
+    def __init__(self, file: memoryview) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(offset + (0, self._at, len(self._file))[whence], 0)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._file[self._at : self._at + len(buffer)]
+        buffer[: len(piece)] = piece
+        self._at += len(piece)
+        return len(piece)
+
+
+def as_file(file: memoryview, in_part: bool) -> Any:
+    """Return a file object. A large file of which only a part will be read is not copied."""
+    return _InPlace(file) if in_part and len(file) > 1 << 20 else io.BytesIO(file)
+
+
 @contextmanager
-def opened(file: memoryview) -> Iterator[Any]:
-    name = container_of(file)
+def opened(file: memoryview, name: str | None = None, in_part: bool = False) -> Iterator[Any]:
+    """`name` is FFmpeg's for the format, where the file's first bytes don't settle it."""
+    name = name or container_of(file)
     if name is None:
         raise ValueError(f"it is of no known format, and starts with {bytes(file[:16])!r}")
     # FFmpeg decodes a frame while it opens a file, so it has to know the limit by then. But given options,
     # some releases of PyAV crash on a format whose streams turn up only while it is read.
     limits = {"max_pixels": str(MOST_PIXELS)} if name in ("mov", "matroska", "gif") else {}
-    with av().open(io.BytesIO(file), "r", name, limits, metadata_errors="replace") as container:
+    with av().open(as_file(file, in_part), "r", name, limits, metadata_errors="replace") as container:
         yield container
 
 
-def header(file: memoryview) -> dict[str, Any]:
-    with opened(file) as container:
+def header(file: memoryview, name: str | None = None) -> dict[str, Any]:
+    with opened(file, name, in_part=True) as container:
         facts = {"seconds": container.duration / av().time_base} if container.duration else {}
         if stream := moving(container):
             return facts | {"width": stream.width, "height": stream.height}

@@ -2,141 +2,140 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
+from atdata.media import StoredMedia
 from atdata_media import _containers
+from atdata_media._crops import AREA, Cropping, Extent, Geometry
 from atdata_media._lengths import check_whole, container_of
-from atdata_media._marker import LARGEST_RESULT, Marker, check_claim
+from atdata_media._marker import LARGEST_RESULT, check_claim
+from atdata_media._pixels import turned
 from atdata_media._resizing import resize
+from atdata_media._stretches import Span, Timed
+from atdata_media._videos import Video, orientation_of
 
 
 @dataclass(frozen=True, repr=False)
-class Frames(Marker):
+class Frames(Timed, Cropping):
     """Decodes a video to `(count, height, width, 3)` `uint8`, evenly spaced in time from first to last.
 
-    `size` is `(height, width)`. A single frame is taken from the middle.
+    A single frame is taken from the middle. `size`, `crop`, `flip`, `area` and `zoom` are as for `Picture`,
+    and the same for all frames. `span`, `seconds` and `at` choose a stretch, as for `Sound`. A clip that is
+    shorter than `seconds` goes on with its last frame.
 
-    >>> clip: Annotated[NDArray, Frames(8, size=(224, 224)), Member("mp4")]
+    >>> clip: Annotated[NDArray, Frames(8, size=(224, 224), seconds=2, at="random"), Member("mp4")]
     """
 
     count: int
     size: tuple[int, int] | None = None
+    _: KW_ONLY
+    seconds: float | None = None
+    at: Literal["start", "center", "random"] = "start"
+    span: tuple[str, str] | None = None
+    crop: Literal["center", "random", "fit"] | None = None
+    flip: bool = False
+    area: tuple[float, float] = AREA
+    zoom: float = 1.0
 
     media = "video"
 
     def __post_init__(self) -> None:
         self._settle("count", self._whole("count", self.count, 100_000))
-        self._settle("size", self._size(self.size))
+        self._check_crop()
+        self._check_stretch()
         if self.size and 3 * self.count * self.size[0] * self.size[1] > LARGEST_RESULT:
             raise ArgumentError(f"{self.name} would take over {LARGEST_RESULT:,} bytes a clip. Ask for less.")
+
+    @property
+    def random(self) -> bool:
+        return self.flip or "random" in (self.crop, self.at)
 
     @property
     def form(self) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
         return ((self.count, *self.size, 3), np.dtype(np.uint8)) if self.size else None
 
-    def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
+    def geometry_of(self, media: StoredMedia) -> Geometry:
+        if not isinstance(media.stored, memoryview):
+            return self._geometry(Extent(*media.stored.shape[1:3]), media.draw)
+        with _containers.opened(media.stored, in_part=True) as container:
+            video = Video(container)
+            times = video.near(stated[0], stated[0]) if (stated := video.stated()) else video.times()
+            [(_, frame)] = video.frames(times[:1].tolist())
+            return self._geometry(Extent(frame.height, frame.width, orientation_of(frame)), media.draw)
+
+    def _read(self, stored: Any, draw: int, out: NDArray[Any] | None, span: Span | None) -> NDArray[Any]:
         if not isinstance(stored, memoryview):
-            return self._of_array(stored, out)
+            return self._of_array(stored, draw, out)
         check_whole(stored)
-        with _containers.opened(stored) as container:
-            stream = _containers.moving(container)
-            if stream is None:
-                raise TypeError("it has no video. Sound() reads its sound")
-            self._check(stream)
-            # Taking the packets out decodes nothing, and tells just where each frame and key frame lies.
-            packets = [packet for packet in container.demux(stream) if packet.size]
-            if not packets or any(packet.is_corrupt for packet in packets):
-                raise ValueError("it is damaged or cut short")
-            timed = container.format.name != "avi" and all(packet.pts is not None for packet in packets)
-            converter = _containers.av().video.reformatter.VideoReformatter()
-            for places, frame in (self._by_seeking if timed else self._by_counting)(stream, packets):
-                if frame.is_corrupt:
-                    raise ValueError("one of its frames is damaged")
-                turns = round(frame.rotation / 90) % 4  # Phones store an upright video on its side.
-                size = self.size if out is None else out.shape[1:3]
-                height, width = size[:: -1 if turns % 2 else 1] if size else (frame.height, frame.width)
-                pixels = np.rot90(converter.reformat(frame, width, height, "rgb24").to_ndarray(), turns)
-                out = np.empty((self.count, *pixels.shape), np.uint8) if out is None else out
-                out[places] = pixels
+        in_part, geometry = bool(self.seconds or span), None
+        with _containers.opened(stored, in_part=in_part) as container:
+            video, converter = Video(container), _containers.av().video.reformatter.VideoReformatter()
+            if self.size is None:
+                check_claim(
+                    f"frames of {video.width} x {video.height}", 3 * self.count * video.width * video.height
+                )
+            places = self._of_stretch(video, draw, span) if in_part else self._spread(video.times())
+            for time, frame in video.frames(places):
+                if geometry is None:
+                    geometry = self._geometry(Extent(frame.height, frame.width, orientation_of(frame)), draw)
+                    out = np.empty((self.count, *geometry.size, 3), np.uint8) if out is None else out
+                assert out is not None
+                self._place(converter, frame, geometry, out[places[time][0]])
+                out[places[time][1:]] = out[places[time][0]]
         assert out is not None
         return out
 
-    def _check(self, stream: Any) -> None:
-        decoder = stream.codec_context
-        if decoder is None:
-            raise ValueError("FFmpeg has no decoder for it")
-        pixels = decoder.width * decoder.height
-        if not 0 < pixels <= _containers.MOST_PIXELS:
-            raise ValueError(
-                f"it claims frames of no size, or over the limit of {_containers.MOST_PIXELS:,} pixels"
-            )
-        if self.size is None:
-            check_claim(f"frames of {decoder.width} x {decoder.height}", 3 * self.count * pixels)
-        decoder.options = {"max_pixels": str(_containers.MOST_PIXELS)}
-        decoder.thread_count = 1  # The workers are the threads.
+    def _place(self, converter: Any, frame: Any, geometry: Geometry, out: NDArray[Any]) -> None:
+        extent, window, cropped = geometry.extent, geometry.window(out), self.crop in ("center", "random")
+        # FFmpeg scales a whole frame as it converts its colours, but can't take a part of one.
+        height, width = extent[:2] if cropped else window.shape[:2][:: -1 if extent.orientation > 4 else 1]
+        pixels = converter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+        pixels = turned(pixels, extent.orientation)
+        if cropped:
+            resize(pixels, window, box=geometry.box, flip=geometry.flip)
+        else:
+            window[...] = pixels[:, ::-1] if geometry.flip else pixels
 
-    def _chosen(self, times: NDArray[Any]) -> dict[int, list[int]]:
+    def _of_stretch(self, video: Video, draw: int, span: Span | None) -> dict[int, list[int]]:
+        times = None if (stated := video.stated()) else video.times()
+        zero, end = stated if times is None else (times[0], times[-1] + _usual_gap(times))  # type: ignore[misc]
+        start, end = (zero + time / video.tick for time in self._within(span, (end - zero) * video.tick))
+        length = self.seconds / video.tick if self.seconds else end - start
+        start += self._share(draw) * max(end - start - length, 0)
+        times = video.near(start, min(start + length, end)) if times is None else times
+        # The stretch begins with a frame, and its last frame is shown until its end.
+        gap, first = _usual_gap(times), _shown_at(times, np.array([start]))[0]
+        start = first if start - first < gap else start
+        return self._spread(times, start, start + max(length - gap, 0), max(end - gap, start))
+
+    def _spread(
+        self, times: NDArray[Any], first: Any = None, last: Any = None, limit: float = np.inf
+    ) -> dict[int, list[int]]:
         """Return the times of the frames that are wanted, each with its places in the result."""
-        moments = (
-            np.linspace(times[0], times[-1], self.count)
-            if self.count > 1
-            else times[[0, -1]].mean(keepdims=True)
-        )
-        # Times are rounded, often to milliseconds, so a frame counts as shown a little before its own.
-        early = np.diff(times).min() / 2 if len(times) > 1 else 0
+        first, last = (times[0], times[-1]) if first is None else (first, last)
+        moments = np.linspace(first, last, self.count) if self.count > 1 else np.array([(first + last) / 2])
         chosen: dict[int, list[int]] = {}
-        for place, time in enumerate(times[np.searchsorted(times, moments + early, "right") - 1].tolist()):
+        for place, time in enumerate(_shown_at(times, np.minimum(moments, limit)).tolist()):
             chosen.setdefault(time, []).append(place)
         return chosen
 
-    def _by_seeking(self, stream: Any, packets: list[Any]) -> Iterator[tuple[list[int], Any]]:
-        shown = {packet.pts: number for number, packet in enumerate(packets) if not packet.is_discard}
-        if not shown:
-            raise ValueError("it has no frames")
-        wanted, decoder = self._chosen(np.array(sorted(shown))), stream.codec_context
-        keys = [number for number, packet in enumerate(packets) if packet.is_keyframe]
-        runs: list[list[int]] = []  # Of packets: from a key frame, to the last that is needed.
-        for time in sorted(wanted, key=shown.__getitem__):
-            last = shown[time]
-            # A frame that is stored after a key frame but shown before it needs the one before that.
-            first = next((key for key in reversed(keys) if key <= last and packets[key].pts <= time), 0)
-            while runs and first <= runs[-1][1] + 1:
-                first = min(first, runs.pop()[0])
-            runs.append([first, last])
-        for first, last in runs:
-            for packet in (*packets[first : last + 1], None):
-                decoder.skip_frame = "DEFAULT" if packet is None or packet.pts in wanted else "NONREF"
-                for frame in decoder.decode(packet):
-                    if frame.pts in wanted and first <= shown[frame.pts] <= last:
-                        yield wanted.pop(frame.pts), frame
-            decoder.flush_buffers()
-        if wanted:
-            raise ValueError(
-                f"its frame at {float(min(wanted) * stream.time_base):.2f} s is damaged or missing"
-            )
-
-    def _by_counting(self, stream: Any, packets: list[Any]) -> Iterator[tuple[list[int], Any]]:
-        """For formats whose packets don't say when they are shown."""
-        wanted = self._chosen(np.arange(len(packets)))
-        frames = (frame for packet in (*packets, None) for frame in stream.codec_context.decode(packet))
-        for number, frame in enumerate(frames):
-            if number in wanted:
-                yield wanted.pop(number), frame
-        if wanted:
-            raise ValueError(f"its frame number {min(wanted):,} is damaged or missing")
-
-    def _of_array(self, clip: NDArray[Any], out: NDArray[Any] | None) -> NDArray[Any]:
+    def _of_array(self, clip: NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
         _check_clip(clip)
-        out = np.empty((self.count, *clip.shape[1:]), np.uint8) if out is None else out
-        for number, places in self._chosen(np.arange(len(clip))).items():
-            for place in places:
-                resize(clip[number], out[place])
+        # Just `count` frames are what this marker gave, which a function has changed and a write has stored.
+        if (self.seconds or self.span) and len(clip) != self.count:
+            raise TypeError(
+                "it is stored as an array, whose frames have no times. Leave out seconds and span"
+            )
+        geometry = self._geometry(Extent(*clip.shape[1:3]), draw)
+        out = np.empty((self.count, *geometry.size, 3), np.uint8) if out is None else out
+        for number, places in self._spread(np.arange(len(clip))).items():
+            resize(clip[number], geometry.window(out[places[0]]), box=geometry.box, flip=geometry.flip)
+            out[places[1:]] = out[places[0]]
         return out
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
@@ -145,6 +144,18 @@ class Frames(Marker):
 
     def header(self, file: memoryview) -> dict[str, Any] | None:
         return _containers.header(file) if container_of(file) not in (None, "gif") else None
+
+
+def _usual_gap(times: NDArray[Any]) -> float:
+    """Times are often rounded to milliseconds, so the usual gaps are averaged."""
+    gaps = np.diff(times) if len(times) > 1 else np.ones(1)
+    return float(gaps[np.abs(gaps - np.sort(gaps)[len(gaps) // 2]) <= 1].mean())
+
+
+def _shown_at(times: NDArray[Any], moments: NDArray[Any]) -> NDArray[Any]:
+    # Times are rounded, so a frame counts as shown a little before its own.
+    early = np.diff(times).min() / 2 if len(times) > 1 else 0
+    return times[np.maximum(np.searchsorted(times, moments + early, "right") - 1, 0)]
 
 
 def _check_clip(value: Any) -> None:

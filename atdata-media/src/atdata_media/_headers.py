@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import Any
 
+from numpy.typing import NDArray
+
+from atdata_media._crops import Extent
 from atdata_media._pixels import open_picture, orientation_of
 
 _SEGMENT, _FRAME = struct.Struct(">HH"), struct.Struct(">HHB")
 _PNG_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
+_PNG_NOTES = re.compile(rb"X(?:If|t(?:exif|Raw profile|XML:))")
+"""The ends of the names of chunks that may hold an orientation, wherever in the file they lie."""
 _CHANNELS = {"1": 1, "L": 1, "P": 1, "I": 1, "F": 1, "LA": 2, "PA": 2, "RGBA": 4, "CMYK": 4}
 
 
@@ -31,6 +37,20 @@ def picture_header(file: memoryview) -> dict[str, Any]:
         "channels": _CHANNELS.get(mode.partition(";")[0], 3),
         "mode": mode,
     }
+
+
+def extent_of(stored: memoryview | NDArray[Any], upright: bool) -> Extent:
+    """Without `upright`, the orientation is 1."""
+    if not isinstance(stored, memoryview):
+        return Extent(*stored.shape[:2])
+    if len(stored) > 24 and (frame := _plain_frame(stored)):
+        return Extent(*frame[:2])
+    if bytes(stored[12:16]) == b"IHDR" and not _PNG_NOTES.search(stored):
+        width, height = struct.unpack_from(">II", stored, 16)
+        return Extent(height, width)
+    with open_picture(stored) as image:
+        width, height = (image.tag_v2[256], image.tag_v2[257]) if image.format == "TIFF" else image.size
+        return Extent(height, width, orientation_of(image) if upright else 1)
 
 
 def _plain_frame(file: memoryview) -> tuple[Any, ...] | None:

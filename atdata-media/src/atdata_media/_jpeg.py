@@ -1,9 +1,10 @@
-"""JPEGs by libjpeg-turbo, at a half, a quarter or an eighth of their size where that is enough."""
+"""JPEGs by libjpeg-turbo: just the blocks of a crop, and at a lower resolution where that is enough."""
 
 from __future__ import annotations
 
 import importlib
 import io
+import math
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -12,18 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata.errors import require
+from atdata.kit.shards import kernel
+from atdata_media._crops import Box, Extent
+from atdata_media._pixels import orientation_of, pillow, turned
 
 _FRAMES, _PROGRESSIVE, _RESTARTS, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDD, 0xE1, 0xDA
 # libjpeg goes on after these, and makes up the pixels that it lacks. Its other warnings are about the notes.
 _LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _ONLY_UNREAD = "extraneous bytes before marker 0xd9"
 """The warning about bytes between the last row and the end. All rows are written by then."""
-
-
-@cache
-def pillow() -> Any:
-    return require("PIL.Image", extra="images", purpose="Picture")
+_PASSING = 0.25
+"""What it costs the kernel to pass over a block, against decoding it."""
 
 
 @cache
@@ -70,33 +70,49 @@ class Jpeg:
         return Jpeg(file, height, width, frame[5] == 1, orientation, starts[0] + 1 if one_run else None)
 
     @property
-    def size(self) -> tuple[int, int]:
-        """The height and the width when it is upright."""
-        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
+    def extent(self) -> Extent:
+        return Extent(self.height, self.width, self.orientation)
+
+    def part(self, grey: bool, box: Box, size: tuple[int, ...]) -> tuple[NDArray[np.uint8], Box]:
+        """Return upright pixels that suffice to resize a box to `size`, and where the box lies in them."""
+        scales = (box[2] - box[0]) / size[1], (box[3] - box[1]) / size[0]
+        shrink = next(factor for factor in (8, 4, 2, 1) if factor <= min(scales) or factor == 1)
+        # The filter reaches past the box, and colour is interpolated from further out still.
+        across, down = (max(scale, shrink) + 3 * shrink for scale in scales)
+        needed = self.extent.turned_back((box[0] - across, box[1] - down, box[2] + across, box[3] + down))
+        jpeg, (x, y, _, _) = self._cropped(needed) or (self, (0, 0, 0, 0))
+        extent, (height, width) = jpeg.extent, jpeg.extent.upright
+        # The last stored row and column may stand for fewer pixels, and turning may bring them to the front.
+        x, y = x - -width % shrink * extent.mirrored, y - -height % shrink * extent.upside_down
+        box = (box[0] - x) / shrink, (box[1] - y) / shrink, (box[2] - x) / shrink, (box[3] - y) / shrink
+        return jpeg.pixels(grey, shrink, math.ceil(needed[3]) if jpeg is self else None), box
+
+    def _cropped(self, needed: Box) -> tuple[Jpeg, Box] | None:
+        """Return the blocks that a box of stored pixels touches, and where they lie when upright."""
+        left, top = max(int(needed[0]), 0), max(int(needed[1]), 0)
+        right, bottom = min(math.ceil(needed[2]), self.width), min(math.ceil(needed[3]), self.height)
+        spared = (bottom if self.height_at and self.orientation <= 2 else self.height) - _PASSING * bottom
+        if not kernel.native or (right - left + 16) * (bottom - top + 8) > spared * self.width:
+            return None
+        if (found := kernel.native.crop_jpeg(self.file, (left, top, right, bottom))) is None:
+            return None
+        file, (left, top, right, bottom) = found
+        jpeg = Jpeg(memoryview(file), bottom - top, right - left, self.grey, self.orientation, None)
+        return jpeg, self.extent.turned(found[1])
 
     def pixels(self, grey: bool, shrink: int, rows: int | None = None) -> NDArray[np.uint8]:
         """Return upright pixels, each of which stands for `shrink` by `shrink` stored ones.
 
         Those below the first `rows` stored rows may be left out.
         """
-        # A few more, since colour is interpolated between rows.
-        rows = self.height if rows is None or self.orientation > 2 else max(rows // shrink + 4, 16) * shrink
+        rows = self.height if rows is None or self.orientation > 2 else max(rows // shrink + 1, 16) * shrink
         rows = min(rows, self.height) if self.height_at else self.height
         pixels = self._by_simplejpeg(grey, shrink, rows) if self.grey or not grey else None
         if pixels is None:
             with pillow().open(io.BytesIO(self.file), formats=["JPEG"]) as image:
                 image.draft(None, (self.width // shrink, self.height // shrink))
                 pixels = np.array(image.convert("L" if grey else "RGB"))
-        pixels = pixels.swapaxes(0, 1) if self.orientation > 4 else pixels
-        return pixels[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
-
-    @property
-    def upside_down(self) -> bool:
-        return self.orientation in (3, 4, 7, 8)
-
-    @property
-    def mirrored(self) -> bool:
-        return self.orientation in (2, 3, 6, 7)
+        return turned(pixels, self.orientation)
 
     def _by_simplejpeg(self, grey: bool, shrink: int, rows: int) -> NDArray[np.uint8] | None:
         # simplejpeg finds the scale from the size, and a side of a few pixels is the same at several.
@@ -121,8 +137,4 @@ class Jpeg:
 
 def _orientation(file: memoryview) -> int:
     with pillow().open(io.BytesIO(file), formats=["JPEG"]) as image:
-        try:
-            found = image.getexif().get(0x0112)
-        except (SyntaxError, TypeError, ValueError):  # Notes that can't be read say nothing about the pixels.
-            return 1
-    return int(found) if found in range(1, 9) else 1
+        return orientation_of(image)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-Container = Literal["mov", "matroska", "avi", "ogg", "gif", "mpegts", "flv", "aac"]
+from atdata_media._mp3 import after_tags
+
+Container = Literal["mov", "matroska", "avi", "ogg", "gif", "mpegts", "flv", "aac", "mpeg", "mpegvideo"]
 
 # Programs that write to a pipe can't go back to fill in a length, and leave one of these.
 _UNKNOWN_FROM = 0x7FFF0000
@@ -13,7 +15,7 @@ _UNKNOWN_FROM = 0x7FFF0000
 def container_of(file: memoryview) -> Container | None:
     """Return FFmpeg's name for a file's format. Left to guess, it would follow playlists to other files."""
     head = bytes(file[:12])
-    if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
+    if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip", b"pnot"):
         return "mov"
     if head[:4] == b"RIFF":
         return "avi" if head[8:] == b"AVI " else None
@@ -24,8 +26,32 @@ def container_of(file: memoryview) -> Container | None:
         b"OggS": "ogg",
         b"GIF8": "gif",
         b"FLV\1": "flv",
+        b"\0\0\1\xba": "mpeg",
+        b"\0\0\1\xb3": "mpegvideo",
     }
-    return "aac" if head[:2] in (b"\xff\xf1", b"\xff\xf9") else starts.get(head[:4])
+    return "aac" if _is_adts(file, after_tags(file, 0)) else starts.get(head[:4])
+
+
+def _is_adts(file: memoryview, at: int) -> bool:
+    return _number(file, at, 2) & 0xFFF6 == 0xFFF0
+
+
+def wave_chunk(file: memoryview, name: bytes) -> int | None:
+    """Return where a chunk of a WAV file begins."""
+    return (
+        _chunk(file, name, "little") if (bytes(file[:4]), bytes(file[8:12])) == (b"RIFF", b"WAVE") else None
+    )
+
+
+def with_data_length(file: memoryview) -> memoryview:
+    """Return any file as it is, but for a WAV whose recorder never went back to fill in its length."""
+    at = wave_chunk(file, b"data")
+    if at is None or _number(file, at + 4, 4) or at + 8 >= len(file):
+        return file
+    if _number(file, 4, 4, "little") == len(file) - 8 and bytes(file[at + 8 : at + 12]).rstrip().isalnum():
+        return file  # It is empty, and other chunks follow.
+    unknown = b"\xff" * 4
+    return memoryview(b"".join([file[:4], unknown, file[8 : at + 4], unknown, file[at + 8 :]]))
 
 
 def check_whole(file: memoryview) -> None:
@@ -65,6 +91,8 @@ def _needed(file: memoryview) -> int:
             return at
         case "mpegts":
             return len(file) + -len(file) % 188
+        case "mpeg":
+            return _packs(file)
     return 0
 
 
@@ -72,14 +100,28 @@ def _known(length: int) -> int:
     return length if length < _UNKNOWN_FROM else 0
 
 
-def _chunks(file: memoryview, wanted: bytes, order: Literal["big", "little"], stated: int = 0) -> int:
+def _chunk(file: memoryview, wanted: bytes, order: Literal["big", "little"]) -> int | None:
     at = 12
-    while at + 8 <= len(file):
+    while at + 8 <= len(file) and file[at : at + 4] != wanted:
         length = _number(file, at + 4, 4, order)
-        if file[at : at + 4] == wanted:
-            return at + 8 + (stated or _known(length))
         at += 8 + length + length % 2
-    return 0
+    return at if at + 8 <= len(file) else None
+
+
+def _chunks(file: memoryview, wanted: bytes, order: Literal["big", "little"], stated: int = 0) -> int:
+    at = _chunk(file, wanted, order)
+    return 0 if at is None else at + 8 + (stated or _known(_number(file, at + 4, 4, order)))
+
+
+def _packs(file: memoryview) -> int:
+    """Step over an MPEG program stream: the headers of its packs, and the packets between those."""
+    at = 0
+    while _number(file, at, 3) == 1 and (code := _number(file, at + 3, 1)) >= 0xBA:
+        if code > 0xBA:
+            at += 6 + _number(file, at + 4, 2)
+        else:
+            at += 14 + _number(file, at + 13, 1) % 8 if _number(file, at + 4, 1) >> 6 == 1 else 12
+    return at
 
 
 def _boxes(file: memoryview) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import numbers
 import operator
 from typing import Any, Self
 
@@ -53,6 +54,17 @@ class Marker(MediaType):
                 f"{type(self).__name__}: {option} must be a whole number from 1 to {most:,}, not {value!r}."
             )
         return operator.index(value)
+
+    def _number(self, option: str, value: Any, least: float, most: float) -> float:
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, numbers.Real)
+            or not least <= float(value) <= most
+        ):
+            raise ArgumentError(
+                f"{type(self).__name__}: {option} must be a number from {least:g} to {most:g}, not {value!r}."
+            )
+        return float(value)
 
     def _size(self, size: Any) -> tuple[int, int] | None:
         if size is None:

@@ -11,11 +11,11 @@ _SHORTEST_FRAME = 24
 
 def with_true_length(file: memoryview) -> memoryview:
     """Return any file as it is, but for an mp3 whose first frame would mislead. Refuse one that is cut."""
-    start = _after_tags(file, 0)
+    start = after_tags(file, 0)
     if not _frame_length(file, start):
         return file
     stated = _stated_bytes(file, start)
-    end = _after_tags(file, start + stated)
+    end = after_tags(file, start + stated)
     if stated > len(file):  # Some encoders count the tags too.
         raise ValueError(f"it is cut short: it has {len(file):,} bytes, and needs at least {stated:,}")
     if stated and end <= len(file) and not _frame_length(file, end):
@@ -23,7 +23,7 @@ def with_true_length(file: memoryview) -> memoryview:
     start = at = start + (_frame_length(file, start) if stated else 0)
     count = 0
     while length := _frame_length(file, at):
-        at, count = _after_tags(file, at + length), count + 1
+        at, count = after_tags(file, at + length), count + 1
     if at > len(file) or (0 < len(file) - at < 4 and file[at] == 0xFF):
         raise ValueError(f"it is cut short: it ends inside a frame, after {len(file):,} bytes")
     if stated and end > len(file):
@@ -34,7 +34,7 @@ def with_true_length(file: memoryview) -> memoryview:
     )
 
 
-def _after_tags(file: memoryview, at: int) -> int:
+def after_tags(file: memoryview, at: int) -> int:
     while True:
         if bytes(file[at : at + 3]) == b"ID3":
             at += 10 + sum((byte & 0x7F) << 7 * (3 - n) for n, byte in enumerate(file[at + 6 : at + 10]))

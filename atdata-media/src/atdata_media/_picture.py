@@ -3,41 +3,45 @@
 from __future__ import annotations
 
 import io
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
-from atdata_media._crops import Box, box_of, flips
-from atdata_media._headers import picture_header
-from atdata_media._jpeg import Jpeg, pillow
-from atdata_media._marker import Marker
-from atdata_media._pixels import read_picture
-from atdata_media._resizing import resize
+from atdata.media import MediaType, StoredMedia
+from atdata_media._crops import AREA, Cropping, Extent, Geometry
+from atdata_media._headers import extent_of, picture_header
+from atdata_media._jpeg import Jpeg
+from atdata_media._pixels import pillow, read_picture, turned
+from atdata_media._resizing import resize, resize_nearest
 
 _CHANNELS: dict[str | None, tuple[int, ...]] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 _MODES = {channels: mode for mode, channels in _CHANNELS.items()}
 
 
 @dataclass(frozen=True, repr=False)
-class Picture(Marker):
-    """Decodes a picture to `(height, width, 3)` `uint8`, turned as its EXIF says.
+class Picture(Cropping):
+    """Decodes a picture to `(height, width, 3)` `uint8`. With `upright`, it is turned as its EXIF says.
 
-    `mode` may also be "L", "RGBA", "index" (a palette's numbers) or None (as stored, 16 bits too). `size` is
-    `(height, width)`. `crop` is None (stretch), "center", or "random": 8 to 100% of the area, of an aspect
-    from 3/4 to 4/3. `flip` mirrors half of the pictures.
+    `mode` may also be "L", "RGBA", "index" (a mask's numbers) or None (as stored, 16 bits too). `size` is
+    `(height, width)`. `crop` is None (stretch); "fit" (pad); "center", enlarged by `zoom`; or "random": a
+    share of the picture within `area`, of an aspect from 3/4 to 4/3. `flip` mirrors half of the pictures.
+    A mask follows its sample's first picture.
 
     >>> image: Annotated[NDArray, Picture(size=(224, 224), crop="random", flip=True), Member("jpg")]
     """
 
     mode: Literal["RGB", "L", "RGBA", "index"] | None = "RGB"
     size: tuple[int, int] | None = None
-    crop: Literal["center", "random"] | None = None
+    crop: Literal["center", "random", "fit"] | None = None
     flip: bool = False
     upright: bool = True
+    _: KW_ONLY
+    area: tuple[float, float] = AREA
+    zoom: float = 1.0
 
     media = "picture"
 
@@ -49,12 +53,8 @@ class Picture(Marker):
             raise ArgumentError(
                 f"Picture: mode must be 'RGB', 'L', 'RGBA', 'index' or None, not {self.mode!r}."
             )
-        if self.crop not in ("center", "random", None):
-            raise ArgumentError(f"Picture: crop must be 'center', 'random' or None, not {self.crop!r}.")
-        if self.crop and self.size is None:
-            raise ArgumentError("Picture: a crop needs a size, as in size=(224, 224).")
-        self._settle("size", self._size(self.size))
-        self._flags("flip", "upright")
+        self._check_crop()
+        self._flags("upright")
 
     @property
     def random(self) -> bool:
@@ -66,43 +66,81 @@ class Picture(Marker):
             return None
         return (*self.size, *_CHANNELS[self.mode]), np.dtype(np.uint8)
 
+    def needs(self, name: str, fields: Mapping[str, MediaType | None]) -> tuple[str, ...]:
+        pictures = {own: marker for own, marker in fields.items() if isinstance(marker, Picture)}
+        first = min(pictures, key=lambda own: pictures[own].mode == "index")
+        leader = pictures[first]
+        follows = self._annotates(leader) or (self.crop == "random" and self._crops_like(leader))
+        return (first,) if first != name and follows else ()
+
+    def _annotates(self, leader: Picture) -> bool:
+        """Whether it is a mask, or a grey or deep picture that is cropped like one in colour."""
+        plain = self.mode in ("L", None) and leader.mode in ("RGB", "RGBA")
+        return self.mode == "index" or (plain and self._crops_like(leader))
+
+    def _crops_like(self, other: Picture) -> bool:
+        if (self.crop, self.flip, self.area, self.zoom) != (other.crop, other.flip, other.area, other.zoom):
+            return False
+        return self.crop in (None, "random") or _misfit(self.size or (1, 1), other.size or (1, 1)) == 0
+
+    def geometry_of(self, media: StoredMedia) -> Geometry:
+        first = next(iter(media.others), None)
+        if not isinstance(first, StoredMedia) or not isinstance(leader := first.marker, Picture):
+            return self._geometry(extent_of(media.stored, self.upright), media.draw)
+        lead = leader.geometry_of(replace(first, draw=media.draw) if media.view else first)
+        own, annotates = extent_of(media.stored, self.upright), self._annotates(leader)
+        # A mask that says nothing of its own turn may have been drawn on the stored pixels, or the upright.
+        ways = [own._replace(orientation=lead.extent.orientation)] * (annotates and own.orientation == 1)
+        extent = min(*ways, own, key=lambda way: _misfit(way.upright, lead.extent.upright)) if ways else own
+        if _misfit(extent.upright, lead.extent.upright) <= 1:
+            return lead.of(extent, self.size or (lead.size if leader.crop else extent.upright))
+        if self.mode == "index" or (annotates and self.crop):
+            raise TypeError(
+                f"it is {own.width} x {own.height}, which fits its picture of {lead.extent.width} x "
+                f"{lead.extent.height} in neither orientation. Store it at the picture's aspect"
+            )
+        return self._geometry(own, media.draw)
+
     def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
-        flip = self.flip and flips(draw)
-        usual = self.mode in ("RGB", "L") and isinstance(stored, memoryview)
-        box, numbers = None, False
-        if jpeg := Jpeg.of(stored, self.upright) if usual else None:  # type: ignore[arg-type]
-            pixels, box = self._of_jpeg(jpeg, draw)
-        else:
-            pixels, numbers = self._of_any(stored)
+        if jpeg := self._jpeg(stored, self.upright):
+            return self._of_jpeg(jpeg, self._geometry(jpeg.extent, draw), out)
+        pixels, numbers = self._of_any(stored, self.upright)
+        return _placed(pixels, numbers, self._geometry(Extent(*pixels.shape[:2]), draw), out)
+
+    def read_linked(self, media: StoredMedia, out: NDArray[Any] | None) -> NDArray[Any]:
+        if jpeg := self._jpeg(media.stored, False):
+            geometry = self.geometry_of(media)
+            return self._of_jpeg(replace(jpeg, orientation=geometry.extent.orientation), geometry, out)
+        (pixels, numbers), geometry = self._of_any(media.stored, False), self.geometry_of(media)
+        if pixels.shape[:2] != geometry.extent[:2] or pixels.ndim > 3:  # Pages, which come as they are.
+            return self.read(media.stored, media.draw, out)
+        return _placed(turned(pixels, geometry.extent.orientation), numbers, geometry, out)
+
+    def _jpeg(self, stored: memoryview | NDArray[Any], upright: bool) -> Jpeg | None:
+        return (
+            Jpeg.of(stored, upright) if self.mode in ("RGB", "L") and isinstance(stored, memoryview) else None
+        )
+
+    def _of_jpeg(self, jpeg: Jpeg, geometry: Geometry, out: NDArray[Any] | None) -> NDArray[Any]:
         if self.size is None:
-            return np.ascontiguousarray(pixels[:, ::-1] if flip else pixels)
-        box = box or box_of(self.crop, pixels.shape[0], pixels.shape[1], self.size, draw)
-        out = np.empty((*self.size, *pixels.shape[2:]), pixels.dtype) if out is None else out
-        (_nearest if numbers else resize)(pixels, out, box=box, flip=flip)
+            return _placed(jpeg.pixels(self.mode == "L", 1), False, geometry, out)
+        out = np.empty((*self.size, *_CHANNELS[self.mode]), np.uint8) if out is None else out
+        window = geometry.window(out)
+        pixels, box = jpeg.part(self.mode == "L", geometry.box, window.shape)
+        resize(pixels, window, box=box, flip=geometry.flip)
         return out
 
-    def _of_jpeg(self, jpeg: Jpeg, draw: int) -> tuple[NDArray[Any], Box | None]:
-        if self.size is None:
-            return jpeg.pixels(self.mode == "L", 1), None
-        height, width = jpeg.size
-        left, top, right, bottom = box_of(self.crop, height, width, self.size, draw)
-        spare = min((bottom - top) / self.size[0], (right - left) / self.size[1])
-        shrink = next(factor for factor in (8, 4, 2, 1) if factor <= spare or factor == 1)
-        # The last stored row and column may stand for fewer pixels, and turning may bring them to the front.
-        x, y = -width % shrink * jpeg.mirrored, -height % shrink * jpeg.upside_down
-        box = (left + x) / shrink, (top + y) / shrink, (right + x) / shrink, (bottom + y) / shrink
-        reach = max((bottom - top) / self.size[0], shrink)  # Of the filter, past the box.
-        return jpeg.pixels(self.mode == "L", shrink, math.ceil(bottom + reach)), box
-
-    def _of_any(self, stored: memoryview | NDArray[Any]) -> tuple[NDArray[Any], bool]:
+    def _of_any(self, stored: memoryview | NDArray[Any], upright: bool) -> tuple[NDArray[Any], bool]:
         """Return the pixels in this mode, and whether they are numbers that must not be blended."""
+        single = bool(self.mode or self.size or self.flip)
         if isinstance(stored, memoryview):
-            pixels, mode, pages = read_picture(stored, upright=self.upright, colours=self.mode in _CHANNELS)
+            colours = self.mode in _CHANNELS
+            pixels, mode, pages = read_picture(stored, upright=upright, colours=colours, still=single)
         elif stored.ndim > 1 and stored.size and stored.shape[2:] in _MODES:
             pixels, mode, pages = stored, str(_MODES[stored.shape[2:]]), 1
         else:
             raise TypeError(f"an array of shape {stored.shape} is no picture, which has its channels last")
-        if pages > 1 and (self.mode or self.size or self.flip):
+        if pages > 1 and single:
             raise TypeError(f"it has {pages} pages. Picture(mode=None) gives them all")
         if self.mode == "index" and (pixels.ndim != 2 or pixels.dtype.kind == "f"):
             raise TypeError(f"it is {mode}, and has no palette's numbers. Use mode='RGB' or mode=None")
@@ -119,7 +157,7 @@ class Picture(Marker):
             pixels = (pixels >> 8).astype(np.uint8)  # Pillow would make all above 255 white.
         elif pixels.dtype != np.uint8:
             raise TypeError(f"its pixels are {pixels.dtype}, which have no set range. Use mode=None")
-        elif self.mode == "RGBA" and mode in ("L", "RGB") and bytes(stored[:4]) == b"\x89PNG":
+        elif mode in ("L", "RGB") and isinstance(stored, memoryview) and bytes(stored[:4]) == b"\x89PNG":
             with pillow().open(io.BytesIO(stored), formats=["PNG"]) as image:
                 if (colour := image.info.get("transparency")) is not None:
                     alpha = np.where((np.atleast_3d(pixels) == colour).all(axis=2), 0, 255)
@@ -127,7 +165,10 @@ class Picture(Marker):
         mode = mode if mode in ("CMYK", "LAB") else str(_MODES[pixels.shape[2:]])
         if mode == self.mode:
             return pixels
-        return np.array(pillow().frombytes(mode, pixels.shape[1::-1], pixels.tobytes()).convert(self.mode))
+        image = pillow().frombytes(mode, pixels.shape[1::-1], pixels.tobytes())
+        if mode in ("LA", "RGBA") and self.mode != "RGBA":  # The colour under a clear pixel is often black.
+            image = pillow().alpha_composite(pillow().new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return np.array(image.convert(self.mode))
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         if isinstance(value, pillow().Image):
@@ -150,9 +191,24 @@ def _png(image: Any, **options: Any) -> bytes:
     return file.getvalue()
 
 
-def _nearest(pixels: NDArray[Any], out: NDArray[Any], *, box: Box, flip: bool) -> None:
-    def middles(start: float, stop: float, count: int) -> NDArray[np.intp]:
-        return (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(np.intp)
+def _misfit(size: tuple[int, int], other: tuple[int, int]) -> float:
+    """Return by about how many pixels of the smaller one two sizes differ in their aspect."""
+    return abs(size[0] * other[1] - size[1] * other[0]) / max(sum(size), sum(other))
 
-    rows, columns = middles(box[1], box[3], out.shape[0]), middles(box[0], box[2], out.shape[1])
-    out[...] = pixels.take(rows, 0, mode="clip").take(columns[::-1] if flip else columns, 1, mode="clip")
+
+def _placed(
+    pixels: NDArray[Any], numbers: bool, geometry: Geometry, out: NDArray[Any] | None
+) -> NDArray[Any]:
+    """Crop, resize, flip and pad upright pixels."""
+    height, width = geometry.size
+    if (
+        out is None
+        and pixels.shape[:2] == geometry.size
+        and geometry.box == geometry.inner == (0, 0, width, height)
+    ):
+        return np.ascontiguousarray(pixels[:, ::-1] if geometry.flip else pixels)
+    out = np.empty((height, width, *pixels.shape[2:]), pixels.dtype) if out is None else out
+    (resize_nearest if numbers else resize)(
+        pixels, geometry.window(out), box=geometry.box, flip=geometry.flip
+    )
+    return out

@@ -34,16 +34,18 @@ def open_picture(file: bytes | memoryview) -> Any:
 
 
 def read_picture(
-    file: bytes | memoryview, *, upright: bool = True, colours: bool = True
+    file: bytes | memoryview, *, upright: bool = True, colours: bool = True, still: bool = False
 ) -> tuple[NDArray[Any], str, int]:
     """Return a picture's exact pixels, Pillow's name for their channels, and the number of pages.
 
     Several pages are stacked along a new first axis. With `colours`, a palette, CMYK and YCbCr become RGB,
-    or RGBA where there is transparency.
+    or RGBA where there is transparency. With `upright`, the picture is turned as its EXIF says. With `still`,
+    an animation gives only its first frame.
     """
     with open_picture(file) as image:
         # After a camera's JPEG come previews and depth maps, which are no pages.
-        count = 1 if image.format in ("JPEG", "MPO") else getattr(image, "n_frames", 1)
+        single = image.format in ("JPEG", "MPO") or (still and image.format in ("GIF", "PNG", "WEBP"))
+        count = 1 if single else getattr(image, "n_frames", 1)
         room = 2 * (pillow().MAX_IMAGE_PIXELS or sys.maxsize)
         pages: list[NDArray[Any]] = []
         for number in range(count):
@@ -66,9 +68,10 @@ def read_picture(
 
 def orientation_of(image: Any) -> int:
     try:
-        return int(image.getexif().get(_ORIENTATION, 1))
+        found = image.getexif().get(_ORIENTATION)
     except (SyntaxError, TypeError, ValueError):  # Notes that can't be read say nothing about the pixels.
         return 1
+    return int(found) if found in range(1, 9) else 1
 
 
 def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
 from atdata.kit.shards import kernel
+from atdata_media._crops import Box
 from atdata_media._pixels import pillow
-
-Box = tuple[float, float, float, float]
 
 
 def resize(pixels: NDArray[Any], out: NDArray[Any], *, box: Box | None = None, flip: bool = False) -> None:
@@ -24,7 +23,10 @@ def resize(pixels: NDArray[Any], out: NDArray[Any], *, box: Box | None = None, f
     box = box or (0, 0, pixels.shape[1], pixels.shape[0])
     pixels, out = np.atleast_3d(np.ascontiguousarray(pixels)), np.atleast_3d(out)
     usual = pixels.dtype == out.dtype == np.uint8
-    if usual and kernel.native and out.flags.c_contiguous and kernel.native.resize(pixels, out, box, flip):
+    whole = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+    if usual and kernel.native and kernel.native.resize(pixels, whole, box, flip):
+        if whole is not out:
+            out[...] = whole
         return
     out = out[:, ::-1] if flip else out
     if usual and pixels.shape[2] in (3, 4):  # As one picture, so that transparent pixels have no weight.
@@ -33,6 +35,16 @@ def resize(pixels: NDArray[Any], out: NDArray[Any], *, box: Box | None = None, f
     for channel in range(pixels.shape[2]):
         plane = _by_pillow(pixels[..., channel].astype(np.uint8 if usual else np.float32), out, box)
         out[..., channel] = plane if usual or out.dtype.kind == "f" else np.rint(plane)
+
+
+def resize_nearest(pixels: NDArray[Any], out: NDArray[Any], *, box: Box, flip: bool) -> None:
+    """Like `resize`, for numbers that must not be blended."""
+
+    def middles(start: float, stop: float, count: int) -> NDArray[np.intp]:
+        return (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(np.intp)
+
+    rows, columns = middles(box[1], box[3], out.shape[0]), middles(box[0], box[2], out.shape[1])
+    out[...] = pixels.take(rows, 0, mode="clip").take(columns[::-1] if flip else columns, 1, mode="clip")
 
 
 def _by_pillow(pixels: NDArray[Any], out: NDArray[Any], box: Box) -> NDArray[Any]:

@@ -3,39 +3,41 @@
 from __future__ import annotations
 
 import io
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata.errors import require
-from atdata_media import _containers
-from atdata_media._lengths import check_whole, container_of
-from atdata_media._marker import Marker, check_claim
-from atdata_media._mp3 import with_true_length
+from atdata.errors import ArgumentError
+from atdata.media import note_rate
+from atdata_media import _tracks
+from atdata_media._marker import LARGEST_RESULT, check_claim
+from atdata_media._stretches import Span, Timed
+from atdata_media._tracks import Samples, Track, library
 
-Samples = NDArray[np.float32]
-"""A row for each moment, and a column for each channel."""
-
-
-@cache
-def _library(name: str) -> Any:
-    return require(name, extra="audio", purpose="Sound")
+_REACH = 512
+"""Samples, at the lower of two rates, beyond which the resampler's filter has no effect."""
 
 
 @dataclass(frozen=True, repr=False)
-class Sound(Marker):
-    """Decodes sound to `float32` in -1 to 1: `(samples,)`, or `(samples, channels)` unless `mono`.
+class Sound(Timed):
+    """Decodes sound to `float32`, with full scale at 1: `(samples,)`, or `(samples, channels)` unless `mono`.
 
-    `rate` is the samples a second to resample to. None leaves each file at its own.
+    `rate` is the samples a second to resample to. None leaves each file at its own. `span` names two fields
+    that hold the start and the end of the part to take, in seconds. `seconds` takes that much, `at` the
+    "start", at the "center" or at "random", and pads a shorter sound with silence.
 
-    >>> wave: Annotated[NDArray, Sound(rate=16000), Pad(0), Member("flac", "wav", "mp3")]
+    >>> wave: Annotated[NDArray, Sound(rate=16000, seconds=3, at="random"), Member("flac", "wav", "mp3")]
     """
 
     rate: int | None = None
     mono: bool = True
+    _: KW_ONLY
+    seconds: float | None = None
+    at: Literal["start", "center", "random"] = "start"
+    span: tuple[str, str] | None = None
 
     media = "sound"
 
@@ -43,86 +45,88 @@ class Sound(Marker):
         if self.rate is not None:
             self._settle("rate", self._whole("rate", self.rate, 1_000_000))
         self._flags("mono")
+        self._check_stretch()
+        if self.rate and self.seconds and 4 * self.rate * self.seconds > LARGEST_RESULT:
+            raise ArgumentError(
+                f"{self.name} would take over {LARGEST_RESULT:,} bytes a sound. Ask for less."
+            )
 
-    def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
-        if isinstance(stored, memoryview):
-            check_whole(stored)
-            samples, rate = self._by_av(stored) if _needs_av(stored) else self._by_soundfile(stored)
-        else:
-            samples, rate = _columns(stored), self.rate or 0
-        if self.mono:
-            channels = samples.shape[1]  # NumPy's mean is slow along so short an axis.
-            samples = samples[:, 0] if channels == 1 else sum(samples.T[1:], samples[:, 0]) / channels
-        if self.rate and self.rate != rate and len(samples):
-            samples = _library("soxr").resample(samples, rate, self.rate)
+    @property
+    def random(self) -> bool:
+        return self.at == "random"
+
+    def _read(self, stored: Any, draw: int, out: NDArray[Any] | None, span: Span | None) -> NDArray[Any]:
+        if not isinstance(stored, memoryview):
+            if self.rate or self.seconds or span:
+                raise TypeError(
+                    "it is stored as an array, which has no rate. Read it with Sound(), or write it with a "
+                    "marker that has its true rate, as in Sound(rate=44100)"
+                )
+            return np.ascontiguousarray(self._mixed(_columns(stored)))
+        in_part = bool(self.seconds or span)
+        with _tracks.opened(stored, in_part, self._check) as track:
+            samples = self._part(track, draw, span) if in_part else self._resampled(track.whole(), track)
         samples = np.ascontiguousarray(samples)
-        return np.clip(samples, -1, 1, out=samples)
+        if not track.floats:  # Resampling and lossy codecs overshoot.
+            np.clip(samples, -1, 1, out=samples)
+        if self.rate is None:
+            note_rate(samples, track.rate)
+        return samples
 
     def _check(self, count: int, channels: int, rate: int) -> None:
         longest = max(count, count * (self.rate or rate) // rate)
         check_claim(f"{count / rate:,.0f} s of sound", 4 * channels * longest)
 
-    def _by_soundfile(self, file: memoryview) -> tuple[Samples, int]:
-        soundfile = _library("soundfile")
-        try:
-            with soundfile.SoundFile(io.BytesIO(with_true_length(file))) as sound:
-                if sound.format == "FLAC" and sound.frames >= 1 << 62:
-                    return self._of_unknown_length(file), sound.samplerate
-                self._check(sound.frames, sound.channels, sound.samplerate)
-                samples = sound.read(dtype="float32", always_2d=True)
-                # An mp3's length may be a little too high.
-                if len(samples) < sound.frames and sound.format != "MP3":
-                    raise ValueError(f"it is cut short: it has {len(samples):,} of {sound.frames:,} samples")
-                return samples, sound.samplerate
-        except soundfile.LibsndfileError as error:
-            raise ValueError(error.error_string or "it is damaged or cut short") from None
+    def _mixed(self, samples: Samples) -> Samples:
+        if not self.mono:
+            return samples
+        channels = samples.shape[1]  # NumPy's mean is slow along so short an axis.
+        return samples[:, 0] if channels == 1 else sum(samples.T[1:], samples[:, 0]) / channels
 
-    def _of_unknown_length(self, file: memoryview) -> Samples:
-        """libsndfile can't read a FLAC that was written to a pipe."""
-        with _containers.av().open(io.BytesIO(file), "r", "flac") as container:
-            return self._decoded(container)[0]
+    def _resampled(self, samples: Samples, track: Track) -> Samples:
+        samples = self._mixed(samples)
+        if self.rate and self.rate != track.rate and len(samples):
+            samples = library("soxr").resample(samples, track.rate, self.rate)
+        return samples
 
-    def _by_av(self, file: memoryview) -> tuple[Samples, int]:
-        with _containers.opened(file) as container:
-            return self._decoded(container)
+    def _part(self, track: Track, draw: int, span: Span | None) -> Samples:
+        """Return a stretch of what decoding and resampling all of the sound would give."""
+        length, rate = track.length, self.rate or track.rate
+        start, stop = (int(time * rate + 0.5) for time in self._within(span, length / track.rate))
+        if self.seconds is None:
+            return self._between(track, rate, start, stop)
+        count = max(round(self.seconds * rate), 1)
+        self._check(count, track.channels, rate)
+        spare = max(stop - start - count, 0)
+        start += int(self._share(draw) * (spare + (self.at == "random")))
+        samples = self._between(track, rate, start, min(start + count, stop))
+        return np.pad(samples, [(0, count - len(samples)), (0, 0)][: samples.ndim])
 
-    def _decoded(self, container: Any) -> tuple[Samples, int]:
-        if not container.streams.audio:
-            raise TypeError("it has no sound")
-        av, stream = _containers.av(), container.streams.audio[0]
-        rate, channels = stream.rate, stream.channels
-        self._check((container.duration or 0) * rate // av.time_base, channels, rate)
-        floats, pieces, count = av.AudioResampler("fltp"), [], 0
-        for packet in container.demux(stream):
-            if packet.is_corrupt:
-                raise ValueError("it is damaged or cut short")
-            for frame in packet.decode():
-                rate, count = frame.sample_rate, count + frame.samples
-                self._check(count, channels, rate)
-                pieces += [piece.to_ndarray() for piece in floats.resample(frame)]
-        if not pieces:
-            raise ValueError("none of its sound can be decoded")
-        samples = np.concatenate(pieces, axis=1).T
-        if container.format.name.startswith("mov") and stream.duration:
-            # An encoder fills up its last frame, and only the container knows by how much.
-            stated = round(stream.duration * stream.time_base * rate)
-            samples = samples[:stated] if len(samples) - stated < pieces[-1].shape[1] else samples
-        return samples, rate
+    def _between(self, track: Track, rate: int, start: int, stop: int) -> Samples:
+        if start >= stop:
+            return self._mixed(np.zeros((0, track.channels), np.float32))
+        # The resampler has to start at a moment that has a sample at both rates.
+        steps = math.gcd(rate, track.rate)
+        before, after = track.rate // steps, rate // steps
+        reach = 0 if rate == track.rate else _REACH * (rate // track.rate + 1)
+        first, last = max(start - reach, 0) // after, -(-(stop + reach) // after)
+        samples = self._resampled(track.read(first * before, min(last * before, track.length)), track)
+        return samples[start - first * after : stop - first * after]
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
         if not isinstance(value, np.ndarray):
             raise TypeError("a sound is the bytes of a file, or an array of floats")
         samples = _columns(value)
-        if not (np.abs(samples) <= 1).all():
-            raise ValueError("its values must lie in -1 to 1")
+        if not np.isfinite(samples).all():
+            raise ValueError("its values must be finite")
         if self.rate is None:  # A file would have to claim one.
             return value
         file, steps = io.BytesIO(), samples * 32768
-        narrow = bool((steps == np.rint(steps)).all() and (steps < 32768).all())
+        narrow = bool((steps == np.rint(steps)).all() and (steps < 32768).all() and (steps >= -32768).all())
         data = steps.astype(np.int16) if narrow else samples
         flac = narrow and len(data) and data.shape[1] <= 8 and "flac" in extensions and extensions[0] != "wav"
         form = "FLAC" if flac else "WAV"
-        _library("soundfile").write(file, data, self.rate, "PCM_16" if narrow else "FLOAT", format=form)
+        library("soundfile").write(file, data, self.rate, "PCM_16" if narrow else "FLOAT", format=form)
         written = bytearray(file.getvalue())
         # This chunk holds the time of writing, and equal samples should give equal bytes.
         if not narrow and (peak := written.find(b"PEAK", 0, 80)) > 0:
@@ -130,17 +134,7 @@ class Sound(Marker):
         return bytes(written)
 
     def header(self, file: memoryview) -> dict[str, Any] | None:
-        if _needs_av(file):
-            return None
-        try:
-            about = _library("soundfile").info(io.BytesIO(with_true_length(file)))
-        except _library("soundfile").LibsndfileError:
-            return None
-        return {"rate": about.samplerate, "seconds": about.duration, "channels": about.channels}
-
-
-def _needs_av(file: memoryview) -> bool:
-    return container_of(file) not in (None, "ogg")
+        return _tracks.header(file)
 
 
 def _columns(array: NDArray[Any]) -> Samples:

@@ -9,11 +9,12 @@ from functools import partial
 from itertools import groupby
 from typing import Any, BinaryIO
 
-from atdata import Importer
+from atdata import Importer, Schema
 from atdata.errors import FormatError, UnsupportedError
 from atdata.kit.files import each
 from atdata.kit.samples import PICTURES, Mismatch, npy
 from atdata.kit.writing import Advance
+from atdata_convert._boxes import CLASSES, SIZE, with_boxes
 from atdata_convert._classes import in_order
 from atdata_convert._inputs import Input
 from atdata_convert._parts import Rows
@@ -73,7 +74,7 @@ def media_parts(items: Sequence[Item], known: Sequence[str], size: int) -> Itera
     labels = {name: number for number, name in enumerate(classes)}
     step = min(max(size // _ITEM, 1), _MOST_IN_A_PART)
     numbered = not any("label" in item.values or "label" in item.files for item in items)
-    for _, run in groupby(range(len(items)), lambda place: items[place].split):
+    for _, run in groupby(range(len(items)), lambda n: (items[n].split, items[n].values.get(CLASSES))):
         places = list(run)
         for start in places[::step]:
             yield start, _Items(items[start : min(start + step, places[-1] + 1)], labels, numbered)
@@ -92,6 +93,11 @@ class _Items(Rows):
     @property
     def size(self) -> int:
         return len(self.items) * _ITEM
+
+    @property
+    def _classes(self) -> dict[str, list[str]]:
+        """Those that a layout has named. They are the same for all its items."""
+        return self.items[0].values.get(CLASSES, {}) if self.items else {}
 
     def identity(self) -> Any:
         return list(self._each(lambda item: (item.group, item.values, [i.identity for i in item.inputs])))
@@ -115,6 +121,9 @@ class _Items(Rows):
             advance(_ITEM)
         if self.labels and self.numbered and sound:
             survey.columns["label"].classes = list(self.labels)
+        for name in self._classes.keys() & survey.columns.keys():
+            survey.columns[name].classes = list(self._classes[name])
+        survey.boxed = any(SIZE in item.values for item in sound)
         return replace(self, items=sound) if survey.problems.count else self, survey
 
     def _row_or_problem(self, item: Item) -> Row | FormatError:
@@ -124,8 +133,10 @@ class _Items(Rows):
             return error
 
     def write(self, sink: Receiver, advance: Advance) -> None:
+        whole = Schema.of_labels({name: sink.classes_of(name) for name in self._classes})
+        cast = Schema.unify(whole, Schema.of_labels(self._classes))[1][1]
         for rows, place in self._rows(True, advance):
-            sink.add(rows, place)
+            sink.add(list(map(dict, map(cast, rows))) if cast.numbers else rows, place)
 
     def _rows(self, whole: bool, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         rows = self._each(partial(self._row, whole))
@@ -143,7 +154,9 @@ class _Items(Rows):
         if self.labels:
             row.setdefault("class_name", item.group or None)
         row.setdefault("path", item.path)
-        return row | item.values
+        row |= item.values
+        row.pop(CLASSES, None)
+        return with_boxes(row, _name(item)) if SIZE in row else row
 
 
 def _name(item: Item, row: int = 0) -> str:

@@ -60,7 +60,12 @@ class Layout:
     records: Collection[str] = ()
     """Files that only describe the data. Leaving them out is not worth a word."""
     rows: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
-    """For a table that only its layout can read: its rows, by its path. Their `file_name` is a media file."""
+    """For a table that only its layout can read: its rows, by its path. Their `file_name` is a media file.
+
+    Two more names are no columns. `__classes__` maps fields to the names of their numbers. `__size__` says
+    that the row's `boxes` lie in its picture: it is the width and the height that they were drawn at, None
+    for the stored pixels, or "shares" for shares of the upright picture.
+    """
 
 
 def layout_of_folder(listing: Listing) -> Layout | None:

@@ -112,6 +112,12 @@ class Packer:
                 member = extension and member_of(field, extension)
                 if member and member not in dict(members.values()):
                     members[field.name] = member, file.data
+        # Boxes that a function changed lie in the crop, so their picture must be stored as that crop.
+        for group in layout.links.groups if layout.links else ():
+            values = {f.name: getattr(original.sample, f.attribute) for f in layout.fields if f.name in group}
+            changed = any(values[name] is not None for name in group & self._media - stored.keys())
+            if changed and any(original.files[name].moved for name in group & stored.keys()):
+                stored = {name: data for name, data in stored.items() if name not in group}
         return members, stored
 
     def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:

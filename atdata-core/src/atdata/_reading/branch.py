@@ -10,6 +10,7 @@ from typing import Any
 
 from atdata._samples.casts import Numbers, new_numbers
 from atdata._samples.decoder import Decoder
+from atdata._samples.derived import wider
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.schema import Classes
 from atdata._shards.block import Fields
@@ -119,6 +120,9 @@ class Branch:
 
     def then(self, operation: Operation) -> Branch:
         classes = self.classes
+        if isinstance(operation, Retype) and (wide := wider(operation.decoder.sample_type)):
+            decoded = self.then(Retype(Decoder.of(wide, operation.decoder.codec)))
+            return decoded.then(Convert(operation.decoder.sample_type))
         if isinstance(operation, Retype):
             classes = _following(classes, operation.decoder.sample_type)
             if all(isinstance(step, Renumber) for step in self.operations):

@@ -31,6 +31,8 @@ def batch_of(
     plan: Plan, decoder: Decoder, records: Records, allocate: Allocate, draws: Draws
 ) -> SampleBatch[Any] | None:
     """Return None unless the records are sound, and go straight into columns."""
+    if decoder.layout and decoder.layout.links:
+        return None
     match records.by_block():
         case []:
             return TarBlock(plan.shards, records).decode_batch(None, decoder, allocate, draws)

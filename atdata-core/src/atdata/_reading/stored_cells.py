@@ -92,7 +92,10 @@ class StoredCells:
         field = next(field for field in decoder.layout.fields if field.name == ask.field)  # type: ignore[union-attr]
         if field.is_key:
             return None
+        needed = layout and layout.links and layout.links.needed(ask.field)
         if origin := part.origin(ask.field):
+            if needed:  # Its picture, say, may come from elsewhere.
+                return None
             found = self._of_origin(origin, cls, field, _listed(rows), ask)
         else:
             whole = self._once(
@@ -150,10 +153,9 @@ class StoredCells:
             if not self._is_worth(part):
                 return None
             assert decoder.layout is not None
-            narrow = Decoder.of(derived("Sample", (Borrowed(field.name, decoder.layout.cls),)), decoder.codec)
-            blocks = scan.scan(
-                Plan.of([part], narrow), on_error="warn", files="hash" in ask.wanted or bool(ask.fact), seed=0
-            )
+            own = derived("Sample", (Borrowed(field.name, decoder.layout.cls),))
+            narrow = Plan.of([part], decoder).retyped(own)
+            blocks = scan.scan(narrow, on_error="warn", files="hash" in ask.wanted or bool(ask.fact), seed=0)
             found = Cells.join(
                 [Cells.blank(0), *(replace(cells_in(block, ask), objects=None) for block in blocks)]
             )
@@ -167,6 +169,9 @@ class StoredCells:
 def _name_of(part: Part, decoder: Decoder, field: Field, ask: Ask) -> str | None:
     """It starts with the name of the part's content, so that all that is cached of a shard can be found."""
     hint = hints_of(decoder.sample_type)[field.attribute]
+    links = decoder.layout.links if decoder.layout else None
+    if links and links.needed(field.name):  # Its own annotation doesn't say all that it depends on.
+        hint = hints_of(decoder.sample_type)
     facts = ascii((field.name, ask.keys, sorted(ask.wanted), hint, field.default and field.default()))
     content = shard_columns.content_name(part)
     return content and f"{content}-{xxhash.xxh3_128_hexdigest(facts.encode())}"

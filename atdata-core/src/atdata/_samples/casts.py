@@ -15,6 +15,7 @@ import numpy as np
 from atdata._samples import kinds
 from atdata._samples.derived import fields_of, is_made
 from atdata._samples.layout import Field, is_sample_type, layout_of
+from atdata._samples.media import Media
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample
@@ -159,15 +160,22 @@ def converted(sample: Any, cls: type) -> Any:
     values = fields_of(sample)
     result: Any = object.__new__(cls)
     own = {f.name: f.kind for f in layout_of(type(sample)).fields} if is_sample_type(type(sample)) else {}
-    for target in layout_of(cls).fields:
-        name = next((name for name in (target.name, *target.members) if name in values), None)
-        value = (target.default or type(None))() if name is None else values[name]
-        kind = own.get(target.name, UNTYPED)
-        if name is not None and not _is_same(kind, target.kind):
-            try:
-                value = target.kind.decode(kind.encode(value))
-            except Mismatch as mismatch:
-                raise SchemaError(mismatch.within(target.name).explain(cls.__name__)) from None
+    layout, found = layout_of(cls), []
+    try:
+        for target in layout.fields:
+            name = next((name for name in (target.name, *target.members) if name in values), None)
+            value = (target.default or type(None))() if name is None else values[name]
+            kind = own.get(target.name, UNTYPED)
+            if name is not None and not _is_same(kind, target.kind):
+                try:
+                    value = target.kind.decode(kind.encode(value))
+                except Mismatch as mismatch:
+                    raise mismatch.within(target.name) from None
+            found.append(value)
+        found = layout.links.resolved(found) if layout.links else found
+    except Mismatch as mismatch:
+        raise SchemaError(mismatch.explain(cls.__name__)) from None
+    for target, value in zip(layout.fields, found, strict=True):
         object.__setattr__(result, target.attribute, value)
     return result
 
@@ -176,7 +184,8 @@ def _is_same(source: kinds.Kind, target: kinds.Kind) -> bool:
     """Two classes or enums of one name may differ."""
     source, target = kinds.required(source), kinds.required(target)
     same_class = getattr(source, "cls", None) is getattr(target, "cls", None)
-    return target is UNTYPED or (source.name == target.name and same_class)
+    decoded = isinstance(source, Media) and source.array.name == target.name
+    return target is UNTYPED or decoded or (source.name == target.name and same_class)
 
 
 def renumbered(sample: Any, numbers: Numbers) -> Any:

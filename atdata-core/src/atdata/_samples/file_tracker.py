@@ -24,6 +24,8 @@ class StoredFile:
     """The file's bytes. For a field with markers inside a list or a class, its whole stored value."""
     marker: str | None = None
     """The name of the marker that decoded it, or None for a picture that was decoded as it is."""
+    moved: bool = False
+    """Whether it and the fields linked to it were cropped or turned. Then all or none keep their files."""
 
 
 @dataclass(frozen=True)

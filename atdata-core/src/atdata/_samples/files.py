@@ -31,10 +31,12 @@ _FORMATS = {
     rb"OggS\0": Format("sound", ("ogg", "opus", "oga"), "audio/ogg"),
     rb"FORM....AIF[FC]": Format("sound", ("aiff", "aif"), "audio/aiff"),
     rb"ID3[\2-\4]\0|\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xeb]": Format("sound", ("mp3",), "audio/mpeg"),
+    rb"\xff[\xf1\xf9][\x40-\x73][\0\x40\x80\xc0]": Format("sound", ("aac",), "audio/aac"),
     rb"....ftypM4[AB]": Format("sound", ("m4a",), "audio/mp4"),
     rb"....ftyp": Format("video", ("mp4", "mov", "m4v", "m4a"), "video/mp4"),
     rb"\x1a\x45\xdf\xa3": Format("video", ("webm", "mkv"), "video/webm"),
     rb"RIFF....AVI ": Format("video", ("avi",), "video/x-msvideo"),
+    rb"\0\0\x01\xba[\x21\x44]": Format("video", ("mpg", "mpeg"), "video/mpeg"),
 }
 _ANY = re.compile(b"|".join(b"(%b)" % start for start in _FORMATS), re.DOTALL)
 _IN_ORDER = list(_FORMATS.values())

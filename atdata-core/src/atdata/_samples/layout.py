@@ -16,6 +16,7 @@ from atdata._samples import extensions, kinds
 from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Refer
+from atdata._samples.links import Held, Links, linked
 from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
 from atdata._samples.media import marked, media_in
 from atdata._samples.mismatch import Mismatch
@@ -23,6 +24,7 @@ from atdata._samples.untyped import MAX_DEPTH, UNTYPED
 from atdata.errors import SchemaError, _suggest
 
 ABSENT: Any = dataclasses.MISSING
+_NONE_GIVEN: Mapping[str, Any] = {}
 TOO_DEEP = f"is nested too deeply: the limit is {MAX_DEPTH} levels"
 
 
@@ -59,6 +61,7 @@ class SampleLayout(Kind):
     def __init__(self, cls: type) -> None:
         self.cls, self.name = cls, cls.__name__
         self.fields: list[Field] = []
+        self.links: Links | None = None
         fields, signature = dataclasses.fields(cls), inspect.signature(cls)
         self.inert = (
             is_generated(cls, "__init__")
@@ -67,7 +70,7 @@ class SampleLayout(Kind):
         )
         """Whether the constructor only stores its arguments, so that a batch needs no samples."""
         self.plain_init = self.inert and not any(field.kw_only for field in fields)
-        """Whether it also takes them by position."""
+        """Whether it also takes them by position, and none is left to `links`."""
         try:
             signature.bind(**{field.name: None for field in fields if field.init})
             self._constructible = True
@@ -79,13 +82,18 @@ class SampleLayout(Kind):
         """Whether any field has a marker, at any depth."""
         return any(media_in(self))
 
-    def encode(self, value: Any) -> dict[str, Any]:
+    def encode(self, value: Any, given: Mapping[str, Any] = _NONE_GIVEN) -> dict[str, Any]:
+        """`given` has the stored values of fields that need no encoding."""
         if type(value) is not self.cls:
             raise self.refuse(value)
         stored = {}
         for field in self.fields:
             try:
-                stored[field.name] = field.kind.encode(getattr(value, field.attribute))
+                stored[field.name] = (
+                    given[field.name]
+                    if field.name in given
+                    else field.kind.encode(getattr(value, field.attribute))
+                )
             except Mismatch as mismatch:
                 raise mismatch.within(f".{field.name}") from mismatch.__cause__
             except AttributeError:
@@ -122,6 +130,10 @@ class SampleLayout(Kind):
         """
         if self.plain_init:
             return self.cls(*values)
+        if self.links:
+            filled = zip(self.fields, values, strict=True)
+            known = self.links.resolved([f.default() if v is ABSENT and f.default else v for f, v in filled])
+            values = [ABSENT if old is ABSENT else new for old, new in zip(values, known, strict=True)]
         pairs = list(zip(self.fields, values, strict=True))
         if self.inert:
             return self.cls(**{field.attribute: value for field, value in pairs})
@@ -204,7 +216,10 @@ class _Compiler:
             layout = self._named[cls] = SampleLayout(cls)
             hints = hints_of(cls)
             self._open.append(cls)
-            layout.fields = [self._field(layout, f, hints[f.name]) for f in dataclasses.fields(cls)]
+            fields = [self._field(layout, f, hints[f.name]) for f in dataclasses.fields(cls)]
+            held = [n for n, own in enumerate(fields) if Held in map(type, marks_of(hints[own.attribute]))]
+            layout.fields, layout.links = linked(fields, held)
+            layout.plain_init &= layout.links is None
             self._open.pop()
         return self._named[cls]
 

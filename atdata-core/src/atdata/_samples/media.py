@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,24 @@ Draws = NDArray[np.uint64] | None
 """A random number for each record, made of the seed, the epoch and its position. None outside an order."""
 
 _draw = ContextVar("draw", default=0)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredMedia:
+    """One sample's field with a marker, before it is decoded. Markers that need other fields get these."""
+
+    marker: MediaType
+    stored: memoryview | NDArray[Any] = field(repr=False)
+    """A file, or an array that was stored in place of one."""
+    draw: int
+    """The random number of this field."""
+    view: int = 0
+    """How many fields before it read the same file."""
+    others: tuple[Any, ...] = ()
+    """What its marker `needs`: a `StoredMedia` for a field with a marker, and else the field's value."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
 
 class MediaType(FieldType):
@@ -64,6 +83,25 @@ class MediaType(FieldType):
         If there is a `form`, fill and return `out`. Raise `TypeError` for a sound file that doesn't suit the
         options. Any other exception is reported as a damaged sample, with its shard and key.
         """
+
+    def needs(self, name: str, fields: Mapping[str, MediaType | None]) -> tuple[str, ...]:
+        """Return the other fields that decoding the field `name` depends on, as boxes do on their picture.
+
+        `fields` has the marker, or None, of each field of the sample. Raise `TypeError` if one doesn't suit.
+        """
+        return ()
+
+    def read_linked(self, media: StoredMedia, out: NDArray[Any] | None) -> NDArray[Any]:
+        """Like `read`, for a marker that `needs` other fields. They are in `media.others`."""
+        return self.read(media.stored, media.draw, out)
+
+    def moves(self, media: StoredMedia) -> bool:
+        """Whether decoding `media` changes the fields that need it, as a crop does and plain pixels don't."""
+        return False
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Return the marker for a sample whose fields have new names. `names` has those by the old ones."""
+        return self
 
     def describe(self, file: bytes) -> str | None:
         """Return a few words on a file of this kind, such as "sound, 2.5 s", and None for any other."""
@@ -114,25 +152,44 @@ class Media(kinds.Plugged):
         return self.read(stored, _draw.get(), np.empty(*self.form) if self.form else None)
 
     def read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
-        array = self._read(stored, draw, out)
-        if tracker := file_tracker.current.get():
-            data = npy.dump(stored) if isinstance(stored, np.ndarray) else bytes(stored)
-            tracker.note(array, StoredFile(data, self.name), draw)
-        return array
+        return self.decoded(self.undecoded(stored, draw), out)
 
-    def _read(self, stored: Any, draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
+    def undecoded(self, stored: Any, draw: int) -> StoredMedia:
+        if type(stored) is dict and stored.keys() == {"bytes", "path"}:  # As HF datasets holds a file.
+            stored = stored["bytes"]
         if isinstance(stored, bytes | memoryview):
             stored = npy.load(stored) if stored[:6] == b"\x93NUMPY" else memoryview(stored)
+        elif isinstance(stored, list | tuple):  # Numbers from JSON or from a table.
+            stored = self._call(np.array, stored)
         elif not isinstance(stored, np.ndarray):
             raise Mismatch(f"is {describe(stored)}, where the bytes of a file are expected", self.name)
+        return StoredMedia(self.field_type, stored, draw)
+
+    def decoded(self, media: StoredMedia, out: NDArray[Any] | None, row_draw: int | None = None) -> Any:
+        """`row_draw` is given for a field that is linked to others. Its own draw may be another."""
+        marker, stored, tracker = self.field_type, media.stored, file_tracker.current.get()
         try:
-            return self.array.check(self.field_type.read(stored, draw, out))
+            read = marker.read_linked(media, out) if media.others else marker.read(stored, media.draw, out)
+            array = self.array.check(read)
+            moved = bool(tracker) and row_draw is not None and marker.moves(media)
         except (Mismatch, AtdataError):
             raise
         except TypeError as error:
             raise Mismatch(f"can't be read as {self.name}: {error}") from error
         except Exception as error:
             raise Unreadable.because(f"the file for {self.name}", error) from error
+        if tracker:
+            data = npy.dump(stored) if isinstance(stored, np.ndarray) else bytes(stored)
+            draw = media.draw if row_draw is None else row_draw
+            tracker.note(array, StoredFile(data, self.name, moved), draw)
+        return array
+
+
+class Linked(Media):
+    """A field that is decoded only once its sample's other values are at hand. `Links` does that."""
+
+    def decode(self, stored: Any) -> Any:
+        return self.undecoded(stored, _draw.get())
 
 
 def marked(kind: Kind, marks: Iterable[Any]) -> Kind:
@@ -165,7 +222,7 @@ def media_in(kind: Any, seen: set[int] | None = None) -> Iterator[MediaType]:
 def drawing(draw: int | None) -> Iterator[None]:
     """Give one number to all markers of the sample that is being decoded, however deep they lie.
 
-    A picture and its mask are thus cropped and flipped alike.
+    The pictures of a list are thus cropped and flipped alike.
     """
     token = _draw.set(int(draw or 0))
     try:

@@ -184,6 +184,8 @@ class MemberReader:
         self, field: Field, extension: str, payloads: Iterable[bytes | memoryview]
     ) -> list[Any]:
         kind = kinds.required(field.kind)
+        if isinstance(kind, Media):  # A long recording is not copied for the sake of a few seconds.
+            return list(payloads)
         if kind.wire is bytes or (isinstance(kind, kinds.Plugged) and kind.field_type.reads_raw_members):
             return list(map(bytes, payloads))
         # A member named for its field, such as 0001.caption or 0001.label, has no codec of its own.
@@ -281,7 +283,7 @@ def _file_in(
 ) -> StoredFile | None:
     """Return the file that a field would be decoded from."""
     kind = kinds.required(field.kind)
-    if isinstance(kind, Media):
+    if type(kind) is Media:  # One that is linked to other fields is decoded with them.
         data = bytes(members[member]) if member else document.get(field.name)
         return StoredFile(data, kind.name) if type(data) is bytes else None
     plain = type(getattr(kind, "field_type", None)) is ArrayType

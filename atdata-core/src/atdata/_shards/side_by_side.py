@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -16,13 +17,13 @@ from atdata._samples.decoder import Decoder
 from atdata._samples.derived import LACKING, Borrowed, derived, fields_of
 from atdata._samples.layout import SampleLayout
 from atdata._samples.markers import KEY
-from atdata._samples.media import Draws
-from atdata._samples.mismatch import Mismatch
+from atdata._samples.media import Draws, drawing
+from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata._samples.sample import DictSample
 from atdata._samples.stacking import Allocate
 from atdata._samples.untyped import UNTYPED
 from atdata._shards.block import Block, Failed, keyed
-from atdata.errors import SchemaError
+from atdata.errors import SchemaError, ShardError
 
 
 @dataclass(frozen=True)
@@ -94,19 +95,27 @@ class SideBySide(Block):
                     rows[at] = self._failed(places[at : at + 1], problem)
         for at, row in enumerate(rows):
             try:
-                rows[at] = _sample(row, keys[at], layout) if type(row) is dict else row
+                with drawing(None if draws is None else draws[at]) if decoder.media else nullcontext():
+                    rows[at] = _sample(row, keys[at], layout) if type(row) is dict else row
+            except Unreadable as error:
+                key = self.keys_at(places[at : at + 1])[0]
+                rows[at] = Failed(ShardError(f"The joined sample {key!r}: {error}. Restore its shard."))
             except Mismatch as mismatch:
                 rows[at] = self._failed(places[at : at + 1], mismatch.explain(decoder.sample_type.__name__))
         return rows
 
+    def _is_own(self, layout: SampleLayout) -> bool:
+        """Whether each side can decode its fields as it would alone."""
+        return layout.cls is self._own_type and not (layout.links and _parted(layout, self._sides))
+
     def _shares(self, layout: SampleLayout | None) -> dict[int, Decoder | None]:
-        if layout is None or layout.cls is self._own_type:
+        if layout is None or self._is_own(layout):
             return dict.fromkeys(range(len(self._sides)))
         return _shares(layout, self._sides)
 
     def _add(self, row: dict[str, Any], sample: Any, number: int, layout: SampleLayout | None) -> str | None:
         """Add a side's fields to a row, or say what is wrong."""
-        side, whole = self._sides[number], layout is None or layout.cls is self._own_type
+        side, whole = self._sides[number], layout is None or self._is_own(layout)
         for name, value in fields_of(sample).items():
             if value is LACKING or name in side.hidden:
                 continue
@@ -178,12 +187,20 @@ def _holder(layout: SampleLayout, sides: tuple[Side, ...]) -> dict[str, int | No
 
 
 @lru_cache(maxsize=256)
+def _parted(layout: SampleLayout, sides: tuple[Side, ...]) -> frozenset[str]:
+    """Return the fields that are linked to one of another side, as boxes may be to their picture."""
+    holders, groups = _holder(layout, sides), layout.links.groups if layout.links else []
+    return frozenset().union(*(group for group in groups if len({holders[name] for name in group}) > 1))
+
+
+@lru_cache(maxsize=256)
 def _shares(layout: SampleLayout, sides: tuple[Side, ...]) -> dict[int, Decoder | None]:
     """Return the sides that may hold fields of a type, each with a decoder of just those."""
     shares: dict[int, list[Borrowed]] = {}
     for field in layout.fields:
         if (holder := _holder(layout, sides)[field.name]) is not None:
-            shares.setdefault(holder, []).append(Borrowed(field.name, layout.cls))
+            held = field.name in _parted(layout, sides)
+            shares.setdefault(holder, []).append(Borrowed(field.name, layout.cls, held=held))
         elif not field.is_key:
             for number in (number for number, side in enumerate(sides) if side.open):
                 shares.setdefault(number, []).append(Borrowed(field.name, "maybe"))
