@@ -4,7 +4,7 @@
     torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/train_digits.py train digits/ run/
 
 Kill it at any moment and run it again. It goes on from its last checkpoint, and ends with exactly the
-weights of an unbroken run. It needs atdata[torch] and scikit-learn.
+weights of an unbroken run. It needs the extra torch, and scikit-learn.
 """
 
 import argparse

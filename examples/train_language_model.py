@@ -6,7 +6,7 @@
 Kill it at any moment, and run it again on the same or another number of ranks, or without torchrun. You may
 then add `--anneal-at 30`, to end on another mixture, and `--spike-at 22`, to leave out the batch behind a
 loss spike. Each step sees exactly the tokens of an unbroken run that had those options from its start. It
-needs atdata[torch].
+needs the extra torch.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python examples/train_pictures.py shapes/
 
 The first run draws discs, squares and crosses, and writes them to that folder as ordinary `KEY.jpg` and
-`KEY.cls` members. It needs atdata[torch,images].
+`KEY.cls` members. It needs the extras torch and images.
 """
 
 import argparse

@@ -153,3 +153,47 @@ def test_a_damaged_document_spoils_its_row_alone(tmp_path):
         list(packed)
     with warnings_allowed():
         assert [row.ids[0] for row in unbatch(packed.ordered(2, on_error="warn"))] == [1, 40_001]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 40), max_size=30), st.integers(1, 16))
+def test_chunks_are_packed_whole_and_the_repr_tells_the_waste(tmp_path_factory, sizes, length):
+    ds = documents(tmp_path_factory.mktemp("documents"), sizes)
+    stored = [tokens(number, size).tolist() for number, size in enumerate(sizes)]
+    chunked, cut = ds.pack("ids", length, overflow="chunk"), ds.pack("ids", length, overflow="truncate")
+    expected = [ids[at : at + length] for ids in stored for at in range(0, len(ids), length)]
+    assert sorted(pieces_of(unbatch(chunked.ordered(3)), length)) == sorted(expected)
+    room = len(chunked) * length
+    assert f"{(room - sum(sizes)) / max(room, 1):.1%} padding)" in repr(chunked)
+    assert f" {sum(max(size - length, 0) for size in sizes)} token" in repr(cut)
+
+
+def test_a_chunked_pack_saves_by_name_with_its_rows(tmp_path):
+    packed = documents(tmp_path, [9, 3, 20, 0, 1, 8]).pack("ids", 8, overflow="chunk")
+    LocalIndex().save("chunks", packed)
+    again = atdata.load_dataset("@local/chunks", split="train")
+    assert [[(int(key), *span) for key, *span in again.pieces(row)] for row in range(len(again))] == [
+        [(0, 0, 8)], [(0, 8, 9), (1, 0, 3), (2, 16, 20)], [(2, 0, 8)], [(2, 8, 16)], [(4, 0, 1)], [(5, 0, 8)],
+    ]  # fmt: skip
+    with pytest.raises(ArgumentError, match="overflow must be"):
+        packed.pack("ids", 8, overflow="split")
+
+
+@pytest.mark.parametrize(
+    ("stored", "wide"), [(np.uint8, np.int16), (np.int32, np.int32), (np.uint64, np.int64)]
+)
+def test_labels_are_padded_with_what_a_loss_ignores_and_states_from_before_that_resume(
+    stored, wide, tmp_path
+):
+    rows = ({"labels": np.full(5, 200 + n, stored)} for n in range(20))
+    ds = atdata.write_dataset(rows, tmp_path)["train"]
+    for pad in (0, 7, {}):
+        assert (labels := ds.pack("labels", 6, pad=pad)[1].labels).tolist() == [201] * 5 + [-100]
+        assert labels.dtype == wide
+    # Release 1.1 gave the default pack just these arguments.
+    next(earlier := ds.pack("labels", 6, pad={"labels": 0}).shuffled(4, seed=0))
+    now = ds.pack("labels", 6).shuffled(4, seed=0)
+    now.load_state_dict(earlier.state_dict())
+    assert [(b.labels[:, 0].tolist(), -100) for b in earlier] == [
+        (b.labels[:, 0].tolist(), b.labels[0, 5]) for b in now
+    ]

@@ -273,7 +273,7 @@ def reads_of_what_the_codecs_wrote(tmp_path):
                 [sample] = atdata.load_dataset(name, split="train").ordered(on_error="warn")
                 print(type(sample.value).__name__)
             except atdata.errors.NotInstalledError as error:
-                print("Install atdata[codecs]" in str(error))
+                print("extra 'codecs'" in str(error))
     """
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import Enum
 from itertools import chain
 from json import dumps, loads
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,7 @@ _FORMS: dict[type, str] = {
 _FORMS |= {tuple: "list", np.ndarray: "array", PictureFile: "picture", MediaFile: "sound"}
 PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 """As HF datasets stores one."""
+Json = bool | Literal["always"]
 _MOST_KEYS = 1000
 """A dict that has more different keys is a list of pairs, not a struct. HF datasets reads no map."""
 
@@ -53,10 +54,10 @@ class ArrowColumn:
     """Converts one field's values, run after run. Its type widens as the values demand, and never narrows.
 
     An `exact` column refuses, with a `Mismatch`, what would come back from Arrow as another Python type.
-    With `json`, dicts that differ in their keys or their values' types are JSON text.
+    With `json`, dicts that differ in their keys or their values' types are JSON text; with "always", any are.
     """
 
-    def __init__(self, kind: Kind | None, *, exact: bool = False, json: bool = False) -> None:
+    def __init__(self, kind: Kind | None, *, exact: bool = False, json: Json = False) -> None:
         self._kind = kind = kind.inner if isinstance(kind, kinds.Nullable) else kind
         self._exact, self._json, self._is_json = exact, json, False
         self._outlines: set[frozenset[Any]] = set()
@@ -162,7 +163,7 @@ class ArrowColumn:
             self._media = self._media or (known and {"sound": "Audio", "video": "Video"}.get(known.kind))
             if self._media:
                 return pa.array(values, PICTURE)
-        if self._form == "dict" and self._json and (texts := self._as_json(values, present)):
+        if self._form == "dict" and self._json and (texts := self._as_json(values, present)) is not None:
             return pa.array(texts, pa.string())
         if self._form == "dict" and self._keys is not None:
             self._keys.update(*present)
@@ -182,12 +183,13 @@ class ArrowColumn:
         if not self._is_json:
             self._outlines.update(map(frozenset, present))
             self._types |= {(k, type(v)) for value in present for k, v in value.items() if v is not None}
-            self._is_json = len(self._outlines) > 1 or len(dict(self._types)) < len(self._types)
+            differ = len(self._outlines) > 1 or len(dict(self._types)) < len(self._types)
+            self._is_json = differ or self._json == "always"
         with suppress(TypeError, ValueError):
             texts = [
                 value if value is None else dumps(value, allow_nan=False) for value in values if self._is_json
             ]
-            if texts and [text and loads(text) for text in texts] == list(values):
+            if self._is_json and [text and loads(text) for text in texts] == list(values):
                 return texts
         self._json, self._is_json = not self._is_json, False
         return None
@@ -225,8 +227,8 @@ class ArrowColumn:
 class Fields:
     """The columns of a sample type, or of dicts, with those that later samples add."""
 
-    def __init__(self, layout: Kind | None, *, exact: bool = False, json: bool = False) -> None:
-        self._kinds, self._options = kinds_of(layout), {"exact": exact, "json": json}
+    def __init__(self, layout: Kind | None, *, exact: bool = False, json: Json = False) -> None:
+        self._kinds, self._exact, self._json = kinds_of(layout), exact, json
         self._others = layout.value if isinstance(layout, kinds.Dictionary) else None
         self._columns: dict[str, ArrowColumn] = {}
 
@@ -240,7 +242,8 @@ class Fields:
                 if type(name) is not str:
                     raise Mismatch("has a name that is no str")
                 if name not in self._columns:
-                    self._columns[name] = ArrowColumn(self._kinds.get(name, self._others), **self._options)
+                    kind = self._kinds.get(name, self._others)
+                    self._columns[name] = ArrowColumn(kind, exact=self._exact, json=self._json)
                 arrays[name] = self._columns[name].take(columns.values.get(name) or [None] * columns.length)
             except Mismatch as mismatch:
                 raise mismatch.within(f".{name}") from None

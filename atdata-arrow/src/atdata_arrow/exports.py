@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -13,17 +12,11 @@ import numpy as np
 
 from atdata.errors import ArgumentError, SchemaError, require
 from atdata.kit import Plan
-from atdata.kit.columns import BOOL, FLOAT, INT, LIST, MAP, OTHER, TEXT, Ask, all_names, cells, names_of
 from atdata.kit.files import Writable, location_of, open_source, urls
 from atdata.kit.reading import plan_seed
-from atdata.kit.samples import Mismatch, kinds, kinds_of, required
-from atdata_arrow._export_columns import Columns, columns_of, gathered, runs
-
-_ROW_GROUP = 16 << 20
-_EXAMPLES = {BOOL: False, INT: 0, FLOAT: 0.0, TEXT: ""}
-_UNSTEADY = (
-    "the samples' fields differ from one pass to the next. Let the function given to map return a packable."
-)
+from atdata.kit.samples import kinds_of
+from atdata_arrow._export_columns import Columns, columns_of, runs
+from atdata_arrow._row_groups import UNSTEADY, learn_types, row_groups
 
 
 def to_pandas(plan: Plan) -> Any:
@@ -65,7 +58,7 @@ def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str
     # A Parquet file has one schema. If late samples widen it, the first pass goes on to learn all of it.
     seed = plan_seed(plan)
     for _ in range(2):
-        groups = _row_groups(plan, history, fields, seed)
+        groups = row_groups(plan, history, fields, seed)
         try:
             with source.create(url, size_hint=_size_hint(plan)) as out:
                 _write(groups, out)
@@ -73,25 +66,14 @@ def to_parquet(plan: Plan, history: str, path: Any, storage_options: Mapping[str
         except _Widened:
             for _ in groups:
                 pass
-    raise SchemaError(f"{urls.redact(url)} was not written: {_UNSTEADY}")
+    raise SchemaError(f"{urls.redact(url)} was not written: {UNSTEADY}")
 
 
-def to_hf(plan: Plan, history: str) -> Any:
-    datasets = require("datasets", extra="hf", purpose="to_hf")
-    import pyarrow as pa
+def to_hf(plan: Plan, history: str, streaming: bool) -> Any:
+    require("datasets", extra="hf", purpose="to_hf")
+    from atdata_arrow import _to_hf
 
-    from atdata_arrow._export_arrays import Fields
-    from atdata_arrow._export_features import as_dataset
-
-    fields = Fields(plan.layout, json=hasattr(datasets, "Json"))
-    seed = plan_seed(plan)
-    for _ in range(2):
-        groups = list(_row_groups(plan, history, fields, seed))
-        if all(group.schema == groups[-1].schema for group in groups):
-            whole = pa.concat_tables(groups).replace_schema_metadata(groups[-1].schema.metadata)
-            return as_dataset(datasets, whole)
-        groups.clear()
-    raise SchemaError(f"{history}: {_UNSTEADY}")
+    return _to_hf.streamed(plan, history) if streaming else _to_hf.mapped(plan, history)
 
 
 def arrow_stream(plan: Plan, history: str, requested_schema: Any) -> Any:
@@ -99,8 +81,8 @@ def arrow_stream(plan: Plan, history: str, requested_schema: Any) -> Any:
     from atdata_arrow._export_arrays import Fields
 
     fields = Fields(plan.layout)
-    _learn_types(plan, history, fields)
-    first = next(groups := _row_groups(plan, history, fields, plan_seed(plan)))
+    learn_types(plan, history, fields)
+    first = next(groups := row_groups(plan, history, fields, plan_seed(plan)))
 
     def batches() -> Iterator[Any]:
         for group in chain([first], groups):
@@ -114,49 +96,6 @@ def arrow_stream(plan: Plan, history: str, requested_schema: Any) -> Any:
     return pa.RecordBatchReader.from_batches(first.schema, batches()).__arrow_c_stream__(requested_schema)
 
 
-def _learn_types(plan: Plan, history: str, fields: Any) -> None:
-    """Show `fields` what the stored values of fields without a fixed type are like."""
-    declared = kinds_of(plan.layout)
-    stored = plan.measurable and not plan.transforms
-    names = [n for n in all_names(plan) if not _is_fixed(declared.get(n))] if stored else []
-    forms: dict[str, set[int]] = {name: set() for name in names}
-    for found in cells(plan, [Ask(name, (), frozenset()) for name in names], seed=0) if names else ():
-        for name, own in zip(names, found, strict=True):
-            forms[name] |= own.present
-    nested = [name for name in names if forms[name] & {LIST, MAP, OTHER}]
-    shown = {name: [_EXAMPLES[form] for form in forms[name] & _EXAMPLES.keys()] for name in names}
-    with _explained(history):
-        if stored and not declared:
-            fields.take(Columns({name: [] for name in names_of(plan)}))
-        for name in (name for name in names if shown[name] and name not in nested):
-            fields.take(Columns({name: shown[name]}, len(shown[name])))
-        for found in cells(plan, list(map(Ask, nested)), seed=0) if nested else ():
-            fields.take(
-                Columns(dict(zip(nested, (own.values() for own in found), strict=True)), len(found[0]))
-            )
-
-
-def _is_fixed(kind: Any) -> bool:
-    inner = kind and required(kind)
-    return (
-        _is_fixed(inner.item)
-        if isinstance(inner, kinds.Items)
-        else isinstance(inner, kinds.Scalar | kinds.Plugged | kinds.Moment)
-    )
-
-
-@contextmanager
-def _explained(history: str) -> Iterator[None]:
-    try:
-        yield
-    except Mismatch as mismatch:
-        problem = mismatch.explain("").removesuffix(".")
-        raise SchemaError(
-            f"{history}: {problem}, which a Parquet column can't hold. "
-            "Convert the field with map, or leave it out with as_type."
-        ) from None
-
-
 def _size_hint(plan: Plan) -> int:
     """An upload's part size depends on it. Decoded pictures are far larger than stored ones."""
     return 4 * sum(
@@ -167,20 +106,6 @@ def _size_hint(plan: Plan) -> int:
 
 class _Widened(Exception):
     """Raised through `Source.create`, so that the file begun with the narrower schema never appears."""
-
-
-def _row_groups(plan: Plan, history: str, fields: Any, seed: int) -> Iterator[Any]:
-    import pyarrow as pa
-
-    from atdata_arrow._export_features import with_notes
-
-    def table(columns: Columns) -> Any:
-        with _explained(history):
-            if columns.length and not columns.values:
-                raise Mismatch("holds no field")
-            return with_notes(pa.table(fields.take(columns)), fields, plan)
-
-    return map(table, gathered(plan, _ROW_GROUP, stored=True, seed=seed))
 
 
 def _write(groups: Iterator[Any], out: Writable) -> None:

@@ -38,14 +38,16 @@ from atdata_convert._choosing import (
     without_copies,
 )
 from atdata_convert._folder import Folder
+from atdata_convert._formats.arrays import arrays_in, is_array_file
 from atdata_convert._formats.media import SIDECARS, Item
 from atdata_convert._inputs import Input, TableOptions
 from atdata_convert._joining import items_of
 from atdata_convert._metadata_tables import GivenRows, MetadataTables
 from atdata_convert._names import Names, is_zip
+from atdata_convert._parts import Rows
 from atdata_convert._zipped import ZipSource
 
-Located = tuple[Importer, Input] | Item
+Located = tuple[Importer, Input] | tuple[str, Rows] | Item
 
 
 class Discovery:
@@ -64,7 +66,7 @@ class Discovery:
             found = self._in_folder(self._folder(source, location, text), files, split, among_others)
         else:
             root, pattern = patterns.split_root(location)
-            paths = patterns.expand(source, root, pattern, self._is_wanted)
+            paths = self._expand(source, root, pattern)
             found = self._named(self._folder(source, root, text.removesuffix(pattern)), paths, split, None)
         if not found:
             raise self._nothing(urls.redact(location))
@@ -83,7 +85,7 @@ class Discovery:
         for split, given in wanted.items():
             paths = []
             for text in _patterns(given):
-                if not (matched := patterns.expand(source, location, text, self._is_wanted)):
+                if not (matched := self._expand(source, location, text)):
                     raise self._nothing(f"'{text}' in {folder}")
                 paths += matched
             found += self._named(folder, list(dict.fromkeys(paths)), split, files)
@@ -97,6 +99,12 @@ class Discovery:
 
     def _folder(self, source: Source, url: str, typed: str) -> Folder:
         return Folder(source, url, patterns.folder_name(typed), self._names, self.left_out)
+
+    def _expand(self, source: Source, root: str, pattern: str) -> list[str]:
+        """Arrays count only where nothing else matches, since they also lie beside pictures."""
+        listings: dict[Any, list[str]] = {}
+        paths = patterns.expand(source, root, pattern, self._is_wanted, listings)
+        return paths or patterns.expand(source, root, pattern, is_array_file, listings)
 
     def _is_wanted(self, path: str) -> bool:
         return self._names.readable(path) and not re.search(r"(^|/)(_temporary|_delta_log|__MACOSX)/", path)
@@ -189,6 +197,9 @@ class Discovery:
         if "tables" in families.values() and not {"media", "shards"} & set(families.values()):
             families |= dict.fromkeys(named, "tables")  # Settings in JSON are not named for a split.
         kind = main_kind(self._names, families)
+        if kind in (None, "json") and "media" not in families.values() and any(map(is_array_file, families)):
+            folder.leave_out([p for p in families if not is_array_file(p)], f"beside arrays. {CHOOSE}")
+            return [*arrays_in(folder, list(filter(is_array_file, families)), split)]
         media = [path for path, family in families.items() if family == "media"]
         tables = [p for p, family in families.items() if family in ("tables", "json") and kind != "shards"]
         metadata = MetadataTables(folder, tables, media)
@@ -225,6 +236,8 @@ class Discovery:
     ) -> list[Located]:
         """Take exactly these files. If the folder's `files` are known, tables bring their media along."""
         family, said = self._names.family, said or {}
+        if paths and all(map(is_array_file, paths)):
+            return [*arrays_in(folder, paths, split)]
         tables = [path for path in paths if family(path) in ("tables", "json")]
         media = [path for path in paths if family(path) == "media"]
         beside = media if files is None else [path for path in self._data(files) if family(path) == "media"]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from atdata import media as media
     from atdata import plugins
     from atdata import ray as ray
+    from atdata import text as text
     from atdata import torch as torch
     from atdata import transformers as transformers
     from atdata._builtin.splits import SplitRules
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from atdata._storage.http import HttpSource
     from atdata._storage.source import FileInfo, Source
     from atdata.hookspecs import hookimpl
+    from atdata_arrays.api import from_arrays
     from atdata_convert.api import convert
     from atdata_s3 import S3Source as S3Source
 
@@ -50,8 +52,8 @@ __all__ = [
     "AtdataError", "Budget", "Codec", "Compression", "Dataset", "DatasetDict", "DatasetWriter", "DictSample",
     "FieldType", "FileInfo", "FsspecSource", "HttpSource", "Importer", "Index", "Member", "Outline",
     "PackableSample", "Pad", "Ragged", "RangedFile", "SampleBatch", "Schema", "SchemaError", "ShardError",
-    "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "diff", "errors", "hookimpl",
-    "interleave", "join", "load_dataset", "mix", "open_index", "packable", "plugins", "purge",
+    "ShardFormat", "Source", "SplitRules", "concatenate", "convert", "diff", "errors", "from_arrays",
+    "hookimpl", "interleave", "join", "load_dataset", "mix", "open_index", "packable", "plugins", "purge",
     "write_dataset",
 ]  # fmt: skip
 
@@ -85,9 +87,9 @@ _EXPORTS = {
 if not TYPE_CHECKING:  # Type checkers would take any name for valid.
 
     def __getattr__(name: str) -> Any:
-        if name in ("kit", "local", "media", "plugins", "ray", "testing", "torch", "transformers"):
+        if name in ("kit", "local", "media", "plugins", "ray", "testing", "text", "torch", "transformers"):
             return importlib.import_module(f"atdata.{name}")
-        if plugin := {"S3Source": "s3", "convert": "convert"}.get(name):
+        if plugin := {"S3Source": "s3", "convert": "convert", "from_arrays": "arrays"}.get(name):
             return getattr(_forwarded.module(plugin, name), name)
         for module, names in _EXPORTS.items():
             if name in names:

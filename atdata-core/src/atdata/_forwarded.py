@@ -10,6 +10,7 @@ from atdata.errors import NotInstalledError, require
 
 _MODULES = {
     "arrays": "atdata_arrays.api",
+    "causal": "atdata_torch.causal",
     "cli": "atdata_cli",
     "convert": "atdata_convert.api",
     "edit": "atdata_edit.api",

@@ -130,7 +130,7 @@ def require(module: str, *, extra: str, purpose: str) -> ModuleType:
 
 
 def _install_hint(extra: str) -> str:
-    return f'Install atdata[{extra}]: in a checkout of atdata, run pip install ".[{extra}]".'
+    return f'Install the extra {extra!r}: in a checkout of atdata, run pip install ".[{extra}]".'
 
 
 def _suggest(word: str, known: Iterable[str]) -> str:

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import default_data_collator
 
 from atdata.torch import TensorBatch
 
 _LABELS = ("label", "label_ids")
+_TOKENS = ("input_ids", "labels")
+"""They are stored in narrow types, which no embedding or loss takes."""
 
 
 def as_dict(sample: Any) -> Any:
-    """A tokenizer's output stays as it is, since some collators call its methods."""
-    if isinstance(sample, Mapping) or not dataclasses.is_dataclass(sample):
-        return sample
-    return {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
+    """A tokenizer's output keeps its class, since some collators call its methods."""
+    if not isinstance(sample, Mapping) and dataclasses.is_dataclass(sample):
+        sample = {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
+    for name in _TOKENS if isinstance(sample, MutableMapping) else ():
+        if isinstance(tokens := sample.get(name), np.ndarray) and tokens.dtype.kind in "iu":
+            sample[name] = tokens.astype(np.int64, copy=False)
+    return sample
 
 
 def collated(collator: Callable[[list[Any]], Any], samples: list[Any]) -> Any:
@@ -39,4 +45,6 @@ def from_columns(wanted: Collection[str] | None, batch: TensorBatch[Any]) -> dic
         elif len(column):
             rows = column.tolist() if isinstance(column, torch.Tensor) else column
             inputs.update(default_data_collator([{name: row} for row in rows]))
+    for name in inputs.keys() & _TOKENS:
+        inputs[name] = inputs[name] if inputs[name].is_floating_point() else inputs[name].long()
     return inputs

@@ -22,6 +22,7 @@ from atdata.torch import DataLoader
 from atdata_torch._collating import as_dict, collated, from_columns
 from atdata_torch._course import Course
 from atdata_torch._drift import drifted, private_names_of
+from atdata_torch._packed_rows import check_keeps_apart, collated_apart, is_packed, taken_by, takes_segments
 
 STATE_NAME = "atdata_state.json"
 _VERSION = 1
@@ -64,9 +65,14 @@ class Trainer(transformers.Trainer):
     Each sample comes once an epoch, on any number of ranks, and a checkpoint resumes without reading what
     came before it. Any other kind of dataset is treated as usual. For training, a `budget` takes the place of
     `per_device_train_batch_size`, and `group_by` and `virtual_ranks` are as for the loader.
+
+    A packed dataset gives the loss of its documents one by one, with any tokenizer or collator. A model that
+    can't keep them apart is refused.
     """
 
     _resumed: Path | None = None
+    _packed = _untried = False
+    """Whether the loader that is being made has packed rows; whether the model is yet to be tried on some."""
     _course: Course | None = None
     """Set where epochs differ in length. transformers takes them all to be as long as the first."""
 
@@ -106,9 +112,9 @@ class Trainer(transformers.Trainer):
         if gone := [name for name in _RELIED_ON if not hasattr(transformers.Trainer, name)]:
             raise drifted("transformers", f"its Trainer has no {', '.join(gone)}")
         self._check_arguments()
-        stacks = self.data_collator is transformers.default_data_collator and dataclasses.is_dataclass(
-            dataset.sample_type
-        )
+        self._packed = packed = self._needs_keeping_apart(dataset)
+        plain = self.data_collator is transformers.default_data_collator
+        stacks = plain and not packed and dataclasses.is_dataclass(dataset.sample_type)
         collator: Any = self._get_collator_with_removed_columns(self.data_collator, description="Training")
         ordered = partial(
             _Loader,
@@ -177,8 +183,33 @@ class Trainer(transformers.Trainer):
 
     def _get_dataloader(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         """Evaluation keeps the usual loader, which gives predictions in the dataset's order."""
-        rows = dataset.map(as_dict) if isinstance(dataset, atdata.Dataset) else dataset
-        return super()._get_dataloader(rows, *arguments, **options)
+        ours = isinstance(dataset, atdata.Dataset)
+        self._packed = ours and self._needs_keeping_apart(dataset)
+        return super()._get_dataloader(dataset.map(as_dict) if ours else dataset, *arguments, **options)
+
+    def _needs_keeping_apart(self, dataset: atdata.Dataset[Any]) -> bool:
+        packed = is_packed(dataset) and not takes_segments(self.model)
+        self._untried |= packed
+        return packed
+
+    def _get_collator_with_removed_columns(self, data_collator: Any, description: str | None = None) -> Any:
+        usual = super()._get_collator_with_removed_columns(data_collator, description=description)
+        return partial(collated_apart, data_collator, usual) if self._packed else usual
+
+    def training_step(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+        return super().training_step(model, self._fitted(model, inputs), *arguments, **options)
+
+    def prediction_step(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+        return super().prediction_step(model, self._fitted(model, inputs), *arguments, **options)
+
+    def _fitted(self, wrapped: Any, inputs: Any) -> Any:
+        """The model is tried at its first packed batch, when it has been wrapped and moved to its device."""
+        if not (isinstance(inputs, dict) and "cu_seq_lens_q" in inputs):
+            return inputs
+        if self._untried:
+            check_keeps_apart(self.model, wrapped, self.args.device)
+            self._untried = False
+        return taken_by(self.model, inputs, "labels")
 
     def _check_arguments(self) -> None:
         args = self.args

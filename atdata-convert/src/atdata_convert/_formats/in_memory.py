@@ -1,4 +1,4 @@
-"""Tables that are Python objects already: pandas, Hugging Face's datasets, pyarrow, and lists of dicts."""
+"""Tables that are Python objects already: pandas, Hugging Face's datasets, pyarrow, lists and arrays."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from atdata.errors import ArgumentError, FormatError
 from atdata.kit.files import File, LocalSource, location_of, urls
 from atdata.kit.shards import MAX_SAMPLE
 from atdata.kit.writing import Advance
+from atdata_convert._formats.arrays import ArraysInMemory, is_arrays
 from atdata_convert._formats.arrow import ArrowRows
 from atdata_convert._parts import Rows, row_numbers
 from atdata_convert._sink import Place, Row
@@ -25,6 +26,8 @@ def part_of(source: Any) -> Rows | None:
         return _HuggingFace(source)
     if _is_a(source, "pyarrow", "Table"):
         return _ArrowTable(source)
+    if is_arrays(source):
+        return ArraysInMemory(source)
     if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
         return _Dicts(source)
     return None

@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from atdata import _forwarded
 from atdata._dataset import filters
@@ -281,18 +281,29 @@ class Dataset(_Readable[T], _Editable[T]):
         split: bool = False,
         pad: float | Mapping[str, float] = 0,
         truncate: bool = False,
+        overflow: Literal["error", "truncate", "chunk"] = "error",
     ) -> Dataset[Any]:
         """Return rows of `length` tokens, made of the samples' `fields`. It reads their lengths once.
 
         A row also has `position_ids`, from 0 in each piece, and `segment_ids`, from 1, with 0 for padding.
-        Samples stay whole, and one that is too long is an error unless `truncate`. With `split` they are
-        joined in order and cut, so that only the last row is padded.
+        `pad` is a number, or one for each field. A field named `labels` is padded with -100, unless `pad`
+        names it.
+
+        Samples stay whole. `overflow` says what becomes of one that is too long: an "error", its start alone
+        ("truncate", for which `truncate=True` is short), or pieces of a row's length ("chunk"). With `split`,
+        all samples are joined in order and cut, so that only the last row is padded.
         """
         from atdata._reading.pack import packed
 
-        plan = packed(self._plan, fields, length, split, pad, truncate)
-        options = ", split=True" * bool(split) + ", truncate=True" * bool(truncate)
-        return self._view(plan, f"pack({fields!r}, {length}{options})")
+        if overflow not in ("error", "truncate", "chunk") or (truncate and overflow == "chunk"):
+            raise ArgumentError(
+                "overflow must be 'error', 'truncate' or, without truncate=True, 'chunk'. It is "
+                f"{overflow!r}."
+            )
+        overflow = "truncate" if truncate else overflow
+        plan, waste = packed(self._plan, fields, length, split, pad, overflow)
+        options = ", split=True" * bool(split) + f", overflow={overflow!r}" * (overflow != "error")
+        return self._view(plan, f"pack({fields!r}, {length}{options}; {waste})")
 
     def pieces(self, row: int) -> list[tuple[str, int, int]]:
         """Return the key of each sample in a packed row, with the start and the stop of its piece."""
@@ -306,9 +317,12 @@ class Dataset(_Readable[T], _Editable[T]):
 
         return to_webdataset.pipeline(self._plan)
 
-    def to_hf(self) -> Any:
-        """Return all samples as a `datasets.Dataset`, with features."""
-        return _forwarded.module("exports").to_hf(self._plan, self._history)
+    def to_hf(self, *, streaming: bool = False) -> Any:
+        """Return all samples as a `datasets.Dataset`, with features, which lies in a temporary file.
+
+        With `streaming`, return a `datasets.IterableDataset`, which reads the samples as they are needed.
+        """
+        return _forwarded.module("exports").to_hf(self._plan, self._history, bool(streaming))
 
     def to_pandas(self) -> Any:
         """Return all samples as a `pandas.DataFrame`, with a column for each field."""

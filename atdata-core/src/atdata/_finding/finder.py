@@ -117,7 +117,9 @@ class Finder:
         """A wildcard finds tars or, only where there is none, tables."""
         listings: dict[Any, list[str]] = {}
         paths = patterns.expand(self._source, root, pattern, self._suffixes.is_shard, listings)
-        return paths or patterns.expand(self._source, root, pattern, self._is_finished_table, listings)
+        return paths or self._suffixes.likeliest(
+            patterns.expand(self._source, root, pattern, self._is_finished_table, listings)
+        )
 
     def _is_finished_table(self, path: str) -> bool:
         return self._suffixes.is_table(path) and not tables.is_scratch(path)
@@ -168,8 +170,8 @@ class Finder:
         # A listing that was refused is asked for again, to raise that refusal.
         files = list(self._source.list(folder)) if files is None else files
         files = [path for paths in layout.splits.values() for path in paths] if layout else files
-        paths = self.shard_paths(files) or sorted(
-            filter(self._is_finished_table, patterns.visible(files)), key=patterns.natural
+        paths = self.shard_paths(files) or self._suffixes.likeliest(
+            sorted(filter(self._is_finished_table, patterns.visible(files)), key=patterns.natural)
         )
         if not paths:
             others = "".join(f", and no {known.name} file" for known in self._suffixes.formats)

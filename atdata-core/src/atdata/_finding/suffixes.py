@@ -6,7 +6,7 @@ from typing import Any
 
 from atdata import _forwarded, plugins
 from atdata._shards.compression import Compression
-from atdata._shards.format import ShardFormat
+from atdata._shards.format import PartFormat, ShardFormat
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.part import Part
 from atdata._shards.shard import Shard
@@ -38,6 +38,11 @@ class Suffixes:
     def is_table(self, path: str) -> bool:
         return path.lower().endswith(self._tables)
 
+    def likeliest(self, paths: list[str]) -> list[str]:
+        """Of the tables in a folder, leave out those whose ending other programs use too, as `.idx`."""
+        weak = tuple(end for known in self.formats if isinstance(known, PartFormat) for end in known.suffixes)
+        return [path for path in paths if not path.lower().endswith(weak)] or paths
+
     def choose_format(self, name: str) -> bool:
         """Take files for this format whatever their names, unless nothing provides it."""
         self._chosen = next((known for known in self.formats if known.name == name), None)
@@ -60,6 +65,8 @@ class Suffixes:
         raise NotInstalledError(f"Nothing installed reads {file}, as {format}. {remedy}{plugins._failures()}")
 
     def _table(self, file: File, format: ShardFormat, partitions: int) -> Part:
+        if isinstance(format, PartFormat):
+            return format.part(file)
         self._table_files = self._table_files or _forwarded.module("tables").TableFiles()
         return self._table_files.part(file, format, partitions)
 

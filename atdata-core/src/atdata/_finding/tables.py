@@ -7,6 +7,7 @@ from typing import Any
 
 from atdata import _forwarded
 from atdata._samples.rebuild import rebuild
+from atdata._samples.schema import Schema
 from atdata._shards.part import Part
 from atdata._storage.readahead import each
 
@@ -21,6 +22,10 @@ def type_of(shards: Sequence[Part], where: str) -> type | None:
     tables: list[Any] = [shard for shard in shards if not shard.streamable]
     if not tables or len(tables) < len(shards):
         return None
+    if not all(
+        hasattr(type(table), "outline") for table in tables
+    ):  # Those of a `PartFormat` have their own type.
+        return Schema.unify(*(table.schema for table in tables))[0].sample_type
     schema_of_tables = _forwarded.module("tables").schema_of_tables
 
     counts = (map if tables[0].file.local else each)(lambda table: table.count(), tables)

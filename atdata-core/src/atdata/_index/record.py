@@ -19,7 +19,7 @@ from atdata._orders.rows import Recipe
 from atdata.errors import ArgumentError, FormatError
 
 FORMAT = 3
-"""Joins, packs, mixtures, folds and Parquet need 2. Renumbered labels, drops and plugins' views need 3."""
+"""Joins, packs, mixtures, folds and Parquet need 2. New labels, drops, chunks and plugins' views need 3."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -88,6 +88,7 @@ def format_of(splits: Iterable[SavedSplit]) -> int:
         ops = _ops_of(split.rows)
         formats.append(2 if ops & {"mix", "folded"} or any(s.view or s.format for s in split.shards) else 1)
         formats += [3 for s in split.shards if s.numbers or (s.view and s.view.op not in ("join", "pack"))]
+        formats += [3 for s in split.shards if s.view and s.view.arguments.get("chunk")]
         formats += [3] * bool(ops & {"drop", "stream"})
     return max(formats)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from atdata import _kernel
 from atdata._ints import Ints
-from atdata._orders.packing import SplitDocuments, WholeDocuments
+from atdata._orders.packing import ChunkedDocuments, SplitDocuments, WholeDocuments
 from atdata._orders.rows import Pick
 from atdata._reading import columns, measures, scan
 from atdata._reading.composite import Composite
@@ -24,14 +24,18 @@ from atdata._samples.kinds import as_python
 from atdata._samples.markers import KEY
 from atdata._samples.mismatch import describe
 from atdata._samples.rebuild import rebuild
+from atdata._samples.showing import counted
 from atdata._shards.block import Block, Fields
 from atdata.errors import ArgumentError, SchemaError, UnsupportedError, _suggest
 
 _IDS = ("position_ids", "segment_ids")
 LONGEST_ROW = 1 << 28
+_LABELS, _IGNORED = "labels", -100
+"""Losses in torch and transformers leave out this label. Any other would teach the padding."""
 
 
-def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, truncate: bool) -> Plan:
+def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, overflow: str) -> tuple[Plan, str]:
+    """Return the packed plan, and in words what its rows waste."""
     names = [fields] if isinstance(fields, str) else list(fields) if isinstance(fields, Sequence) else []
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise ArgumentError(f"pack takes a field's name, or a list of different names, not {fields!r}.")
@@ -47,22 +51,34 @@ def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, truncate
     sizes = measures.lengths(part, names)
     dtypes = _dtypes(part, names, sizes)
     pads = [as_python(pad.get(name, 0) if isinstance(pad, Mapping) else pad) for name in names]
-    for name, value, dtype in zip(names, pads, dtypes, strict=True):
-        if type(value) not in (bool, int, float) or exactly([value], np.dtype(dtype)) is None:
+    as_given = _padding(pads, dtypes)
+    if _LABELS in names and not (isinstance(pad, Mapping) and _LABELS in pad):
+        narrow = np.dtype(dtypes[at := names.index(_LABELS)])
+        pads[at], dtypes[at] = (
+            _IGNORED,
+            "int64" if narrow == np.uint64 else np.promote_types(narrow, np.int8).name,
+        )
+    padding = _padding(pads, dtypes)
+    for name, value, dtype, stored in zip(names, pads, dtypes, padding["pads"], strict=True):
+        if stored is None:
             raise ArgumentError(
                 f"{name!r} is of {dtype}, which can't be padded with {value!r}. Pad it with another number."
             )
-    pads = [
-        np.array([value], dtype).tobytes().hex() for value, dtype in zip(pads, dtypes, strict=True)
-    ]  # JSON has no NaN.
-    options = {"length": length, "split": bool(split), "truncate": bool(truncate)}
-    table = Packed([part], fields=names, dtypes=dtypes, pads=pads, **options)  # type: ignore[arg-type]
-    table.lengths = sizes
-    table.count()
+    options: dict[str, Any] = {"length": length, "split": bool(split), "truncate": overflow == "truncate"}
+    table = Packed([part], fields=names, **padding, **options, chunk=overflow == "chunk" and not split)
+    table.lengths, table.released_arguments = sizes, {**table.arguments, **as_given}
     described = [{"name": name, "type": f"array[{dtype}]"} for name, dtype in table.dtypes.items()]
-    return Plan.of(
-        [table], Decoder.of(rebuild({"version": 1, "types": [{"name": "Packed", "fields": described}]}))
+    cls = rebuild({"version": 1, "types": [{"name": "Packed", "fields": described}]})
+    return Plan.of([table], Decoder.of(cls)), table.waste()
+
+
+def _padding(values: list[Any], dtypes: list[str]) -> dict[str, Any]:
+    """A value is saved as its bytes, since JSON has no NaN. One that its type can't hold is None."""
+    arrays = (
+        exactly([value], np.dtype(dtype)) if type(value) in (bool, int, float) else None
+        for value, dtype in zip(values, dtypes, strict=True)
     )
+    return {"dtypes": list(dtypes), "pads": [None if own is None else own.tobytes().hex() for own in arrays]}
 
 
 def _dtypes(plan: Plan, names: list[str], sizes: NDArray[Any]) -> list[str]:
@@ -99,10 +115,13 @@ class _Arguments(msgspec.Struct):
     length: Annotated[int, msgspec.Meta(ge=1, le=LONGEST_ROW)]
     split: bool
     truncate: bool
+    chunk: bool = False
 
 
 class Packed(Composite):
     operation = "pack"
+    released_arguments: Mapping[str, Any] | None = None
+    """Release 1.1 padded labels like any field, and its checkpoints know the pack by that."""
 
     def __init__(
         self,
@@ -114,8 +133,10 @@ class Packed(Composite):
         length: int,
         split: bool,
         truncate: bool,
+        chunk: bool,
     ) -> None:
-        given = {"fields": fields, "dtypes": dtypes, "pads": pads}
+        given = {"fields": fields, "dtypes": dtypes, "pads": pads} | ({"chunk": True} if chunk else {})
+        self._chunk = chunk
         super().__init__(parts, given | {"length": length, "split": split, "truncate": truncate})
         [self._part], self._length, self._split, self._truncate = parts, length, split, truncate
         self._pads = {
@@ -135,14 +156,17 @@ class Packed(Composite):
         return measures.lengths(self._part, list(self._pads))
 
     @cached_property
-    def _rows(self) -> SplitDocuments | WholeDocuments:
+    def _rows(self) -> SplitDocuments | ChunkedDocuments | WholeDocuments:
         if self._split:
             return SplitDocuments(self.lengths, self._length)
+        if self._chunk:
+            return ChunkedDocuments(self.lengths, self._length, _kernel.native)
         if not self._truncate and len(over := np.flatnonzero(self.lengths > self._length)):
             raise ArgumentError(
                 f"{measures.sample_at(self._part, over[0])} has {self.lengths[over[0]]:,} tokens, and a row "
-                f"holds {self._length:,} ({len(over):,} of the samples are too long). Pass split=True to go "
-                "on in the next row, or truncate=True to drop the rest."
+                f"holds {self._length:,} ({len(over):,} of the samples are too long). Pass "
+                "overflow='chunk' to cut them into pieces, overflow='truncate' to drop the rest, or "
+                "split=True to join all samples and cut them into rows."
             )
         return WholeDocuments(self.lengths, self._length, _kernel.native)
 
@@ -152,6 +176,12 @@ class Packed(Composite):
 
     def count(self) -> int:
         return len(self._rows)
+
+    def waste(self) -> str:
+        room, tokens = self.count() * self._length, self._rows.tokens
+        dropped = int(self.lengths.sum(dtype=np.int64)) - tokens
+        cut = f", {counted(dropped, 'token')} dropped" if self._truncate and not self._split else ""
+        return f"{(room - tokens) / max(room, 1):.1%} padding{cut}"
 
     def data_size(self) -> int:
         return max(len(self.lengths) * self._part.sample_size, self.count())

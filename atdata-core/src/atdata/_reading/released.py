@@ -1,4 +1,4 @@
-"""The rows that release 1.1 gave to `mix` and to a shuffled `interleave`, in which its checkpoints go on."""
+"""Plans as the checkpoints of release 1.1 know them: its mixtures, shuffled `interleave`s and packs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ def as_released(plan: Plan) -> Plan | None:
                 children = [plans[id(child)] for child in part.children]
                 same = all(a is b for a, b in zip(children, part.children, strict=True))
                 if part not in parts:
+                    known_by = getattr(part, "released_arguments", None) or part.arguments
+                    same = same and known_by == part.arguments
                     parts[part] = part if same else part.restored(children, part.arguments)
+                    if not same and known_by is not part.arguments:
+                        vars(parts[part])["arguments"] = known_by
             shards = tuple(parts[part] for part in own.shards)
             more: dict[str, Any] = {"stream": _mixture, "mix": Mixture, "interleave": _interleave}
             made = replace(

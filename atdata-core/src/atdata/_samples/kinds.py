@@ -352,7 +352,7 @@ class Unsupported(Kind):
     def refuse(self, value: Any = None) -> Mismatch:
         return Mismatch(
             f"has the type {self.name}, which can't be stored. Use a supported type, or install a plugin "
-            f"that adds it (atdata[codecs] adds PIL images and bfloat16){self.note}".rstrip(".")
+            f"that adds it (the extra codecs adds PIL images and bfloat16){self.note}".rstrip(".")
         )
 
     def encode(self, value: Any) -> Any:

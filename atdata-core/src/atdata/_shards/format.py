@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from atdata._shards.part import Part
 from atdata._storage.file import File
 from atdata._storage.readahead import RANGE, ReadAhead
 
@@ -79,3 +80,20 @@ class ShardFormat(ABC):
     @abstractmethod
     def read(self, file: RangedFile, outline: Outline, group: int, columns: Sequence[str]) -> Any:
         """Return these columns of all rows of one group, as a `pyarrow.Table`."""
+
+
+class PartFormat(ShardFormat):
+    """A format whose files are no tables of row groups. It makes a `Part` of each, and needs no pyarrow.
+
+    Its files are a folder's data only where there are neither tars nor tables.
+    """
+
+    @abstractmethod
+    def part(self, file: File) -> Part:
+        """Return a part with the `file`, a `schema` with a class, and `arguments={"format": name}`."""
+
+    def outline(self, file: RangedFile) -> Outline:
+        raise NotImplementedError
+
+    def read(self, file: RangedFile, outline: Outline, group: int, columns: Sequence[str]) -> Any:
+        raise NotImplementedError

@@ -2,7 +2,7 @@
 
 from atdata._progress import late_bar
 from atdata._reading.cells import all_names, ask_for, cells, nothing_within
-from atdata._reading.columns import names_of, narrowed, no_field
+from atdata._reading.columns import names_of, narrowed, no_field, within
 from atdata._reading.keys import KeyTable, positions_of
 from atdata._reading.overlay import Overlay
 from atdata._reading.repeats import repeated_row
@@ -35,5 +35,5 @@ __all__ = [
     "ARRAY", "BOOL", "BYTES", "FILE", "FLOAT", "HEADER", "IDENTITY", "INT", "LIST", "LOST", "MAP", "MEDIA",
     "NONE", "NUMBER", "OTHER", "TEXT", "VALUE", "Ask", "Cells", "KeyTable", "Origin", "Overlay", "all_names",
     "ask_for", "cells", "cells_of", "field_cells", "key_cells", "late_bar", "names_of", "narrowed",
-    "no_field", "nothing_within", "positions_of", "repeated_row",
+    "no_field", "nothing_within", "positions_of", "repeated_row", "within",
 ]  # fmt: skip
