@@ -120,7 +120,7 @@ def _padded(waves: list[NDArray[Any]]) -> NDArray[Any]:
     return batch
 
 
-def _scene(seed: int, width: int, height: int) -> Any:
+def scene(seed: int, width: int, height: int) -> Any:
     from PIL import Image
 
     coarse = np.random.default_rng(seed).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
@@ -130,12 +130,12 @@ def _scene(seed: int, width: int, height: int) -> Any:
 def _video(seed: int) -> bytes:
     import av
 
-    scene, file = np.asarray(_scene(seed, 900, 500)), io.BytesIO()
+    pixels, file = np.asarray(scene(seed, 900, 500)), io.BytesIO()
     with av.open(file, "w", "mp4") as container:
         stream = container.add_stream("libx264", 30, options={"g": "30", "preset": "veryfast"})
         stream.width, stream.height = 640, 360
         for n in range(120):
-            view = np.ascontiguousarray(scene[n : n + 360, 2 * n : 2 * n + 640])
+            view = np.ascontiguousarray(pixels[n : n + 360, 2 * n : 2 * n + 640])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(view)))
         container.mux(stream.encode())
     return file.getvalue()
@@ -169,7 +169,7 @@ def _seeking(data: bytes) -> NDArray[Any]:
 def _copied(folder: Path) -> Row:
     files = []
     for seed in range(DISTINCT):
-        _scene(seed, 500, 375).save(file := io.BytesIO(), "JPEG", quality=90)
+        scene(seed, 500, 375).save(file := io.BytesIO(), "JPEG", quality=90)
         files.append(file.getvalue())
     samples = ({"jpg": files[number % DISTINCT], "cls": number} for number in range(scaled(128)))
     source = atdata.write_dataset(samples, folder / "jpegs", codec="members", overwrite=True)["train"]
