@@ -120,3 +120,16 @@ def test_only_the_first_shard_is_fetched(digits, tmp_path):
     with FileServer(tmp_path) as server:
         assert "20 samples" in Page(atdata.load_dataset(f"{server.url}/", split="train")).text
         assert not any(request.path[1:] == "train-000001.tar" for request in server.requests if request.sent)
+
+
+def test_show_gives_that_many_samples_with_pictures_and_class_names(tmp_path):
+    for n in range(12):
+        (folder := tmp_path / "photos" / ("cat", "dog")[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9, 9), (n, 0, 0)).save(folder / f"{n}.png")
+    ds = atdata.convert(tmp_path / "photos", tmp_path / "pets", num_workers=0)["train"]
+    html = ds.show(8)._repr_html_()
+    assert (html.count("<img"), html.count("cat (0)"), html.count("dog (1)")) == (8, 6, 2)
+    assert ds.show(50)._repr_html_().count("<img") == 12 and "<img" not in ds.show(0)._repr_html_()
+    assert len(repr(ds.show(3)).splitlines()) == 4 and "label=0" in repr(ds.show(1))
+    with pytest.raises(atdata.errors.ArgumentError, match="atdata view"):
+        ds.show(1001)

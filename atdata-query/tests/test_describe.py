@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import atdata
+from atdata_query.api import describe
 from support.media_files import sound, tone
 
 
@@ -76,3 +77,11 @@ def test_data_stays_text_in_a_terminal_and_a_notebook(tmp_path):
     ].describe()
     page = found._repr_html_()
     assert "\x1b" not in repr(found) and "<script" not in page and "<b>" not in page and "<svg" in page
+
+
+def test_the_quick_description_has_all_but_the_copies_of_large_values(ds):
+    whole, quick = describe(ds), describe(ds, copies=False)
+    for name in whole:
+        assert (quick[name].histogram, quick[name].missing) == (whole[name].histogram, whole[name].missing)
+        assert quick[name].copies in (None, whole[name].copies)
+    assert any(quick[name].copies is None and whole[name].copies is not None for name in whole)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import array
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
 from atdata import Dataset
 from atdata.errors import ArgumentError, SchemaError
@@ -36,11 +38,26 @@ def where(dataset: Dataset[Any], condition: str, parameters: Mapping[str, Any]) 
         names = all_names(plan)
         query, lengths = _with_stored_lengths(connection, query, names)
         table = Table(plan, _columns(plan, query, names) | lengths, rows=True)
-        rows = _run(connection, query, table, parameters, plan, lambda result: result.fetchnumpy()[ROW])
-    rows = np.asarray(rows, np.int64)
+        rows = _run(connection, query, table, parameters, plan, _row_numbers)
     given = "".join(f", {name}={as_python(value)!r:.100}" for name, value in parameters.items())
     chosen = views.picked(plan, "select", rows=rows if (rows[1:] > rows[:-1]).all() else np.unique(rows))
     return view(dataset, chosen, f"where({condition!r}{given})")
+
+
+def _row_numbers(result: Any) -> Any:
+    """A batch at a time, so that DuckDB doesn't hold a copy of them all."""
+    numbers = array.array("q")
+    for batch in result.to_arrow_reader(1 << 18):
+        numbers.frombytes(batch[0].to_numpy().view(np.uint8))
+    return np.frombuffer(numbers, np.int64)
+
+
+def warm_up() -> None:
+    """Do now what makes a process's first query slow: open the database, and let it import what it needs."""
+    with engine.connection() as connection:
+        query = Query.of(connection, f"{ROW} > 0", _FILTER)
+        connection.register("ds", pa.table({ROW: np.arange(2)}))
+        _row_numbers(connection.sql(query.text))
 
 
 def sql(dataset: Dataset[Any], text: str, parameters: Mapping[str, Any]) -> Any:

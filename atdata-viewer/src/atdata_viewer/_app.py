@@ -20,7 +20,7 @@ from atdata_viewer import _media as media
 from atdata_viewer._catalog import Catalog
 from atdata_viewer._problems import in_words
 from atdata_viewer._questions import POSTED, Media, Question, Session
-from atdata_viewer._threads import Threads
+from atdata_viewer._threads import in_thread
 from atdata_viewer._views import BadFilter
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -28,7 +28,7 @@ _LARGEST_REQUEST = 64 << 20
 
 
 def application(catalog: Catalog) -> Starlette:
-    session, quick, slow = Session(catalog), Threads(4), Threads(4)
+    session = Session(catalog)
     page = {
         file.name: file
         for file in (files(__package__) / "page").iterdir()
@@ -36,8 +36,8 @@ def application(catalog: Catalog) -> Starlette:
     }
 
     async def answered(request: Request, question: Question) -> Any:
-        cancellation, threads = Cancellation(), quick if question.quick else slow
-        work = threads.start(lambda: cancellation.run(lambda: question.answer(session)))
+        cancellation = Cancellation()
+        work = in_thread(lambda: cancellation.run(lambda: question.answer(session)))
         left = asyncio.ensure_future(_disconnect(request))
         try:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from atdata import Dataset, DatasetDict, Index, load_dataset, open_index
-from atdata.errors import AccessError, ArgumentError, AtdataError
+from atdata.errors import AccessError, ArgumentError, AtdataError, MissingFileError
 from atdata.kit import Plan, plan_of
 from atdata.kit.files import Entry, index_of, is_index_name, names, urls
+from atdata_viewer._loose import converted
 from atdata_viewer._problems import in_words
 
 
@@ -36,16 +38,30 @@ class Opened:
     title: str
     """Its path, without what may be secret, or its name and version."""
     splits: dict[str, Split]
-    named: bool
+    named: bool = False
+    temporary: bool = False
+    """Whether its shards go with this process, so that a saved name needs a copy."""
 
     @staticmethod
-    def of(title: str, datasets: DatasetDict[Any], named: bool, config: str | None = None) -> Opened:
+    def of(title: str, datasets: DatasetDict[Any], config: str | None = None) -> Opened:
         more = f", name={config!r}" if config else ""
         splits = {
             name: Split(name, dataset, f"atdata.load_dataset({title!r}, split={name!r}{more})")
             for name, dataset in datasets.items()
         }
-        return Opened(title, splits, named)
+        return Opened(title, splits)
+
+    @staticmethod
+    def at(path: str, config: str | None) -> Opened:
+        try:
+            title = "::".join(map(urls.redact, path.split("::")))
+            return Opened.of(title, load_dataset(path, name=config), config)
+        except MissingFileError:
+            if config or not os.path.isdir(path):
+                raise
+        call = f"atdata.convert({path!r}, {f'{Path(path).resolve().name}-shards'!r}, on_error='warn')"
+        splits = {name: Split(name, own, f"{call}[{name!r}]") for name, own in converted(Path(path)).items()}
+        return Opened(path, splits, temporary=True)
 
     def split(self, name: str) -> Split:
         """The empty name stands for the first."""
@@ -66,8 +82,7 @@ class Catalog:
             self.allow(path)
             self._opened[""] = self.open(path)
         elif path is not None:
-            title = "::".join(map(urls.redact, path.split("::")))
-            self._opened[""] = Opened.of(title, load_dataset(path, name=config), False, config)
+            self._opened[""] = Opened.at(path, config)
 
     def allow(self, reference: str) -> None:
         """Let the page see all versions of a name."""
@@ -84,7 +99,9 @@ class Catalog:
         pinned = reference_to(index, index.get(name, version))
         with self._lock:
             if pinned not in self._opened:
-                self._opened[pinned] = Opened.of(pinned, load_dataset(pinned, index=index), True)
+                self._opened[pinned] = replace(
+                    Opened.of(pinned, load_dataset(pinned, index=index)), named=True
+                )
             return self._opened[pinned]
 
 

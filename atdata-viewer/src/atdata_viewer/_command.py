@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from typing import Annotated
 
 import typer
@@ -27,4 +28,5 @@ def view(
     from atdata_viewer._catalog import Catalog
     from atdata_viewer._serving import serve
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are deleted.
     serve(Catalog(path, config), port, open_browser=not no_browser)

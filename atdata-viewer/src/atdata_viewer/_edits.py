@@ -122,4 +122,4 @@ def save(opened: Opened, edits: list[Edit], prefix: str, name: str, description:
     for edit in edits:
         by_split[opened.split(edit.split)].append(edit)
     splits = {split.name: corrected(split, own) for split, own in by_split.items()}
-    return reference_to(index, index.save(name, splits, description=description))
+    return reference_to(index, index.save(name, splits, description=description, copy=opened.temporary))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import atdata
@@ -11,7 +13,8 @@ from atdata.kit.columns import positions_of
 from atdata.kit.files import index_of, names
 from atdata.kit.samples import same
 from atdata_viewer._catalog import Opened, Split, facts_of
-from atdata_viewer._samples import Sample
+from atdata_viewer._rows import brief
+from atdata_viewer._samples import Sample, Samples
 from atdata_viewer._values import Json
 
 
@@ -34,6 +37,22 @@ class Difference:
     def size(self) -> int:
         return 1000 + 70 * sum(map(len, self.keys.values()))
 
+    def pairs(self, samples: Samples, kind: str, start: int, count: int) -> list[Json]:
+        """Return some of the samples of one kind, each as it was and as it is."""
+        keys = self.keys[kind][start : start + count]
+        sides = (
+            _found(samples, self.old if kind != "added" else None, keys),
+            _found(samples, self.new if kind != "removed" else None, keys),
+        )
+        return [
+            {
+                "old": old and brief(*old),
+                "new": new and brief(*new),
+                "fields": _changed(old, new) if old and new else [],
+            }
+            for old, new in zip(*sides, strict=True)
+        ]
+
 
 def versions(opened: Opened) -> list[Json]:
     if not opened.named:
@@ -45,11 +64,16 @@ def versions(opened: Opened) -> list[Json]:
     ]
 
 
-def rows_with(split: Split, keys: list[str]) -> list[int]:
-    return positions_of(split.plan, keys, split.name, "Comparing").tolist() if keys else []
+def _found(samples: Samples, split: Split | None, keys: list[str]) -> Iterator[tuple[Split, Sample] | None]:
+    if split is None or not keys:
+        return repeat(None, len(keys))
+    return (
+        (split, samples.one(split, row))
+        for row in positions_of(split.plan, keys, split.name, "Comparing").tolist()
+    )
 
 
-def changed_fields(old: tuple[Split, Sample], new: tuple[Split, Sample]) -> list[str]:
+def _changed(old: tuple[Split, Sample], new: tuple[Split, Sample]) -> list[str]:
     """Labels compare by the names of their classes, as in `diff`."""
 
     def value(split: Split, sample: Sample, name: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,6 +17,7 @@ from atdata_viewer import _history as history
 from atdata_viewer._catalog import Catalog, Split, listing, prefixes
 from atdata_viewer._edits import Change, Edit, Row
 from atdata_viewer._media import File, Form, file_for
+from atdata_viewer._memory import give_back
 from atdata_viewer._problems import in_words
 from atdata_viewer._recent import Recent
 from atdata_viewer._rows import brief, whole
@@ -41,8 +42,6 @@ class Session:
 class Question(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     name: str = ""
     """A reference such as `@local/pets@2`, or nothing for the dataset that was given."""
-    quick: ClassVar[bool] = False
-    """Whether it reads just one sample. Such questions have threads of their own."""
 
     def answer(self, session: Session) -> Any:
         raise NotImplementedError
@@ -134,7 +133,6 @@ class Find(OfSplit, kw_only=True):
 
 class Sample(OfSplit, kw_only=True):
     row: Row
-    quick = True
 
     def answer(self, session: Session) -> Json:
         return whole(split := self.split_in(session), session.samples.one(split, self.row))
@@ -157,7 +155,6 @@ class Media(OfSplit, kw_only=True):
     row: Row
     path: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9})*$")]
     form: Form
-    quick = True
 
     def answer(self, session: Session) -> File:
         sample = session.samples.one(self.split_in(session), self.row)
@@ -180,6 +177,7 @@ class Statistics(OfSplit, kw_only=True):
             return known
         view = session.views.filtered(split, self.where)
         count = view.picks[-1].count() if view.picks else split.plan.rows.count()
+        give_back()
         # The commonest of long texts are read from their samples.
         found = statistics(view.dataset, copies=self.copies or (count <= _COMPARED and split.plan.local))
         return session.results.put(key, found, 20_000 * (1 + len(found["fields"])))
@@ -235,20 +233,12 @@ class Diff(OfSplit, kw_only=True):
         if (found := session.results.get(key := (old.title, new.title, self.split))) is None:
             found = history.Difference.of(old, new, self.split)
             session.results.put(key, found, found.size)
-        kind = self.kind or next((kind for kind, keys in found.keys.items() if keys), "changed")
-        keys, sides = found.keys[kind][self.start : self.start + self.count], []
-        for split, absent in ((found.old, "added"), (found.new, "removed")):
-            rows = history.rows_with(split, keys) if kind != absent else []
-            sides.append([(split, row) for row in rows] or [None] * len(keys))
-        pairs = []
-        for places in zip(*sides, strict=True):
-            a, b = (place and (place[0], session.samples.one(*place)) for place in places)
-            fields = history.changed_fields(a, b) if a and b else []
-            pairs.append({"old": a and brief(*a), "new": b and brief(*b), "fields": fields})
+        counts: dict[str, int] = {kind: len(keys) for kind, keys in found.keys.items()}
+        kind = self.kind or next(filter(counts.get, counts), "changed")
         return {
             "kind": kind,
-            "counts": {kind: len(keys) for kind, keys in found.keys.items()},
-            "pairs": pairs,
+            "counts": counts,
+            "pairs": found.pairs(session.samples, kind, self.start, self.count),
         }
 
 

@@ -24,6 +24,12 @@ class Recent(Generic[T]):
             self._values.move_to_end(key)
             return self._values[key][0]
 
+    def shrink(self) -> None:
+        """Let a value that is too large go, before another such is made."""
+        with self._lock:
+            if self._room < 0:
+                self._room += self._values.popitem()[1][1]
+
     def put(self, key: Hashable, value: T, size: int) -> T:
         with self._lock:
             self._room += self._values.pop(key, (value, 0))[1] - size

@@ -12,14 +12,15 @@ import numpy as np
 from atdata import Schema
 from atdata.errors import AtdataError, RowError
 from atdata.kit import Plan, read, scan
-from atdata.kit.looking import Undecoded, asked_gap, watcher
-from atdata.kit.reading import ViewBlock, views
+from atdata.kit.looking import ForwardReader, Scan, Undecoded, asked_gap, watcher
+from atdata.kit.reading import Options, Step, ViewBlock, views
 from atdata.kit.samples import KEY, Media, fields_of, kinds, npy, rebuild, required, schema_of, weight_of
+from atdata.kit.shards import Shard
 from atdata_viewer._catalog import Split
 from atdata_viewer._problems import in_words
 from atdata_viewer._recent import Recent
 
-_KEPT_BYTES, _READ_BYTES = 64 << 20, 16 << 20
+_KEPT_BYTES, _READ_BYTES, _STEP = 48 << 20, 16 << 20, 1 << 20
 _STREAMED = 500
 """Rows this near the front of shards that are not counted yet are read from the front."""
 
@@ -50,16 +51,20 @@ class Samples:
 
     def each(self, split: Split, rows: Sequence[int]) -> Iterator[Sample]:
         """Yield them in any order, a few megabytes at a time. Rows past the end are left out."""
-        wanted = []
+        wanted, counted = [], split.count is not None  # Counting may show that a sample was only half of one.
         for row in sorted(set(rows)):
-            if known := self._recent.get((split, row)):
+            if known := self._recent.get((split, counted, row)):
                 yield known
             else:
                 wanted.append(row)
         for sample in self._read(split, wanted) if wanted else ():
             self._sizes[split] = max(sample.size, self._sizes.get(split, 0) * 15 // 16)
             # The next reading may succeed, if a server was at fault.
-            yield sample if sample.error else self._recent.put((split, sample.row), sample, sample.size)
+            yield (
+                sample
+                if sample.error
+                else self._recent.put((split, counted, sample.row), sample, sample.size)
+            )
 
     def _read(self, split: Split, rows: list[int]) -> Iterator[Sample]:
         plan = split.plan
@@ -96,7 +101,9 @@ def _ranged(plan: Plan, rows: list[int]) -> list[Sample]:
 def _streamed(plan: Plan, rows: dict[int, int]) -> Iterator[Sample]:
     """`rows` gives the split's row for each position that is wanted."""
     first, last, start = min(rows), max(rows), 0
-    blocks: Any = scan(_with_files_as_bytes(plan), on_error="warn", seed=0)
+    uncounted = plan.whole and not plan.rows.counted() and all(isinstance(own, Shard) for own in plan.shards)
+    raw = _with_files_as_bytes(plan)
+    blocks: Any = _from_the_front(raw) if uncounted else scan(raw, on_error="warn", seed=0)
     with closing(blocks):
         for block in blocks:
             if watch := watcher.get():
@@ -108,6 +115,17 @@ def _streamed(plan: Plan, rows: dict[int, int]) -> Iterator[Sample]:
                 if position == last:
                     return
             start = stop
+
+
+def _from_the_front(plan: Plan) -> Iterator[ViewBlock]:
+    """`scan` counts a local tar first, to make sure that it is sorted. Here the count follows the page."""
+    for number, shard in enumerate(plan.shards):
+        assert isinstance(shard, Shard)
+        row = 0
+        for found in Scan(ForwardReader(shard.file, shard.compression, 0, _STEP), step=_STEP):
+            records = found.records(number, row).losing(found.lost)
+            yield ViewBlock(plan, Step(records, 0, len(records)), Options(on_error="warn"))
+            row += len(records)
 
 
 def _singly(block: ViewBlock | None) -> Iterator[ViewBlock]:

@@ -14,6 +14,7 @@ from atdata.kit import plan_of
 from atdata.kit.reading import Pick
 from atdata.kit.shards import Ints
 from atdata_viewer._catalog import Split
+from atdata_viewer._memory import give_back
 from atdata_viewer._recent import Recent
 
 _AT_ONCE = 1 << 19
@@ -45,7 +46,7 @@ class View:
 
     @property
     def size(self) -> int:
-        return 10_000 + sum(getattr(pick.choice(), "nbytes", 0) for pick in self.picks[-1:])
+        return 10_000 + sum(getattr(pick.choice(), "nbytes", 0) for pick in self.picks)
 
     def rows(self, start: int, stop: int) -> Ints:
         """Return the split's rows at these positions."""
@@ -68,12 +69,19 @@ class Views:
     def __init__(self) -> None:
         self._filtered, self._ordered = Recent[View](16 << 20), Recent[View](16 << 20)
 
+    @staticmethod
+    def _make_room(*caches: Recent[View]) -> None:
+        for cache in caches:
+            cache.shrink()
+        give_back()
+
     def filtered(self, split: Split, where: str) -> View:
         view = View(split.dataset)
         if not where.strip():
             return view
         if known := self._filtered.get((split, where)):
             return known
+        self._make_room(self._filtered, self._ordered)
         try:
             view = view.then(split.dataset.where(where), f"where({where!r})")
         except Exception as error:
@@ -85,6 +93,7 @@ class Views:
             return known
         view = self.filtered(split, choice.where)
         if choice.sort:
+            self._make_room(self._ordered, *[self._filtered] * (not view.picks))
             call = f"sort({choice.sort!r}{', reverse=True' * choice.reverse})"
             view = view.then(view.dataset.sort(choice.sort, choice.reverse), call)
         elif choice.seed is not None:

@@ -140,9 +140,8 @@ class _Pass:
         """In stored order it goes part by part, so that nothing has to be put together."""
         plan, count = self._plan, self._count or 0
         if not plan.whole:
-            return (
-                self._at(np.arange(at, min(at + _AT_ONCE, count)), {}) for at in range(0, count, _AT_ONCE)
-            )
+            stretches = (np.arange(at, min(at + _AT_ONCE, count)) for at in range(0, count, _AT_ONCE))
+            return (self._at(run, {}) for stretch in stretches for run in _by_parts(plan, stretch))
 
         def of_run(run: tuple[int, range]) -> list[Any]:
             self._stored.forget_unused()
@@ -174,6 +173,16 @@ class _Pass:
                 held, start, rows, size = [], start + rows, 0, 0
         if rows:
             yield np.arange(start, start + rows), _joined(asks, held)
+
+
+def _by_parts(plan: Plan, positions: Ints) -> list[Ints]:
+    """Cut a stretch of a filter's rows, which may span all parts, so that few whole columns are held."""
+    numbers = plan.rows.resolve(positions)[0] if plan.rows.ascending else positions[:0]
+    if not len(numbers) or (np.diff(numbers) < 0).any():
+        return [positions]
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    runs = np.cumsum([plan.shards[number].count() for number in numbers[starts].tolist()]) // (4 * _AT_ONCE)
+    return np.split(positions, starts[1:][np.diff(runs) > 0])
 
 
 def _joined(asks: list[Ask], held: list[list[Cells]]) -> dict[Ask, Cells]:

@@ -125,7 +125,8 @@ export function holdStatistics({ clear = false } = {}) {
   asked = undefined;
   request.cancel();
   if (clear) show("idle");
-  else panel.dataset.state = "stale";
+  else if (["ready", "stale"].includes(panel.dataset.state)) panel.dataset.state = "stale";
+  else show("stale", skeleton(4));
 }
 
 export function showStatistics() {
