@@ -24,12 +24,13 @@ with atheris.instrument_imports(include=PACKAGES):
     for package in PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             if not re.search(
-                "frameworks|testing|torch|transformers|ray|gcs|s3|__main__|_native", module.name
+                r"testing|torch|transformers|[._]ray\b|gcs|s3|__main__|_native|_to_hf|mypy", module.name
             ):
                 importlib.import_module(module.name)
-    from fuzz import formats, kernel, targets
+    from fuzz import columns_and_views, formats, kernel, targets, text
 
-TARGETS = targets.TARGETS | formats.TARGETS | kernel.TARGETS
+IN_C = kernel.TARGETS | text.IN_C
+TARGETS = targets.TARGETS | formats.TARGETS | columns_and_views.TARGETS | text.TARGETS | IN_C
 
 
 def main() -> None:
@@ -46,7 +47,7 @@ def main() -> None:
     for name in arguments.names or TARGETS:  # libFuzzer ends the process that it runs in.
         with tempfile.TemporaryDirectory() as folder:
             options = ["--seconds", str(arguments.seconds), "--folder", folder]
-            environment = kernel.sanitized() if name in kernel.TARGETS else None
+            environment = kernel.sanitized() if name in IN_C else None
             if subprocess.call([sys.executable, "-m", "fuzz", name, *options], env=environment):
                 failed.append(name)
     sys.exit(f"See .fuzz/ for the inputs that broke: {', '.join(failed)}" if failed else 0)
@@ -55,7 +56,7 @@ def main() -> None:
 def fuzz(name: str, seconds: int, folder: Path) -> None:
     os.environ["ATDATA_HOME"] = str(folder / "home")
     warnings.simplefilter("ignore")
-    if name in kernel.TARGETS:
+    if name in IN_C:
         kernel.load()
     corpus = Path(".fuzz", name)
     corpus.mkdir(parents=True, exist_ok=True)

@@ -60,10 +60,12 @@ def test_bad_files_are_named(tmp_path):
     np.save("objects.npy", np.array([{}, {}]), allow_pickle=True), np.save("cut.npy", X)
     np.savez("uneven.npz", x=X, classes=np.arange(3))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:-1])
+    np.save("letters.npy", np.array([65, 2**31], np.uint32).view("U1"))
     (tmp_path / "text.npz").write_text("no zip")
     for name, words in (
         ("objects.npy", "pickled"),
         ("cut.npy", "no sound"),
+        ("letters.npy", "Unicode"),
         ("uneven.npz", "one length"),
         ("text.npz", "no sound"),
     ):

@@ -137,7 +137,7 @@ def test_a_windowed_mixture_keeps_its_order_on_any_other_ranks(first_two):
 @pytest.mark.parametrize(
     "options", [{"shuffle": False}, {"shuffle": True}, {"shuffle": True, "window": "99KB"}]
 )
-def test_each_epoch_goes_on_where_the_one_before_ended(first_two, options):
+def test_each_epoch_of_a_loader_goes_on_where_the_one_before_ended(first_two, options):
     loader = atdata.torch.DataLoader(atdata.mix(first_two, {"web": 6, "code": 1}, 700), 64, seed=0, **options)
     seen = Counter(flat(flat(steps(loader) for _ in range(5))))
     assert set(seen.values()) == {1} and loader.drawn() == {"web": 3000, "code": 500}

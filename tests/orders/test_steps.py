@@ -88,7 +88,7 @@ def test_virtual_ranks_fetch_each_remote_sample_once(data, folder):
         ({"deal": "steps", "window": "1MB"}, "pass virtual_ranks"),
     ],
 )
-def test_dealing_that_makes_no_sense_is_refused(data, options, problem):
+def test_the_loader_refuses_dealing_that_makes_no_sense(data, options, problem):
     with pytest.raises(ArgumentError, match=problem):
         atdata.torch.DataLoader(data["ours"], 4, True, seed=0, rank=0, **{"world_size": 1} | options)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -106,7 +107,13 @@ class _Stored:
     def _read(self, start: int, count: int) -> Any:
         with _judging(self._place):
             self._file.seek(self._start + start * self.dtype.itemsize)
-            return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+            found = np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+            if (
+                found.dtype.kind == "U"
+                and found.view(f"{found.dtype.byteorder}u4").max(initial=0) > sys.maxunicode
+            ):
+                raise ValueError("its text has characters that Unicode lacks")
+            return found
 
     def __getitem__(self, rows: slice) -> Any:
         if self._whole is not None:

@@ -67,10 +67,13 @@ class ReadAhead(Generic[T]):
     A task must not wait for another task of the same `purpose`, since they share threads.
     """
 
+    _pending: deque[tuple[int, Callable[[], T], Future[T]]] = deque(maxlen=0)
+    """Ctrl-C may end `__init__` before its first line, and `close` is still called."""
+
     def __init__(
         self, tasks: Iterable[tuple[int, Callable[[], T]]], budget: int = BUDGET, purpose: str = "read"
     ) -> None:
-        self._pending: deque[tuple[int, Callable[[], T], Future[T]]] = deque()
+        self._pending = deque()
         self._process = os.getpid()
         self._tasks, self._free, self._purpose = iter(tasks), budget, purpose
         self._fill()
