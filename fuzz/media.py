@@ -1,4 +1,4 @@
-"""Targets for parts of media and for boxes. `KERNEL` has those that need the sanitized kernel."""
+"""Targets for parts of media and for boxes. `IN_C` has those that need the sanitized kernel."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from support import media_files
 
 
 def _jpeg_seeds(folder: Path) -> Iterable[bytes]:
-    grainy = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8))
+    grainy = Image.fromarray(np.random.default_rng(0).integers(90, 160, (40, 56, 3), np.uint8))
     for image in (media_files.photo(56, 40), grainy, grainy.convert("L")):
         for options in (
             {},
@@ -33,22 +33,35 @@ def _jpeg_seeds(folder: Path) -> Iterable[bytes]:
 
 
 def _jpeg(folder: Path, data: bytes) -> None:
-    """Where libjpeg finds no fault with a file, the blocks that are cut out must have its pixels."""
+    """Where libjpeg finds no fault with a file, the kernel must give its bytes."""
     # Unlike a `bytes`, an array has no NUL after its end, which would hide a read of one byte too many.
     exact = np.frombuffer(data, np.uint8).copy()
-    for box in ((0, 0, 8, 8), (17, 17, 50, 35), (33, 1, 34, 40)):
-        if (found := _kernel.native.crop_jpeg(exact, box)) is None:
+    for shrink, left, top, height, width in (
+        (1, 17, 17, 18, 33),
+        (2, 0, 0, 20, 28),
+        (4, 5, 1, 3, 1),
+        (8, 2, 2, 3, 5),
+    ):
+        ours = np.empty((height, width, 3), np.uint8)
+        if not _kernel.native.jpeg(exact, shrink, left, top, ours, len(data) % 2 * 512):
             continue
         try:
-            height, width, *_ = simplejpeg.decode_jpeg_header(data)
-            whole = simplejpeg.decode_jpeg(data, "GRAY") if height * width < 1 << 20 else None
+            rows, columns, *_ = simplejpeg.decode_jpeg_header(data)
+            if rows * columns > 1 << 20:
+                return
+            whole = simplejpeg.decode_jpeg(
+                data, min_height=-(-rows // shrink), min_width=-(-columns // shrink)
+            )
         except (ValueError, KeyError):
             return
-        file, (left, top, right, bottom) = found
-        if whole is not None:
-            ours, theirs = simplejpeg.decode_jpeg(file, "GRAY"), whole[top:bottom, left:right]
-            if not np.array_equal(ours[2:-2, 2:-2], theirs[2:-2, 2:-2]):
-                raise AssertionError(f"the blocks of {box} have other pixels than in the whole")
+        # Coefficients that no picture can have overflow in libjpeg's vector code, and so saturate its result.
+        theirs = whole[top : top + height, left : left + width]
+        if (
+            min(ours.min(), whole.min()) > 0
+            and max(ours.max(), whole.max()) < 255
+            and not np.array_equal(ours, theirs)
+        ):
+            raise AssertionError(f"the kernel's pixels at 1/{shrink} are not libjpeg's")
 
 
 def _sound_seeds(folder: Path) -> Iterable[bytes]:
@@ -99,7 +112,7 @@ _YOLO = [
 ]
 _STRETCH: dict[str, Any] = {"seconds": 0.02, "at": "center"}
 
-KERNEL = {"kernel-jpeg": Target(_jpeg_seeds, _jpeg)}
+IN_C = {"kernel-jpeg": Target(_jpeg_seeds, _jpeg)}
 TARGETS = {
     "sound-parts": Target(_sound_seeds, _decoding(Sound(**_STRETCH), Sound(8000, mono=False, **_STRETCH))),
     "clip-parts": Target(_clip_seeds, _decoding(Frames(2, (8, 8), crop="random", **_STRETCH))),

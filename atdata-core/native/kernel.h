@@ -85,10 +85,10 @@ void note_members(const uint8_t *tar, int64_t length, int64_t *notes);
 
 PyObject *gather_type(void);
 PyObject *kernel_checksums(PyObject *module, PyObject *arguments);
-PyObject *kernel_crop_jpeg(PyObject *module, PyObject *arguments);
 PyObject *kernel_fill_rows(PyObject *module, PyObject *arguments);
 PyObject *kernel_find_runs(PyObject *module, PyObject *arguments);
 PyObject *kernel_headers(PyObject *module, PyObject *arguments);
+PyObject *kernel_jpeg(PyObject *module, PyObject *arguments);
 PyObject *kernel_columns(PyObject *module, PyObject *arguments);
 PyObject *kernel_members(PyObject *module, PyObject *arguments);
 PyObject *kernel_min_hashes(PyObject *module, PyObject *arguments);

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 import atdata
 from atdata.errors import ArgumentError, AtdataWarning
+from atdata.kit.shards import kernel
 from atdata.media import Picture
 from atdata_media import _jpeg
 from support.media_files import exif, jpeg, photo, png, saved, shard
@@ -74,12 +75,14 @@ def test_fine_stripes_turn_grey_and_make_no_pattern(read):
 @pytest.mark.parametrize(
     "options", [{}, {"progressive": True}, {"subsampling": 0}, {"restart_marker_rows": 1}, {"exif": exif(2)}]
 )
-def test_pixels_are_the_same_without_simplejpeg(files, monkeypatch, options, side):
+def test_pixels_are_the_same_without_the_kernel_and_without_simplejpeg(files, monkeypatch, options, side):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (601, 300, 3), np.uint8))
     sizes = [(1, 1), (9, 12), (20, 23), (41, 17), (77, 80), (150, 301), (300, 299), (300, 601)]
     contents = [saved(noise.crop((0, 0, *size)), "JPEG", **options) for size in sizes] * 6
     ds = files(contents, Picture(size=(side, side), crop="random"))
     quick = next(ds.ordered(48)).value
+    monkeypatch.setattr(kernel, "native", None)
+    assert np.array_equal(next(ds.ordered(48)).value, quick)
     monkeypatch.setattr(_jpeg, "_simplejpeg", lambda: None)
     assert np.array_equal(next(ds.ordered(48)).value, quick)
 

@@ -72,10 +72,8 @@ def resize(
 ) -> bool:
     """Fill `out` from a part of `pixels`, if both are (height, width, 1 or 3) bytes and the box fits."""
 
-def crop_jpeg(
-    file: ReadableBuffer, box: tuple[int, int, int, int], /
-) -> tuple[bytes, tuple[int, int, int, int]] | None:
-    """Return a JPEG of just the blocks that a box touches, and their box: left, top, right and bottom."""
+def jpeg(file: ReadableBuffer, shrink: int, left: int, top: int, out: Any, widest: int = 512, /) -> bool:
+    """Fill `out` with a JPEG's pixels from a place on, at 1 / `shrink` of its size. Return if it was sure."""
 
 def words(text: ReadableBuffer, bounds: Any, fold: Any, sums: Any, ends: Any, /) -> bool:
     """Fill in the running hashes of some texts' words, and where each text ends. Return if they fit."""

@@ -1,4 +1,4 @@
-"""JPEGs by libjpeg-turbo: just the blocks of a crop, and at a lower resolution where that is enough."""
+"""JPEGs by the kernel or by libjpeg-turbo: just a crop, and at a lower resolution where that is enough."""
 
 from __future__ import annotations
 
@@ -22,8 +22,6 @@ _FRAMES, _PROGRESSIVE, _RESTARTS, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDD,
 _LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _ONLY_UNREAD = "extraneous bytes before marker 0xd9"
 """The warning about bytes between the last row and the end. All rows are written by then."""
-_PASSING = 0.25
-"""What it costs the kernel to pass over a block, against decoding it."""
 
 
 @cache
@@ -73,46 +71,47 @@ class Jpeg:
     def extent(self) -> Extent:
         return Extent(self.height, self.width, self.orientation)
 
+    def whole(self, grey: bool) -> NDArray[np.uint8]:
+        """Return all its pixels, upright."""
+        return turned(self._pixels(grey, 1, (0, 0, self.width, self.height)), self.orientation)
+
     def part(self, grey: bool, box: Box, size: tuple[int, ...]) -> tuple[NDArray[np.uint8], Box]:
         """Return upright pixels that suffice to resize a box to `size`, and where the box lies in them."""
         scales = (box[2] - box[0]) / size[1], (box[3] - box[1]) / size[0]
         shrink = next(factor for factor in (8, 4, 2, 1) if factor <= min(scales) or factor == 1)
-        # The filter reaches past the box, and colour is interpolated from further out still.
-        across, down = (max(scale, shrink) + 3 * shrink for scale in scales)
-        needed = self.extent.turned_back((box[0] - across, box[1] - down, box[2] + across, box[3] + down))
-        jpeg, (x, y, _, _) = self._cropped(needed) or (self, (0, 0, 0, 0))
-        extent, (height, width) = jpeg.extent, jpeg.extent.upright
+        across, down = (max(scale, shrink) + shrink for scale in scales)  # The filter reaches past the box.
+        extent = self.extent
+        left, top, right, bottom = extent.turned_back(
+            (box[0] - across, box[1] - down, box[2] + across, box[3] + down)
+        )
+        region = (
+            int(max(left, 0) / shrink),
+            int(max(top, 0) / shrink),
+            math.ceil(min(right, self.width) / shrink),
+            math.ceil(min(bottom, self.height) / shrink),
+        )
         # The last stored row and column may stand for fewer pixels, and turning may bring them to the front.
-        x, y = x - -width % shrink * extent.mirrored, y - -height % shrink * extent.upside_down
+        x, y, _, _ = extent.turned(
+            (region[0] * shrink, region[1] * shrink, region[2] * shrink, region[3] * shrink)
+        )
         box = (box[0] - x) / shrink, (box[1] - y) / shrink, (box[2] - x) / shrink, (box[3] - y) / shrink
-        return jpeg.pixels(grey, shrink, math.ceil(needed[3]) if jpeg is self else None), box
+        return turned(self._pixels(grey, shrink, region), self.orientation), box
 
-    def _cropped(self, needed: Box) -> tuple[Jpeg, Box] | None:
-        """Return the blocks that a box of stored pixels touches, and where they lie when upright."""
-        left, top = max(int(needed[0]), 0), max(int(needed[1]), 0)
-        right, bottom = min(math.ceil(needed[2]), self.width), min(math.ceil(needed[3]), self.height)
-        spared = (bottom if self.height_at and self.orientation <= 2 else self.height) - _PASSING * bottom
-        if not kernel.native or (right - left + 16) * (bottom - top + 8) > spared * self.width:
-            return None
-        if (found := kernel.native.crop_jpeg(self.file, (left, top, right, bottom))) is None:
-            return None
-        file, (left, top, right, bottom) = found
-        jpeg = Jpeg(memoryview(file), bottom - top, right - left, self.grey, self.orientation, None)
-        return jpeg, self.extent.turned(found[1])
-
-    def pixels(self, grey: bool, shrink: int, rows: int | None = None) -> NDArray[np.uint8]:
-        """Return upright pixels, each of which stands for `shrink` by `shrink` stored ones.
-
-        Those below the first `rows` stored rows may be left out.
-        """
-        rows = self.height if rows is None or self.orientation > 2 else max(rows // shrink + 1, 16) * shrink
-        rows = min(rows, self.height) if self.height_at else self.height
+    def _pixels(self, grey: bool, shrink: int, region: tuple[int, int, int, int]) -> NDArray[np.uint8]:
+        """Return a region of the stored picture, once each pixel stands for `shrink` by `shrink`."""
+        left, top, right, bottom = region
+        if kernel.native:
+            out = np.empty((bottom - top, right - left, 1 if grey else 3), np.uint8)
+            if kernel.native.jpeg(self.file, shrink, left, top, out):
+                return out[..., 0] if grey else out
+        # A few more, since colour is interpolated between rows.
+        rows = min(max(bottom + 4, 16) * shrink, self.height) if self.height_at else self.height
         pixels = self._by_simplejpeg(grey, shrink, rows) if self.grey or not grey else None
         if pixels is None:
             with pillow().open(io.BytesIO(self.file), formats=["JPEG"]) as image:
                 image.draft(None, (self.width // shrink, self.height // shrink))
                 pixels = np.array(image.convert("L" if grey else "RGB"))
-        return turned(pixels, self.orientation)
+        return pixels[top:bottom, left:right]
 
     def _by_simplejpeg(self, grey: bool, shrink: int, rows: int) -> NDArray[np.uint8] | None:
         # simplejpeg finds the scale from the size, and a side of a few pixels is the same at several.

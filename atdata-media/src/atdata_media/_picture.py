@@ -123,7 +123,7 @@ class Picture(Cropping):
 
     def _of_jpeg(self, jpeg: Jpeg, geometry: Geometry, out: NDArray[Any] | None) -> NDArray[Any]:
         if self.size is None:
-            return _placed(jpeg.pixels(self.mode == "L", 1), False, geometry, out)
+            return _placed(jpeg.whole(self.mode == "L"), False, geometry, out)
         out = np.empty((*self.size, *_CHANNELS[self.mode]), np.uint8) if out is None else out
         window = geometry.window(out)
         pixels, box = jpeg.part(self.mode == "L", geometry.box, window.shape)
