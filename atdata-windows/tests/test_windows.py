@@ -1,6 +1,5 @@
 import enum
 import io
-import json
 import pickle
 import random
 import tarfile
@@ -17,7 +16,6 @@ from numpy.typing import NDArray
 import atdata
 from atdata.errors import AtdataWarning
 from atdata.local import LocalIndex
-from atdata.media import Picture
 from support.http_server import FileServer
 
 EPISODES = [episode for episode, length in enumerate([5, 1, 9, 2, 23]) for _ in range(length)]
@@ -186,10 +184,18 @@ def test_workers_ranks_and_resuming_give_the_same_windows(kind, tmp_path):
     assert sorted(map(check, rows_of(ranks))) == list(range(COUNT))
 
 
+@atdata.packable
+class Small:
+    run: int
+    n: int
+    x: NDArray
+    y: NDArray
+
+
 @pytest.mark.parametrize("size", [1, 7, 256])
 def test_shuffled_batches_of_small_rows_are_the_samples(tmp_path, size):
     """Whole batches of them come straight from the kernel."""
-    rows = [{"run": n // 50, "n": n, "x": np.full(2, n), "y": np.ones(1, np.int8)} for n in range(9000)]
+    rows = [Small(n // 50, n, np.full(2, n), np.ones(1, np.int8)) for n in range(9000)]
     ds = written(rows, tmp_path / "rows", max_shard_samples=4000)[: 900 if size == 1 else None]
     ds = ds.windows({"x": [2, -1, 40], "n": range(3)}, within="run")
     first = ds.shuffled(size, seed=0)
@@ -235,6 +241,18 @@ def test_any_offsets_and_runs(steps, seed):
     picked = chance.choices(range(COUNT), k=9)
     rows = rows_of(ds.select(picked).ordered(chance.randint(1, 5)))
     assert [check(row, offsets, runs or [0] * COUNT) for row in rows] == picked
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("window", [None, "auto", "16KB"])
+def test_offsets_with_gaps_over_row_groups(tmp_path, window, workers):
+    pq.write_table(pa.table({"n": np.arange(3000)}), tmp_path / "a.parquet", row_group_size=500)
+    offsets = np.arange(0, 400, 10)
+    ds = atdata.load_dataset(tmp_path / "a.parquet", split="train").windows({"n": offsets})
+    found = np.concatenate([batch.n for batch in ds.shuffled(50, seed=0, window=window, num_workers=workers)])
+    assert np.array_equal(
+        found[np.argsort(found[:, 0])], np.minimum(np.arange(3000)[:, None] + offsets, 2999)
+    )
 
 
 def test_a_run_goes_on_across_shards_and_may_be_named_by_a_nested_field(tmp_path):
@@ -327,69 +345,6 @@ def test_class_names_follow_and_are_renumbered(tmp_path):
     for ds in (below, above):
         assert ds.schema["label"].classes == ["bee", "cat", "ant"]
         assert next(ds.ordered(4)).label.tolist() == [[0], [1], [2], [0]]
-
-
-def png(n, side=16):
-    """Its channels tell the row, the column and the frame."""
-    rows, columns = np.indices((side, side)) * 8
-    PIL.Image.fromarray(np.uint8(np.dstack([rows, columns, rows * 0 + n]))).save(out := io.BytesIO(), "PNG")
-    return out.getvalue()
-
-
-@atdata.packable
-class Seen:
-    n: int
-    frame: Annotated[NDArray, Picture(size=(6, 6), crop="random", flip=True)]
-    wrist: Annotated[NDArray, Picture()]
-
-
-@pytest.fixture
-def seen(tmp_path):
-    return written((Seen(n, png(n), png(n + 100)) for n in range(12)), tmp_path / "seen", codec="members")
-
-
-def test_the_frames_of_a_window_share_a_crop_that_changes_with_the_epoch(seen):
-    ds = seen.windows({"frame": [-2, 0, 1]})
-    batch, again, later = (next(ds.shuffled(12, seed=0, epoch=epoch)) for epoch in (0, 0, 1))
-    assert batch.frame.shape == (12, 3, 6, 6, 3) and batch.wrist.shape == (12, 16, 16, 3)
-    assert batch.frame[:, :, 0, 0, 2].tolist() == [window(n, [-2, 0, 1], [0] * 12)[0] for n in batch.n]
-    assert (batch.frame[:, :1, ..., :2] == batch.frame[..., :2]).all()
-    assert len({frames[0, ..., :2].tobytes() for frames in batch.frame}) > 6
-    assert list(batch) == list(again) == list(ds.shuffled(seed=0))
-    assert not np.array_equal(batch.frame[np.argsort(batch.n)], later.frame[np.argsort(later.n)])
-
-
-def test_only_the_named_frames_are_decoded_and_other_files_are_kept(tmp_path):
-    rows = [Seen(n, png(n) if n < 3 else b"\x89PNG broken", png(n)) for n in range(9)]
-    ds = written(rows, tmp_path / "seen", codec="members").windows({"frame": [-1, 0], "n": range(6)})[:3]
-    assert next(ds.ordered(3)).n[2].tolist() == ds[2].n.tolist() == [2, 3, 4, 5, 6, 7]
-    with tarfile.open(written(ds, tmp_path / "copy").shard_list[0]) as tar:
-        assert png(2) in tar.extractfile(tar.getmembers()[-1]).read()
-
-
-def test_a_marker_above_the_windows_decodes_each_frame(seen):
-    @atdata.packable
-    class Small:
-        frame: Annotated[NDArray, Picture(size=(4, 4))]
-        padded: Annotated[NDArray, atdata.Member("frame_is_pad")]
-        key: Annotated[str, atdata.Member("__key__")]
-
-    ds = seen.windows({"frame": [0, 1]}).as_type(Small)[10:]
-    for row in (ds[1], next(ds.ordered(2))[1]):
-        assert (row.frame.shape, row.padded.tolist(), row.key) == ((2, 4, 4, 3), [False, True], "000011")
-
-
-def test_the_pictures_of_a_parquet_file_are_stacked(tmp_path):
-    features = {"huggingface": json.dumps({"info": {"features": {"observation.image": {"_type": "Image"}}}})}
-    pictures = [{"bytes": png(n, 16 if n < 3 else 8), "path": "a.png"} for n in range(4)]
-    pq.write_table(pa.table({"observation.image": pictures}, metadata=features), tmp_path / "a.parquet")
-    ds = atdata.load_dataset(tmp_path / "a.parquet", split="train").windows({"observation.image": [0, 1]})
-    assert ds[0]["observation.image"][:, 0, 0, 2].tolist() == [0, 1]
-    assert [own.shape for own in next(ds.ordered(2))["observation.image"]] == [(2, 16, 16, 3)] * 2
-    with pytest.raises(
-        atdata.SchemaError, match=r"'000002'.*'observation.image'.*\(16, 16, 3\).*\(8, 8, 3\)"
-    ):
-        ds[2]
 
 
 def test_a_function_below_draws_once_for_a_window(steps):

@@ -139,6 +139,13 @@ def hf_datasets(ds, sources):
     return _from_table(theirs.data.table, theirs.features["label"].names)
 
 
+@sink
+def an_hf_stream(ds, sources):
+    theirs = ds.to_hf(streaming=True)
+    rows = list(theirs.decode(False))
+    return _from_table(pa.Table.from_pylist(rows), theirs.features["label"].names)
+
+
 def pixels(file):
     return np.asarray(PIL.Image.open(io.BytesIO(file)))
 
@@ -171,9 +178,11 @@ def test_every_sink_has_the_values_keys_files_class_names_and_draws_of_a_list(so
         # A write tells a key that comes again from the first by a suffix.
         assert [key.partition("-")[0] for key in seen.keys] == [row.key for row in pile.rows], where
         draws[name] = np.array(list(map(float, seen.columns["noise"])), np.float32).tolist()
-        if name != "torch_loader":  # It takes its seed from torch.
+        # The loader takes its seed from torch, and each piece of a stream has one of its own.
+        if name not in ("torch_loader", "an_hf_stream"):
             assert draws[name] == draws["samples"], where
     if pile.noisy:
         random.seed(seed + 1)
         others = np.float32(pile.ds.column("noise")).tolist()
+        assert len({*draws["an_hf_stream"]}) == len(pile.rows), told
         assert len({*draws["samples"], *draws["torch_loader"], *others}) == 3 * len(pile.rows), told

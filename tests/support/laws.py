@@ -5,7 +5,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count
+from itertools import count, groupby
 
 import numpy as np
 import PIL.Image
@@ -58,7 +58,7 @@ class Backwards(kit.Composite):
 class Sources:
     """One dataset of each kind of part. Each numbers its classes in a way of its own."""
 
-    KINDS = ("parquet", "tar", "gzip", "join", "plugin")
+    KINDS = ("parquet", "tar", "gzip", "join", "plugin", "arrays")
 
     def __init__(self, root):
         self._root, self._names = root, count()
@@ -83,6 +83,9 @@ class Sources:
         ]
         if kind == "join":
             return Pile(atdata.join([tar.select_columns(FIELDS[:2]), table.select_columns(FIELDS[2:])]), rows)
+        if kind == "arrays":
+            arrays = atdata.from_arrays(n=np.array(numbers), noise=np.zeros(ROWS))
+            return Pile(atdata.join([tar.select_columns(["label", "image"]), arrays]), rows)
         if kind == "plugin":
             part = Backwards([kit.plan_of(tar)], {})
             part.schema = tar.schema
@@ -300,6 +303,68 @@ def partitioned(pile, other, chance, sources):
     return replace(
         pile, ds=ds, rows=[row for row in pile.rows if row.label == ds.schema["label"].classes[label]]
     )
+
+
+def _neighbours(rows, offset):
+    """Return for each row the place of the one at an offset, within its run of equal labels."""
+    places = []
+    for _, run in groupby(range(len(rows)), lambda place: rows[place].label):
+        run = list(run)
+        places += [min(max(place + offset, run[0]), run[-1]) for place in run]
+    return places
+
+
+@view
+def beside_windows(pile, other, chance, sources):
+    offset = chance.randint(-2, 2)
+    ds = pile.ds.with_column("place", range(len(pile.rows))).windows({"place": [offset, 1]}, within="label")
+    assert [window[0] for window in ds.column("place")] == _neighbours(pile.rows, offset)
+    return replace(pile, ds=ds.select_columns(FIELDS))
+
+
+def _last_of_window(row):
+    return {name: row[name] for name in FIELDS} | {"n": int(row["n"][-1]), "label": int(row["label"][0])}
+
+
+@view
+def windowed(pile, other, chance, sources):
+    offset, rows = chance.randint(-2, 2), pile.rows
+    ds = pile.ds.windows({"n": [0, offset], "label": [-1]}, within="label").map(_last_of_window)
+    pairs = zip(rows, _neighbours(rows, offset), strict=True)
+    return replace(pile, ds=ds, rows=[replace(row, n=rows[place].n) for row, place in pairs])
+
+
+def _text(row):
+    return " ".join(f"w{row.n % 5}x{place}" for place in range(20))
+
+
+def _with_text(pile):
+    return pile.ds.with_column("text", list(map(_text, pile.rows)))
+
+
+@view
+def deduplicated(pile, other, chance, sources):
+    firsts = {_text(row): place for place, row in reversed(list(enumerate(pile.rows)))}
+    ds = atdata.text.deduplicate(_with_text(pile), num_workers=0).remove_columns("text")
+    return replace(pile, ds=ds, rows=[pile.rows[place] for place in sorted(firsts.values())])
+
+
+@view
+def decontaminated(pile, other, chance, sources):
+    asked = _text(chance.choice(pile.rows))
+    ds = atdata.text.decontaminate(_with_text(pile), "text", [asked], num_workers=0).remove_columns("text")
+    return replace(pile, ds=ds, rows=[row for row in pile.rows if _text(row) != asked])
+
+
+@view
+def chunked(pile, other, chance, sources):
+    """A row's number comes back from the second of the two packed rows that its tokens were cut into."""
+    tokens = atdata.from_arrays(ids=np.array([[0, 0, row.n, row.n] for row in pile.rows]) + 1)
+    packed = tokens.pack("ids", 2, overflow="chunk")
+    pieces = {packed.pieces(place)[0]: place for place in range(len(packed))}
+    seconds = packed.select([pieces[key, 2, 4] for key in tokens.column("__key__")])
+    numbers = seconds.map(lambda row: {"n": int(row.ids[1]) - 1})
+    return replace(pile, ds=atdata.join([pile.ds.remove_columns("n"), numbers]))
 
 
 @view

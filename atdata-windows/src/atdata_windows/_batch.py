@@ -37,7 +37,7 @@ def assembled(
                 columns[field.attribute] = column if index is None else _taken(column, index, allocate)
                 continue
             if target.source == window.name:
-                column = _windows(shape, window, *found[window.name], allocate)
+                column = windows_of(shape, window, *found[window.name], allocate)
             else:
                 column = centres.padded(np.array(window.offsets))
             if field.stacks and (field.batching or isinstance(column, list)):
@@ -56,7 +56,7 @@ def _taken(values: Any, index: Ints, allocate: Allocate) -> Any:
     return values.take(index, 0, allocate((*index.shape, *values.shape[1:]), values.dtype), "clip")
 
 
-def _windows(shape: Shape, window: Window, batch: SampleBatch[Any], index: Any, allocate: Allocate) -> Any:
+def windows_of(shape: Shape, window: Window, batch: SampleBatch[Any], index: Any, allocate: Allocate) -> Any:
     """Return one array if the windows are sure to have one shape, and else a list."""
     values, shapes = padded_column(batch, window.name)
     if shapes:

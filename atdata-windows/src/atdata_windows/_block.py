@@ -22,7 +22,7 @@ from atdata.kit.samples import (
     fields_of,
 )
 from atdata.kit.shards import Failed, Fields, Ints, keyed
-from atdata_windows._batch import assembled, by_columns
+from atdata_windows._batch import assembled, by_columns, windows_of
 from atdata_windows._forms import mask_of, stacked
 from atdata_windows._runs import Centres
 from atdata_windows._shares import CENTRE, Offsets, Shape, Share, Target, readings, shares, targets
@@ -62,7 +62,8 @@ class WindowBlock(Block):
                 done[id(reading)] = rows, read(self.unread.plan, rows, reading.fields, strict)
             else:
                 before, block = self.held[offsets]
-                done[id(reading)] = rows, block.take(np.searchsorted(before, rows))
+                places = np.unique(np.searchsorted(before, rows))
+                done[id(reading)] = before[places], block.take(places)
         return {offsets: done[id(reading)] for offsets, reading in planned.items()}
 
     def take(self, rows: Ints) -> Block:
@@ -81,7 +82,7 @@ class WindowBlock(Block):
         """Return a block, the places to decode and their draws, and which of those each window has."""
         (rows, block), plan = held[offsets], self.unread.plan
         places = centres.places(rows, np.array(offsets))
-        if decoder and not (decoder.needs_draws or plan.functions or plan.depth):
+        if decoder and not (decoder.needs_draws or plan.functions or plan.depth or self.shape.linked):
             draws = None
         if offsets == CENTRE:
             return block, places[:, 0], draws, np.arange(len(places))[:, None]
@@ -128,6 +129,11 @@ class WindowBlock(Block):
         keys = _keys(held, centres.rows) if decoder.needs_keys else [None] * len(places)
         rows: list[Any] = [{} for _ in places]
         for share, samples, index in self._samples(held, centres, layout, draws):
+            if index is None:
+                for row, own in zip(rows, samples, strict=True):
+                    if type(row) is not Failed:
+                        row.update(own)
+                continue
             for at, own in enumerate(index.tolist()):
                 if type(rows[at]) is not Failed:
                     rows[at] = self._with(rows[at], share, [samples[n] for n in own], held, centres.rows[at])
@@ -145,9 +151,13 @@ class WindowBlock(Block):
 
     def _samples(
         self, held: Held, centres: Centres, layout: SampleLayout | None, draws: Draws
-    ) -> list[tuple[Share, list[Any], Ints]]:
-        """Return for each share the fields of the child's rows, and which of those each window has."""
-        found, every = [], shares(self.shape, layout)
+    ) -> list[tuple[Share, list[Any], Ints | None]]:
+        """Return for each share the fields of the child's rows, and which of those each window has.
+
+        With None for the latter, they are the finished windows.
+        """
+        found: list[tuple[Share, list[Any], Ints | None]] = []
+        every = shares(self.shape, layout)
         if self.shape.whole:  # One sample serves all of a window's fields, so a function runs once for it.
             offsets = tuple(sorted({offset for share in every for offset in share.offsets}))
             numbers = np.zeros(len(centres.rows), np.uint64) if draws is None else draws
@@ -157,9 +167,28 @@ class WindowBlock(Block):
         for share in every:
             if share.decoder and share.decoder.layout and not share.decoder.layout.fields:
                 continue
+            if (finished := self._by_columns(held, centres, share, draws)) is not None:
+                found.append((share, finished, None))
+                continue
             block, places, own, index = self._places(held, centres, share.offsets, share.decoder, draws)
             found.append((share, _rows(block.decode(places, share.decoder, own)), index))
         return found
+
+    def _by_columns(self, held: Held, centres: Centres, share: Share, draws: Draws) -> list[Any] | None:
+        """Return each row's windows, if the child needs to make no sample for them."""
+        if not share.windows or share.decoder is None or share.decoder.media:
+            return None
+        batch, index = self._columns(held, centres, share, np.empty, draws)
+        if batch is None:
+            return None
+        try:
+            columns = [windows_of(self.shape, window, batch, index, np.empty) for window in share.windows]
+        except (Mismatch, SchemaError):
+            return None
+        # A sample that is kept must not keep the arrays of all others alive.
+        columns = [own if isinstance(own, list) else list(map(np.array, own)) for own in columns]
+        names = [window.name for window in share.windows]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _with(self, row: dict[str, Any], share: Share, below: list[Any], held: Held, centre: int) -> Any:
         """Return the row with a share's fields, or a `Failed`."""

@@ -152,14 +152,15 @@ def stacked(window: Window, values: Sequence[Any], field: Field | None) -> Any:
         return list(map(_plain, values))
     if window.form == "dict":
         return _of_dicts(values, window.name)
-    if field and isinstance(field.batching, Pad):
+    if all(type(value) is np.ndarray for value in values):
+        pad = Pad(field.batching.value) if field and isinstance(field.batching, Pad) else None
+        if len({(value.dtype, value.ndim if pad else value.shape) for value in values}) > 1:
+            raise _unlike(window.name, values)
         try:
-            return stack(window.name, list(values), Pad(field.batching.value), np.empty)[0]
-        except SchemaError:
-            raise _unlike(window.name, values) from None
-    number = NUMBERS.get(window.form)
-    if (whole := nested.one_array(values, number)) is None and number:
-        whole = nested.one_array(list(map(_plain, values)), number)
+            return stack(window.name, list(values), pad, np.empty)[0]
+        except SchemaError as error:
+            raise Mismatch(f"has a window that can't be stacked: {error}".rstrip(".")) from None
+    whole = nested.one_array(values, NUMBERS.get(window.form))
     if whole is None:
         raise _unlike(window.name, values)
     return whole

@@ -78,17 +78,21 @@ class Centres:
         return (offsets < (self.first - self.rows)[:, None]) | (offsets > (self.last - self.rows)[:, None])
 
     def needed(self, offsets: Ints) -> Ints:
-        """Return `np.unique(self.at(offsets))` for ascending offsets, without a table of rows by offsets."""
-        ordered, found = self.take(np.argsort(self.rows)), np.empty(0, np.int64)
-        breaks = np.flatnonzero(offsets[1:] != offsets[:-1] + 1)
+        """Return in order the rows at some ascending offsets. Where those are dense, also the few between."""
+        ordered, breaks = self.take(np.argsort(self.rows)), np.flatnonzero(offsets[1:] != offsets[:-1] + 1)
+        starts, counts = _merged(ordered.at(offsets[:1])[:, 0], ordered.at(offsets[-1:])[:, 0] + 1)
+        if not len(breaks) or 8 * counts.sum() <= len(self.rows) * len(offsets):
+            return _ranges(starts, counts)
         lowest, highest = offsets[np.append(0, breaks + 1)], offsets[np.append(breaks, -1)]
-        at_once = max((1 << 20) // len(self.rows), 1)
-        for some in (slice(at, at + at_once) for at in range(0, len(lowest), at_once)):
-            starts, stops = ordered.at(lowest[some]).ravel(), ordered.at(highest[some]).ravel() + 1
-            if len(lowest) > 1:
-                # Starts and stops may be sorted apart, since that leaves the same rows covered.
-                starts, stops = np.sort(np.append(starts, found)), np.sort(np.append(stops, found + 1))
-            starts[1:] = np.maximum(starts[1:], stops[:-1])
-            counts = stops - starts
-            found = np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)
-        return found
+        # Starts and stops may be sorted apart, since that leaves the same rows covered.
+        return _ranges(*_merged(np.sort(ordered.at(lowest), None), np.sort(ordered.at(highest), None) + 1))
+
+
+def _merged(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Return the starts and lengths of ascending ranges, each without what the one before covers."""
+    starts[1:] = np.maximum(starts[1:], stops[:-1])
+    return starts, stops - starts
+
+
+def _ranges(starts: Ints, counts: Ints) -> Ints:
+    return np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)

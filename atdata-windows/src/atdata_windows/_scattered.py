@@ -41,6 +41,8 @@ class Scattered:
         layout = steps.decoder.layout
         if not (layout and by_columns(shape, layout) and child.streamable and child.only_decodes):
             return None
+        if child.layout and child.layout.links:
+            return None
         own = shares(shape, layout)
         columns = [(field, share) for share in own for field in _fields(share)]
         offsets = np.unique(np.concatenate([share.offsets for share in own]))

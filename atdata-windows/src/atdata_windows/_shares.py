@@ -45,6 +45,12 @@ class Shape:
         return {name: own for own in self.windows for name in (own.name, mask_of(own.name))}
 
     @cached_property
+    def linked(self) -> frozenset[str]:
+        """The child's fields that share a geometry with one that has a window, as boxes do with a picture."""
+        links = layout_of(self.child_type).links if self.child_type else None
+        return frozenset().union(*(own for own in (links.groups if links else ()) if own & self.new.keys()))
+
+    @cached_property
     def below(self) -> dict[str, Field]:
         return {own.name: own for own in layout_of(self.child_type).fields} if self.child_type else {}
 
@@ -68,6 +74,7 @@ def readings(shape: Shape, fields: Fields) -> dict[Offsets, Reading]:
         if fields is None or window.name in fields:
             wanted.setdefault(window.offsets, set()).add(window.name)
     for names in wanted.values():
+        names.update(shape.linked if names & shape.linked else ())
         names.update(*(shape.below[name].members for name in names & shape.below.keys()))
     open_ended = shape.whole or (fields is None and not shape.below)
     if shape.together or open_ended:
@@ -97,6 +104,8 @@ class Target:
     """Its name among the view's own fields."""
     kind: Kind | None
     """The kind that it comes as, if it has to be converted from that."""
+    borrowed: Borrowed
+    """How to ask the child for it, if it has no window."""
 
 
 @lru_cache(maxsize=256)
@@ -109,7 +118,13 @@ def targets(shape: Shape, layout: SampleLayout) -> list[Target]:
         kind = own[source].kind if source in own else UNTYPED
         # The child decodes a field as it is asked to, unless it gives only whole samples.
         direct = not shape.whole and (source not in shape.new or isinstance(field.kind, Media))
-        found.append(Target(field, source, None if direct or _same(kind, field.kind) else kind))
+        same = _same(kind, field.kind)
+        # Only the child's class still knows that the field follows a picture which now has a window.
+        if same and source in shape.linked and shape.child_type:
+            borrowed = Borrowed(field.name, shape.child_type, called=source)
+        else:
+            borrowed = Borrowed(field.name, layout.cls)
+        found.append(Target(field, source, None if direct or same else kind, borrowed))
     return found
 
 
@@ -122,8 +137,8 @@ def _same(first: Kind, second: Kind) -> bool:
 def shares(shape: Shape, layout: SampleLayout | None) -> list[Share]:
     """The first has the fields that have no window."""
     asked = {own.source: own.field for own in targets(shape, layout)} if layout else {}
-    plain = [own.field for own in targets(shape, layout) if own.source not in shape.new] if layout else []
-    centre = _decoder(shape, [Borrowed(field.name, layout.cls) for field in plain]) if layout else None
+    plain = [own.borrowed for own in targets(shape, layout) if own.source not in shape.new] if layout else []
+    centre = _decoder(shape, plain) if layout else None
     found, groups = [Share(CENTRE, centre)], dict[Offsets, list[Window]]()
     for window in shape.windows:
         if layout is None or window.name in asked:

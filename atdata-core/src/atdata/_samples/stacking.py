@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._samples import npy
 from atdata._samples.markers import Pad
-from atdata._samples.rates import check_rates
+from atdata._samples.rates import _rates, check_rates, note_rate
 from atdata._samples.spans import Spans
 from atdata.errors import SchemaError
 
@@ -34,7 +34,10 @@ def stack(
     else:
         arrays = list(map(np.asarray, column))
     shapes = [array.shape for array in arrays] if isinstance(batching, Pad) else None
-    return _of_arrays(name, arrays, batching, allocate), shapes
+    whole = _of_arrays(name, arrays, batching, allocate)
+    if rate := _rates.get(id(arrays[0])):  # A window of sounds is stacked again, into its batch.
+        note_rate(whole, rate)
+    return whole, shapes
 
 
 def rounds(batching: object) -> bool:
