@@ -242,6 +242,7 @@ def test_nested_dicts_and_samples_hold_tensors(tmp_path, workers):
         [1, 1],
         1,
     )
+    assert batch.seen[1]["near"]["at"].tolist() == [1, 0.5] and batch.seen[-1]["boxes"] is boxes[1]
     moved, arrays = batch.to("meta"), batch.to_numpy()
     assert moved.seen["near"]["x"].is_meta and moved.pose.joints.is_meta
     assert type(arrays["seen"]["near"]["at"]) is type(arrays["pose"]["joints"]) is np.ndarray
@@ -265,3 +266,7 @@ def test_parquet_s_lists_of_one_length_are_tensors(tmp_path):
 )
 def test_what_has_no_one_shape_stays_a_list(values):
     assert column(*values) == list(values)
+
+
+def test_the_loader_s_class_takes_the_sample_type(mixed):
+    assert next(iter(DataLoader[Mixed](mixed, 2))).label.tolist() == [1, 2]

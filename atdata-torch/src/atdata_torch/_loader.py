@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVarTuple, overload
 
 import torch.utils.data
+from typing_extensions import TypeVar  # It comes with torch.
 
 from atdata import Budget, Dataset
 from atdata.errors import ArgumentError
@@ -35,10 +36,13 @@ from atdata_torch import _ranks as ranks
 from atdata_torch._devices import Mover, Pinner, device_of, has_streams
 from atdata_torch._epochs import OWN_ORDER, Epochs
 from atdata_torch._loop import LoaderLoop
-from atdata_torch._tensors import collate
+from atdata_torch._tensors import TensorBatch, collate
 from atdata_torch._worker import Finished, TensorJob, become_worker
 
 T = TypeVar("T")
+B = TypeVar("B", default=TensorBatch[T])
+"""What a loop over the loader yields."""
+Ts = TypeVarTuple("Ts")
 
 _POOL_SETTINGS = (
     "num_workers",
@@ -52,7 +56,7 @@ _POOL_SETTINGS = (
 )
 
 
-class DataLoader(torch.utils.data.DataLoader[T]):
+class DataLoader(torch.utils.data.DataLoader[T], Generic[T, B]):
     """Yields a dataset as `TensorBatch`es: each sample once an epoch, whatever the ranks and workers.
 
     The batches are those of `Dataset.ordered` or `Dataset.shuffled`, whose arguments it shares. The others
@@ -68,9 +72,30 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     use_stateful_dataloader = True
     """Tells accelerate's `save_state` and `load_state` to include it."""
 
+    # fmt: off
+    @overload
+    def __init__(
+        self: DataLoader[T, T], dataset: Dataset[T], batch_size: None, shuffle: bool = ..., *,
+        collate_fn: None = None, **options: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: DataLoader[tuple[*Ts], Any], dataset: Dataset[tuple[*Ts]],
+        batch_size: int | Budget | None = ..., shuffle: bool = ..., **options: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, dataset: Dataset[T], batch_size: int | Budget | None = ..., shuffle: bool = ..., *,
+        seed: int | None = ..., window: int | str | None = ..., drop_last: bool = ..., rank: int | None = ...,
+        world_size: int | None = ..., equal_steps: bool = ..., on_error: OnError = ...,
+        group_by: str | None = ..., deal: Dealing = ..., virtual_ranks: int | None = ..., group: Any = ...,
+        device: torch.device | str | int | None = ..., collate_fn: Callable[[Any], B] | None = ...,
+        generator: torch.Generator | None = ..., **torch_options: Any,
+    ) -> None: ...
+    # fmt: on
     def __init__(
         self,
-        dataset: Dataset[T],
+        dataset: Dataset[Any],
         batch_size: int | Budget | None = 1,
         shuffle: bool = False,
         *,
@@ -190,7 +215,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self._join_ranks()
         return self._epochs.steps(left=False)
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[B]:  # type: ignore[override]
         if not self._join_ranks():
             raise ArgumentError(
                 "This loader was made before torch.distributed was set up, so every rank would get every "

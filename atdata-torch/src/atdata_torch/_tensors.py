@@ -216,6 +216,15 @@ def _always_numbers(kind: kinds.Kind) -> bool:
     return _always_numbers(kind.item) if isinstance(kind, kinds.Items) else bool(_declared_numbers(kind))
 
 
+class _Columns(dict[str, Any]):
+    """A column of dicts. A number gives one row's dict, as it gives one row of any other column."""
+
+    def __missing__(self, row: Any) -> dict[str, Any]:
+        if not isinstance(row, int):
+            raise KeyError(row)
+        return {name: column[row] for name, column in self.items()}
+
+
 def _nested(name: str, column: list[Any]) -> Any:
     """Return dicts of the same keys as a dict of columns, and samples of one class as a batch."""
     if (inner := nested.inner_columns(column)) is None:
@@ -223,7 +232,7 @@ def _nested(name: str, column: list[Any]) -> Any:
     with suppress(SchemaError):  # What can't be stacked stays a list, as in a field with `Ragged`.
         if not isinstance(column[0], Mapping):
             return collate(column) if len(set(map(type, column))) == 1 else None
-        return {key: _inner(f"{name}.{key}", own) for key, own in inner.items()}
+        return _Columns({key: _inner(f"{name}.{key}", own) for key, own in inner.items()})
     return None
 
 

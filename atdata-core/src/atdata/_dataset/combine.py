@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from atdata import _forwarded
 from atdata._dataset.dataset import Dataset
@@ -18,7 +18,12 @@ from atdata.errors import ArgumentError
 T = TypeVar("T")
 
 
-def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
+# Datasets of several classes combine by their fields, into a class that no checker knows.
+@overload
+def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]: ...
+@overload
+def concatenate(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]: ...
+def concatenate(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]:
     """Return the samples of one dataset after another.
 
     >>> len(concatenate([ds, ds[:3]]))
@@ -29,9 +34,17 @@ def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
     return combined(parts, Plan.chain(list(map(views.as_base, plans))), "concatenate")
 
 
+@overload
 def interleave(
-    datasets: Iterable[Dataset[T]], weights: Iterable[float] | None = None, seed: int | None = None
-) -> Dataset[T]:
+    datasets: Iterable[Dataset[T]], weights: Iterable[float] | None = ..., seed: int | None = ...
+) -> Dataset[T]: ...
+@overload
+def interleave(
+    datasets: Iterable[Dataset[Any]], weights: Iterable[float] | None = ..., seed: int | None = ...
+) -> Dataset[Any]: ...
+def interleave(
+    datasets: Iterable[Dataset[Any]], weights: Iterable[float] | None = None, seed: int | None = None
+) -> Dataset[Any]:
     """Mix datasets, each in its own order, at rates given by `weights`: in turns, or with a seed at random.
 
     Every sample comes exactly once. When a dataset runs out, the others go on.

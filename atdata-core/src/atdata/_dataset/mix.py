@@ -8,7 +8,7 @@ from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
 from numbers import Rational, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from atdata._dataset.combine import combined, listed
 from atdata._dataset.dataset import Dataset
@@ -30,8 +30,22 @@ Weights = Mapping[Any, float] | Iterable[float]
 _MOST_SHOWN = 12
 
 
+# fmt: off
+@overload
 def mix(
-    datasets: Mapping[Any, Dataset[T]] | Iterable[Dataset[T]],
+    datasets: Mapping[Any, Dataset[T]] | Iterable[Dataset[T]], weights: Weights | None = ...,
+    num_samples: int | None = ..., seed: int | None = ..., tag: None = None, *,
+    changes: Mapping[int, Weights] | None = ...,
+) -> Dataset[T]: ...
+@overload
+def mix(
+    datasets: Mapping[Any, Dataset[Any]] | Iterable[Dataset[Any]], weights: Weights | None = ...,
+    num_samples: int | None = ..., seed: int | None = ..., tag: str | None = ..., *,
+    changes: Mapping[int, Weights] | None = ...,
+) -> Dataset[Any]: ...
+# fmt: on
+def mix(
+    datasets: Mapping[Any, Dataset[Any]] | Iterable[Dataset[Any]],
     weights: Weights | None = None,
     num_samples: int | None = None,
     seed: int | None = 0,

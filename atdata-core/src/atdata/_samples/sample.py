@@ -6,7 +6,7 @@ import dataclasses
 import uuid
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -33,6 +33,12 @@ class PackableSample:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _prepare(cls)
+
+    if TYPE_CHECKING:  # `_prepare` adds these to each class that has none of its own.
+
+        def __getitem__(self, name: str, /) -> Any: ...
+        def __setitem__(self, name: str, value: Any, /) -> None: ...
+        def __contains__(self, name: object, /) -> bool: ...
 
     @property
     def packed(self) -> bytes:
