@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,8 @@ from PIL import Image
 
 import atdata
 from atdata import _kernel
-from atdata.media import Frames, Sound
+from atdata.media import Frames, Sound, read_picture
+from atdata_media._masks import mask_numbers
 from fuzz.formats import _decoding
 from fuzz.targets import Target, _with_odd_values
 from support import media_files
@@ -62,6 +64,20 @@ def _jpeg(folder: Path, data: bytes) -> None:
             and not np.array_equal(ours, theirs)
         ):
             raise AssertionError(f"the kernel's pixels at 1/{shrink} are not libjpeg's")
+
+
+def _mask(folder: Path, data: bytes) -> None:
+    """Checksums would stop nearly all changes to a file, so the input is also taken as a mask's rows."""
+    mask_numbers(memoryview(data))
+    width = len(data) % 7 + 1
+    rows = data[: len(data) - len(data) % (width + 1)]
+    header = media_files.png(width, len(rows) // (width + 1), 8, 0, [])[:33]
+    chunks = (b"IDAT" + zlib.compress(rows), b"IEND")
+    file = header + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+    if (ours := mask_numbers(memoryview(file))) is not None and not np.array_equal(
+        ours, read_picture(file)[0]
+    ):
+        raise AssertionError("the kernel's numbers are not Pillow's")
 
 
 def _sound_seeds(folder: Path) -> Iterable[bytes]:
@@ -112,7 +128,10 @@ _YOLO = [
 ]
 _STRETCH: dict[str, Any] = {"seconds": 0.02, "at": "center"}
 
-IN_C = {"kernel-jpeg": Target(_jpeg_seeds, _jpeg)}
+IN_C = {
+    "kernel-jpeg": Target(_jpeg_seeds, _jpeg),
+    "kernel-mask": Target(lambda folder: [bytes(range(5)) * 9, media_files.png(1, 1, 8, 0, [b"a"])], _mask),
+}
 TARGETS = {
     "sound-parts": Target(_sound_seeds, _decoding(Sound(**_STRETCH), Sound(8000, mono=False, **_STRETCH))),
     "clip-parts": Target(_clip_seeds, _decoding(Frames(2, (8, 8), crop="random", **_STRETCH))),

@@ -94,6 +94,7 @@ PyObject *kernel_members(PyObject *module, PyObject *arguments);
 PyObject *kernel_min_hashes(PyObject *module, PyObject *arguments);
 PyObject *kernel_resize(PyObject *module, PyObject *arguments);
 PyObject *kernel_stack(PyObject *module, PyObject *arguments);
+PyObject *kernel_unfilter(PyObject *module, PyObject *arguments);
 PyObject *kernel_words(PyObject *module, PyObject *arguments);
 
 #endif

@@ -143,6 +143,7 @@ static PyMethodDef functions[] = {
     {"min_hashes", kernel_min_hashes, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},
+    {"unfilter", kernel_unfilter, METH_VARARGS, NULL},
     {"words", kernel_words, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -167,6 +168,7 @@ class Cropping(Marker):
         return Geometry(extent, box, size, flip, inner)
 
 
+@lru_cache(maxsize=64)  # The fields that follow a picture ask again.
 def _drawn(height: int, width: int, shares: tuple[float, float], draw: int) -> Box:
     uniform, (least, most) = Random(draw).random, shares
     for _ in range(10):

@@ -15,6 +15,7 @@ from atdata.media import MediaType, StoredMedia
 from atdata_media._crops import AREA, Cropping, Extent, Geometry
 from atdata_media._headers import extent_of, picture_header
 from atdata_media._jpeg import Jpeg
+from atdata_media._masks import mask_numbers
 from atdata_media._pixels import pillow, read_picture, turned
 from atdata_media._resizing import resize, resize_nearest
 
@@ -134,6 +135,8 @@ class Picture(Cropping):
         """Return the pixels in this mode, and whether they are numbers that must not be blended."""
         single = bool(self.mode or self.size or self.flip)
         if isinstance(stored, memoryview):
+            if self.mode == "index" and (numbers := mask_numbers(stored)) is not None:
+                return numbers, True
             colours = self.mode in _CHANNELS
             pixels, mode, pages = read_picture(stored, upright=upright, colours=colours, still=single)
         elif stored.ndim > 1 and stored.size and stored.shape[2:] in _MODES:

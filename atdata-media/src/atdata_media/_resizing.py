@@ -41,7 +41,7 @@ def resize_nearest(pixels: NDArray[Any], out: NDArray[Any], *, box: Box, flip: b
     """Like `resize`, for numbers that must not be blended."""
 
     def middles(start: float, stop: float, count: int) -> NDArray[np.intp]:
-        return (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(np.intp)
+        return (start + np.arange(0.5, count) * (stop - start) / count).astype(np.intp)
 
     rows, columns = middles(box[1], box[3], out.shape[0]), middles(box[0], box[2], out.shape[1])
     out[...] = pixels.take(rows, 0, mode="clip").take(columns[::-1] if flip else columns, 1, mode="clip")
