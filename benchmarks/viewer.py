@@ -1,14 +1,13 @@
 """`atdata view`, timed in headless Chromium, which is running already and shares the machine with it.
 
 A step is timed from the key press to the frame that has its rows, with the pictures in sight decoded. The
-statistics panel is open throughout. All files are in the page cache. The JPEGs are 50 KB each.
+statistics panel is open throughout. Column files and offsets are in the page cache. The JPEGs are 50 KB each.
 """
 
 from __future__ import annotations
 
 import io
 import shutil
-import statistics
 import tarfile
 import time
 from collections.abc import Callable, Iterator
@@ -132,11 +131,13 @@ def _settled(page: Any) -> float:
 
 
 def _slowest(what: str, times: list[float]) -> Row:
-    detail = f"the slowest of {len(times)}; the median is {statistics.median(times):.2f} s"
+    detail = f"the slowest of {', '.join(f'{own:.2f}' for own in times)}"
     return Row(what, max(times), "s", at_most=0.5, detail=detail)
 
 
 def _session(browser: Any, what: str, path: Path) -> Iterator[Row]:
+    for small in (*path.glob("*.columns"), *path.glob("*.offsets")):
+        small.read_bytes()
     page, start = _page(browser), time.perf_counter()
     with viewer(path) as client:
         yield Row(f"{what}: from the command to the first rows", _opened(page, client, start), "s", at_most=2)
@@ -150,6 +151,7 @@ def _session(browser: Any, what: str, path: Path) -> Iterator[Row]:
             f"{what}: a page, in order or shuffled", times + [_entered(page, "#page", n) for n in pages]
         )
         page.click("#shuffle")
+        page.evaluate(_SHOWN)
         times = []
         for condition in ("score > 0.9 AND lang = 'en'", "lang = 'de'", "score < 0.001", "score > 0.5"):
             times.append(_entered(page, "#where", condition))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -24,9 +25,12 @@ def view(
 ) -> None:
     """Browse, filter and correct a dataset in the browser."""
     for library in ("starlette", "uvicorn", "PIL", "pyarrow", "duckdb"):
-        require(library, extra="viewer", purpose="atdata view")
+        if find_spec(library) is None:  # Importing them all now would delay the first rows.
+            require(library, extra="viewer", purpose="atdata view")
     from atdata_viewer._catalog import Catalog
+    from atdata_viewer._memory import be_sparing
     from atdata_viewer._serving import serve
 
+    be_sparing()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are deleted.
     serve(Catalog(path, config), port, open_browser=not no_browser)

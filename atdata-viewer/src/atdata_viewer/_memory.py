@@ -1,23 +1,31 @@
-"""Giving freed memory back. Each thread's heap would otherwise stay as large as its largest query."""
+"""Giving freed memory back. With glibc, each thread's heap would stay as large as its largest query."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
+import os
 import platform
 
-import pyarrow as pa
+from atdata.kit.looking import OFFSETS_IN_MEMORY
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_SETTINGS = {-8: 1, -3: 1 << 20, -1: 16 << 20}
-"""M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD: one heap, and large arrays outside it."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_REUSED = 16 << 20
+"""Smaller arrays come from the heap. A pass that reuses them takes half as long as one that maps each."""
 
 
-def share_one_heap() -> None:
-    pa.set_memory_pool(pa.system_memory_pool())
+def _set(setting: int, value: int) -> None:
     if _GLIBC:
-        for setting, value in _SETTINGS.items():
-            _GLIBC.mallopt(setting, value)
+        _GLIBC.mallopt(setting, value)
+
+
+def be_sparing() -> None:
+    OFFSETS_IN_MEMORY.most = 8 << 20  # A page needs few offsets, which are as quickly read from disk.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    _set(_M_ARENA_MAX, 1)
+    _set(_M_MMAP_THRESHOLD, _REUSED)
+    _set(_M_TRIM_THRESHOLD, 4 * _REUSED)
 
 
 def give_back() -> None:

@@ -22,9 +22,9 @@ from atdata_viewer._problems import in_words
 from atdata_viewer._recent import Recent
 from atdata_viewer._rows import brief, whole
 from atdata_viewer._samples import Samples
-from atdata_viewer._statistics import statistics
 from atdata_viewer._values import WHOLE, Json, shown, value_at
 from atdata_viewer._views import Choice, Views, python_for
+from atdata_viewer._warming import warm
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=200)]
 _COMPARED = 250_000
@@ -83,6 +83,11 @@ def _about(split: Split) -> Json:
         "costly": not plan.local
         and not all(leaf.local or (leaf.entry and leaf.ours) for leaf in plan.leaves),
     }
+
+
+class Warm(Question):
+    def answer(self, session: Session) -> None:
+        warm()
 
 
 class Length(OfSplit):
@@ -177,6 +182,9 @@ class Statistics(OfSplit, kw_only=True):
             return known
         view = session.views.filtered(split, self.where)
         count = view.picks[-1].count() if view.picks else split.plan.rows.count()
+        warm()
+        from atdata_viewer._statistics import statistics  # It imports the query engine.
+
         give_back()
         # The commonest of long texts are read from their samples.
         found = statistics(view.dataset, copies=self.copies or (count <= _COMPARED and split.plan.local))
@@ -231,10 +239,12 @@ class Diff(OfSplit, kw_only=True):
     def answer(self, session: Session) -> Json:
         old, new = session.catalog.open(self.old), session.catalog.open(self.name)
         if (found := session.results.get(key := (old.title, new.title, self.split))) is None:
+            warm()
             found = history.Difference.of(old, new, self.split)
             session.results.put(key, found, found.size)
         counts: dict[str, int] = {kind: len(keys) for kind, keys in found.keys.items()}
-        kind = self.kind or next(filter(counts.get, counts), "changed")
+        first = next((kind for kind, count in counts.items() if count), "changed")
+        kind = self.kind or first
         return {
             "kind": kind,
             "counts": counts,
@@ -244,5 +254,5 @@ class Diff(OfSplit, kw_only=True):
 
 POSTED: dict[str, type[Question]] = {
     cls.__name__.lower(): cls
-    for cls in (Names, About, Length, Rows, Find, Sample, Value, Statistics, Check, Save, History, Diff)
+    for cls in (Names, About, Warm, Length, Rows, Find, Sample, Value, Statistics, Check, Save, History, Diff)
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import secrets
 import socket
@@ -14,11 +13,9 @@ from contextlib import suppress
 import uvicorn
 
 from atdata.errors import ArgumentError
-from atdata_query.api import warm_up
 from atdata_viewer._app import application
 from atdata_viewer._catalog import Catalog
 from atdata_viewer._guard import Guard
-from atdata_viewer._memory import share_one_heap
 
 
 def serve(catalog: Catalog, port: int, *, open_browser: bool) -> None:
@@ -49,12 +46,4 @@ def serve(catalog: Catalog, port: int, *, open_browser: bool) -> None:
         print("Open that in a browser. Ctrl-C stops the viewer.", file=sys.stderr)
         if open_browser:  # Some browsers don't return until they are closed.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-        share_one_heap()
-        threading.Thread(target=_warm_up, daemon=True).start()
         uvicorn.Server(settings).run([listener])
-
-
-def _warm_up() -> None:
-    warm_up()
-    gc.collect()
-    gc.freeze()  # Later collections then don't visit the libraries' objects.

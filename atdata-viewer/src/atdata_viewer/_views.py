@@ -11,11 +11,14 @@ import numpy as np
 from atdata import Dataset
 from atdata.errors import UnsupportedError
 from atdata.kit import plan_of
-from atdata.kit.reading import Pick
+from atdata.kit import view as view_of
+from atdata.kit.looking import sorting
+from atdata.kit.reading import Pick, views
 from atdata.kit.shards import Ints
 from atdata_viewer._catalog import Split
 from atdata_viewer._memory import give_back
 from atdata_viewer._recent import Recent
+from atdata_viewer._warming import warm
 
 _AT_ONCE = 1 << 19
 
@@ -81,6 +84,7 @@ class Views:
             return view
         if known := self._filtered.get((split, where)):
             return known
+        warm()
         self._make_room(self._filtered, self._ordered)
         try:
             view = view.then(split.dataset.where(where), f"where({where!r})")
@@ -95,12 +99,20 @@ class Views:
         if choice.sort:
             self._make_room(self._ordered, *[self._filtered] * (not view.picks))
             call = f"sort({choice.sort!r}{', reverse=True' * choice.reverse})"
-            view = view.then(view.dataset.sort(choice.sort, choice.reverse), call)
+            view = view.then(_sorted(view.dataset, choice.sort, choice.reverse), call)
         elif choice.seed is not None:
             view = _shuffled(view, choice.seed)
         else:
             return view
         return self._ordered.put((split, choice), view, view.size)
+
+
+def _sorted(dataset: Dataset[Any], name: str, reverse: bool) -> Dataset[Any]:
+    """The two steps of `Dataset.sort`. Between them, the memory of the column's pieces is given back."""
+    values = dataset.column(name)
+    give_back()
+    plan = views.picked(plan_of(dataset), "select", rows=sorting(values, name, reverse))
+    return view_of(dataset, plan, f"sort({name!r})")
 
 
 def _shuffled(view: View, seed: int) -> View:

@@ -3,10 +3,11 @@
 import { $, fill } from "./dom.js";
 import { button, empty, failed, skeleton, waiting } from "./notices.js";
 import { PAGE, showPager, startOfPage } from "./pager.js";
+import { afterPictures } from "./pictures.js";
 import { drawRows, layoutFor } from "./rows.js";
 import { showSample } from "./sample.js";
 import { clearSelection } from "./selection.js";
-import { about, currentSplit, Latest, wasCancelled } from "./server.js";
+import { about, ask, currentSplit, Latest, wasCancelled } from "./server.js";
 import { choice, go, state } from "./state.js";
 import { holdStatistics, showStatistics } from "./statistics.js";
 import { showMistake, showToolbar } from "./toolbar.js";
@@ -17,6 +18,7 @@ const PATIENCE = 400;
 let wanted; // The question that was asked last.
 let shown; // The last that was answered: {question, state, page, layout}.
 let timer;
+let warmed;
 
 function setState(name) {
   $("rows").dataset.state = name;
@@ -28,7 +30,8 @@ function setState(name) {
 
 function showWorking() {
   const sorts = state.sort && state.where === shown?.state.where;
-  fill($("working"), waiting(sorts ? "Sorting…" : state.where ? "Filtering…" : "Reading…", cancel)).hidden = false;
+  fill($("working"), waiting(sorts ? "Sorting…" : state.where ? "Filtering…" : "Reading…", cancel)).hidden =
+    false;
 }
 
 function retry() {
@@ -36,7 +39,8 @@ function retry() {
   showBrowse();
 }
 
-const showAll = () => button("Show all rows", () => go({ where: "", sort: "", reverse: "", seed: "", page: "", row: "" }));
+const showAll = () =>
+  button("Show all rows", () => go({ where: "", sort: "", reverse: "", seed: "", page: "", row: "" }));
 
 function showNotice(notice) {
   shown = undefined;
@@ -61,10 +65,18 @@ export function cancel() {
 
 function emptyPage({ total, all }) {
   if (startOfPage() && total !== 0) {
-    return empty("This page is past the end", "", button("Go to the first page", () => go({ page: "" })));
+    return empty(
+      "This page is past the end",
+      "",
+      button("Go to the first page", () => go({ page: "" })),
+    );
   }
   if (!state.where) return empty("This split has no samples");
-  return empty("No row matches", all === null ? "" : `The filter keeps none of ${counted(all, "row")}.`, showAll());
+  return empty(
+    "No row matches",
+    all === null ? "" : `The filter keeps none of ${counted(all, "row")}.`,
+    showAll(),
+  );
 }
 
 function draw() {
@@ -92,14 +104,26 @@ async function load(values, question) {
     shown = { question, state: asked, page };
   } catch (error) {
     if (wasCancelled(error)) return;
-    if (!error.filter) showNotice(failed("These rows can't be shown", error, button("Try again", retry), (state.where || state.sort || state.seed) && showAll()));
+    if (!error.filter)
+      showNotice(
+        failed(
+          "These rows can't be shown",
+          error,
+          button("Try again", retry),
+          (state.where || state.sort || state.seed) && showAll(),
+        ),
+      );
     else if (shown && shown.state.split === asked.split) goBack();
-    else showNotice(empty("The filter can't be used", "Correct it in the box above, or clear it.", showAll()));
+    else
+      showNotice(empty("The filter can't be used", "Correct it in the box above, or clear it.", showAll()));
     if (error.filter) showMistake(asked.where, error.message);
     return;
   }
   clearSelection();
   draw();
+  warmed ??= afterPictures()
+    .then(() => ask("warm"))
+    .catch(() => {}); // A query will show what is wrong.
 }
 
 export function showBrowse() {
@@ -109,7 +133,13 @@ export function showBrowse() {
     request.cancel();
     wanted = undefined;
     const error = new Error(`The splits are: ${about.splits.map(({ name }) => name).join(", ")}.`);
-    return showNotice(failed(`There is no split “${state.split}”`, error, button("Show the first", () => go({ split: "" }))));
+    return showNotice(
+      failed(
+        `There is no split “${state.split}”`,
+        error,
+        button("Show the first", () => go({ split: "" })),
+      ),
+    );
   }
   const values = { split: split.name, choice: choice(), start: startOfPage(), count: PAGE };
   const question = JSON.stringify(values);

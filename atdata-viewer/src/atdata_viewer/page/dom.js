@@ -7,7 +7,8 @@ const present = (children) => children.flat(Infinity).filter((child) => child ||
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
-    else if (name === "style") for (const pair of Object.entries(value ?? {})) element.style.setProperty(...pair);
+    else if (name === "style")
+      for (const pair of Object.entries(value ?? {})) element.style.setProperty(...pair);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...present(children));

@@ -9,14 +9,20 @@ import { inline } from "./values.js";
 function labelEditor(name, cell, classes, apply) {
   const pairs = classes.map((text, label) => [String(label), text]);
   const { text, optional } = cell.editor;
-  if (optional || cell.kind !== "label") pairs.push(cell.kind === "label" ? ["null", "None"] : [text, inline(cell)]);
+  if (optional || cell.kind !== "label")
+    pairs.push(cell.kind === "label" ? ["null", "None"] : [text, inline(cell)]);
   const onchange = ({ target }) => apply(target.value, true).then((done) => done || (target.value = text));
   return h("select", { "aria-label": name, "data-editor": name, onchange }, options(pairs, text));
 }
 
 function textEditor(name, { text, json, optional }, apply, close) {
   const long = text.length > 60 || /[\r\n]/.test(text);
-  const box = h(long ? "textarea" : "input", { "aria-label": name, class: json && "data", rows: long && 6, spellcheck: "false" });
+  const box = h(long ? "textarea" : "input", {
+    "aria-label": name,
+    class: json && "data",
+    rows: long && 6,
+    spellcheck: "false",
+  });
   box.value = text;
   const untouched = box.value;
 
@@ -33,8 +39,13 @@ function textEditor(name, { text, json, optional }, apply, close) {
     close();
   }
 
-  return h("form.editor", { onsubmit, onkeydown }, box,
-    h("div.actions", null,
+  return h(
+    "form.editor",
+    { onsubmit, onkeydown },
+    box,
+    h(
+      "div.actions",
+      null,
       optional && h("button.quiet", { type: "button", onclick: () => apply("null", true) }, "Set to None"),
       h("button", { type: "button", onclick: close }, "Cancel"),
       h("button.primary", null, "Apply"),
@@ -53,7 +64,11 @@ export function field(name, stored, place, type, classes) {
       (error) => (fill(mistake, error.message).hidden = false),
     );
   const chooses = classes && cell.editor?.json && ["label", "number", "none"].includes(cell.kind);
-  const body = h("div.value", null, chooses ? labelEditor(name, cell, classes, apply) : detailed(cell, place));
+  const body = h(
+    "div.value",
+    null,
+    chooses ? labelEditor(name, cell, classes, apply) : detailed(cell, place),
+  );
 
   function close() {
     fill(body, detailed(cell, place));
@@ -62,12 +77,22 @@ export function field(name, stored, place, type, classes) {
   }
 
   function open() {
-    fill(body, textEditor(name, cell.editor, apply, close)).querySelector("input, textarea").focus();
+    fill(body, textEditor(name, cell.editor, apply, close))
+      .querySelector("input, textarea")
+      .focus();
   }
 
-  const pencil = cell.editor && !chooses &&
-    h("button.quiet", { "aria-label": `Change ${name}`, title: "Change", "data-editor": name, onclick: open }, icon("edit"));
-  return h("section.field", { class: edit && "changed" },
+  const pencil =
+    cell.editor &&
+    !chooses &&
+    h(
+      "button.quiet",
+      { "aria-label": `Change ${name}`, title: "Change", "data-editor": name, onclick: open },
+      icon("edit"),
+    );
+  return h(
+    "section.field",
+    { class: edit && "changed" },
     h("header", null, h("h3", null, h("bdi", null, name)), h("small.faint", null, type), pencil),
     body,
     edit && h("p.was.faint", null, `was ${inline(stored).slice(0, 200)}`),

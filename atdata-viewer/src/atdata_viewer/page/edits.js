@@ -19,7 +19,9 @@ export const canUndo = () => steps.length > 0;
 
 /** A sample's cells by name, with the new values in place. */
 export const cellsOf = (split, sample) =>
-  new Map(sample.cells.map(([name, cell]) => [name, editsOf(split, sample.row).changes.get(name)?.cell ?? cell]));
+  new Map(
+    sample.cells.map(([name, cell]) => [name, editsOf(split, sample.row).changes.get(name)?.cell ?? cell]),
+  );
 
 /** The edits as the server takes them. One without a change is a drop. */
 export const allEdits = () =>
@@ -75,8 +77,14 @@ export const undo = () =>
   inTurn(() => {
     const step = steps.pop();
     if (!step) return;
-    const what = step.changes ? `the change of ${step.changes[0].change.field} in` : step.dropped ? "dropping" : "restoring";
-    toast(`Undid ${what} ${step.rows.length > 1 ? counted(step.rows.length, "row") : `row ${step.rows[0]}`}.`);
+    const what = step.changes
+      ? `the change of ${step.changes[0].change.field} in`
+      : step.dropped
+        ? "dropping"
+        : "restoring";
+    toast(
+      `Undid ${what} ${step.rows.length > 1 ? counted(step.rows.length, "row") : `row ${step.rows[0]}`}.`,
+    );
     replay(step);
   });
 

@@ -29,7 +29,21 @@ const HELP = [
 ];
 
 const showHelp = () =>
-  sheet("Keyboard", h("dl.keys", null, HELP.map(([keys, words]) => [h("dt", null, words), h("dd", null, keys.map((key) => h("kbd", null, key)))])));
+  sheet(
+    "Keyboard",
+    h(
+      "dl.keys",
+      null,
+      HELP.map(([keys, words]) => [
+        h("dt", null, words),
+        h(
+          "dd",
+          null,
+          keys.map((key) => h("kbd", null, key)),
+        ),
+      ]),
+    ),
+  );
 
 function move(item, across, down) {
   const all = items();
@@ -65,9 +79,11 @@ function actionFor(event) {
   const typing = target.matches("input:not([type=checkbox]), textarea");
   if ($("sheet").open || event.defaultPrevented) return undefined;
   // Some keyboards need AltGr for a bracket, which Windows reports as Ctrl and Alt.
-  if ((event.ctrlKey || event.metaKey) && !event.altKey) return { s: showSaving, z: !typing && !event.shiftKey && undo }[key];
+  if ((event.ctrlKey || event.metaKey) && !event.altKey)
+    return { s: showSaving, z: !typing && !event.shiftKey && undo }[key];
   if (key === "Escape") return !$("sample").open && (() => (cancel(), clearSelection()));
-  if (typing || target.matches("select, audio, video") || (event.altKey && !"[]".includes(key))) return undefined;
+  if (typing || target.matches("select, audio, video") || (event.altKey && !"[]".includes(key)))
+    return undefined;
   if (key === "?") return showHelp;
   if ($("sample").open) return { ArrowLeft: () => step(-1), ArrowRight: () => step(1), d: dropOpen }[key];
   return !$("browse").hidden && inRows(event)[key];

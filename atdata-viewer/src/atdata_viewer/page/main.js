@@ -7,6 +7,7 @@ import { icon } from "./icons.js";
 import "./keys.js";
 import { showNames } from "./names.js";
 import { button, failed, skeleton } from "./notices.js";
+import { hideSample } from "./sample.js";
 import "./saving.js";
 import { about, ask } from "./server.js";
 import { go, onState, state } from "./state.js";
@@ -28,9 +29,13 @@ function route() {
   for (const own of $("tabs").children) press(own, own.dataset.tab === tab);
   $("browse").hidden = Boolean(tab);
   $("screen").hidden = !tab;
-  if (tab) return showHistory();
-  leaveHistory();
-  showBrowse();
+  if (tab) {
+    hideSample();
+    showHistory();
+  } else {
+    leaveHistory();
+    showBrowse();
+  }
 }
 
 async function start() {
@@ -41,7 +46,15 @@ async function start() {
     Object.assign(about, await ask("about"));
   } catch (error) {
     const back = state.name && h("a.button", { href: "./" }, "Go to the start");
-    fill($("screen"), failed("This dataset can't be opened", error, button("Try again", () => location.reload()), back));
+    fill(
+      $("screen"),
+      failed(
+        "This dataset can't be opened",
+        error,
+        button("Try again", () => location.reload()),
+        back,
+      ),
+    );
     return;
   }
   if (about.home || state.name) $("home").href = "./";
@@ -50,7 +63,8 @@ async function start() {
   document.title = `${about.title} · atdata`;
   fill($("title"), h("bdi", null, about.title)).title = about.title;
   $("tabs").hidden = !about.named;
-  for (const own of $("tabs").children) own.addEventListener("click", () => go({ tab: own.dataset.tab, row: "" }));
+  for (const own of $("tabs").children)
+    own.addEventListener("click", () => go({ tab: own.dataset.tab, row: "" }));
   onState(route);
   route();
 }

@@ -12,7 +12,9 @@ export const splitsOf = (entry) =>
 export const tagsOf = (entry) => entry.tags.map((tag) => h("span.tag", null, tag));
 
 const card = (entry) =>
-  h("a.entry", { href: link({ name: entry.reference }) },
+  h(
+    "a.entry",
+    { href: link({ name: entry.reference }) },
     h("header", null, h("h3", null, entry.name), h("span.tag", null, `version ${entry.version}`)),
     entry.description && h("p.clamp", null, entry.description),
     h("p.faint", null, splitsOf(entry)),
@@ -20,10 +22,17 @@ const card = (entry) =>
   );
 
 function list(indexes, search) {
-  const fits = (entry) => [entry.name, entry.description, ...entry.tags].join(" ").toLowerCase().includes(search.toLowerCase());
-  const sections = indexes.map(({ prefix, entries, error }) =>
-    (error || entries.some(fits)) &&
-    h("section", null, h("h2.faint", null, `@${prefix}`), error ? problem(error) : h("div.entries", null, entries.filter(fits).map(card))),
+  const fits = (entry) =>
+    [entry.name, entry.description, ...entry.tags].join(" ").toLowerCase().includes(search.toLowerCase());
+  const sections = indexes.map(
+    ({ prefix, entries, error }) =>
+      (error || entries.some(fits)) &&
+      h(
+        "section",
+        null,
+        h("h2.faint", null, `@${prefix}`),
+        error ? problem(error) : h("div.entries", null, entries.filter(fits).map(card)),
+      ),
   );
   return sections.some(Boolean) ? sections : empty("No name matches");
 }
@@ -37,11 +46,22 @@ export async function showNames() {
     return fill($("screen"), failed("The names can't be listed", error, button("Try again", showNames)));
   }
   if (indexes.every(({ entries, error }) => !entries.length && !error)) {
-    const text = ["Give one a name with ", h("code", null, "atdata save PATH NAME"), ", or look at it with ", h("code", null, "atdata view PATH"), "."];
+    const text = [
+      "Give one a name with ",
+      h("code", null, "atdata save PATH NAME"),
+      ", or look at it with ",
+      h("code", null, "atdata view PATH"),
+      ".",
+    ];
     return fill($("screen"), empty("No dataset has a name yet", text));
   }
   const found = h("div", null, list(indexes, ""));
-  const search = h("input", { type: "search", placeholder: "Search names, descriptions and tags", "aria-label": "Search", oninput: () => fill(found, list(indexes, search.value)) });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search names, descriptions and tags",
+    "aria-label": "Search",
+    oninput: () => fill(found, list(indexes, search.value)),
+  });
   fill($("screen"), h("div.page", null, search, found));
   search.focus();
 }

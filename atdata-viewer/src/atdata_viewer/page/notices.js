@@ -9,12 +9,23 @@ export const empty = (title, text, ...actions) =>
   h("div.notice", null, icon("empty"), h("h2", null, title), text && h("p", null, text), actions);
 
 export const failed = (title, error, ...actions) =>
-  h("div.notice.failed", { role: "alert" }, icon("warning"), h("h2", null, title), h("p", null, error.message), actions);
+  h(
+    "div.notice.failed",
+    { role: "alert" },
+    icon("warning"),
+    h("h2", null, title),
+    h("p", null, error.message),
+    actions,
+  );
 
 export const problem = (text) => h("span.problem", { title: text }, icon("warning"), h("span", null, text));
 
 export const skeleton = (count) =>
-  h("div.skeleton", { role: "status", "aria-label": "Loading" }, Array.from({ length: count }, () => h("div")));
+  h(
+    "div.skeleton",
+    { role: "status", "aria-label": "Loading" },
+    Array.from({ length: count }, () => h("div")),
+  );
 
 export const waiting = (text, cancel) =>
   h("div.waiting", null, h("span.spinner"), h("span", null, text), cancel && button("Cancel", cancel));

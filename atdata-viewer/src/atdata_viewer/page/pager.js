@@ -2,6 +2,7 @@
 
 import { $, fill, h } from "./dom.js";
 import { button, problem, toast } from "./notices.js";
+import { afterPictures } from "./pictures.js";
 import { currentSplit, Latest, wasCancelled } from "./server.js";
 import { choice, go, state, whole } from "./state.js";
 import { showSplits } from "./toolbar.js";
@@ -28,6 +29,7 @@ export function turn(step, options = {}) {
 async function count(split) {
   counted = split;
   showPager(shown);
+  await afterPictures();
   try {
     Object.assign(split, await counting.ask("length", { split: split.name }));
   } catch (error) {
@@ -49,13 +51,24 @@ export function showPager(page) {
   if (page && split.rows === null && !split.costly && !split.damage && counted !== split) return count(split);
   const total = page && (page.total ?? split.rows);
   const pages = Number.isInteger(total) && Math.max(Math.ceil(total / PAGE), 1);
-  const range = page?.rows.length ? `${number(startOfPage() + 1)}–${number(startOfPage() + page.rows.length)}` : "0";
-  fill($("range"), page && [
-    h("b", null, range),
-    pages ? ` of ${number(total)}` : counted === split ? h("span.faint", null, " · counting…") : !split.damage && button("Count all", () => count(split)),
-    state.where && split.rows !== null && h("span.faint.wide", null, ` · filtered from ${number(split.rows)}`),
-    split.damage && problem(split.damage),
-  ]);
+  const range = page?.rows.length
+    ? `${number(startOfPage() + 1)}–${number(startOfPage() + page.rows.length)}`
+    : "0";
+  fill(
+    $("range"),
+    page && [
+      h("b", null, range),
+      pages
+        ? ` of ${number(total)}`
+        : counted === split
+          ? h("span.faint", null, " · counting…")
+          : !split.damage && button("Count all", () => count(split)),
+      state.where &&
+        split.rows !== null &&
+        h("span.faint.wide", null, ` · filtered from ${number(split.rows)}`),
+      split.damage && problem(split.damage),
+    ],
+  );
   fill($("last"), pages && `/ ${number(pages)}`);
   Object.assign($("page"), { value: pageNumber(), max: pages || "" });
   $("page").style.setProperty("--digits", String(pages || 9999).length);

@@ -37,34 +37,95 @@ export const dropOpen = () => toggleDrop(place.split, [place.row]);
 function header() {
   const { dropped } = editsOf(place.split, place.row);
   const arrow = (by, name, words) =>
-    h("button.quiet", { "aria-label": words, title: words, "data-editor": ` ${name}`, disabled: position() < 0, onclick: () => step(by) }, icon(name));
-  return h("header", null,
+    h(
+      "button.quiet",
+      {
+        "aria-label": words,
+        title: words,
+        "data-editor": ` ${name}`,
+        disabled: position() < 0,
+        onclick: () => step(by),
+      },
+      icon(name),
+    );
+  return h(
+    "header",
+    null,
     arrow(-1, "left", "Previous sample"),
     arrow(1, "right", "Next sample"),
     h("h2", null, `Row ${number(place.row)}`),
     h("bdi.key.faint", { title: "Its key" }, sample?.key),
     dropped && h("span.tag.bad", null, "Dropped"),
-    h("button", { title: `${dropped ? "Restore" : "Drop"} (D)`, "data-editor": " drop", onclick: dropOpen }, icon(dropped ? "undo" : "drop"), dropped ? "Restore" : "Drop"),
+    h(
+      "button",
+      { title: `${dropped ? "Restore" : "Drop"} (D)`, "data-editor": " drop", onclick: dropOpen },
+      icon(dropped ? "undo" : "drop"),
+      dropped ? "Restore" : "Drop",
+    ),
     closeButton(close),
   );
 }
 
 function figure(name, cell) {
-  if (cell.kind === "video") return h("figure", null, player(cell, place, true), h("figcaption", null, h("b", null, name), facts(cell, place)));
+  if (cell.kind === "video")
+    return h(
+      "figure",
+      null,
+      player(cell, place, true),
+      h("figcaption", null, h("b", null, name), facts(cell, place)),
+    );
   const overlays = sample.overlays.filter(({ of }) => of === name);
   const frame = h("div");
-  const draw = () => fill(frame, picture(cell, place, overlays.filter((own) => !hiddenOverlays.has(own.name)), "large"));
+  const draw = () =>
+    fill(
+      frame,
+      picture(
+        cell,
+        place,
+        overlays.filter((own) => !hiddenOverlays.has(own.name)),
+        "large",
+      ),
+    );
   const controls = overlays.map((own) => [
-    h("label", null, h("input", { type: "checkbox", checked: !hiddenOverlays.has(own.name), onchange({ target }) {
-      hiddenOverlays[target.checked ? "delete" : "add"](own.name);
-      draw();
-    } }), h("bdi", null, own.name)),
-    own.guessed && h("select", { "aria-label": `What the numbers of ${own.name} are`, onchange({ target }) {
-      boxReadings.set(own.name, target.value === "sized");
-      draw();
-    } }, options([["corners", "x0, y0, x1, y1"], ["sized", "x, y, width, height"]], isSized(own) ? "sized" : "corners")),
+    h(
+      "label",
+      null,
+      h("input", {
+        type: "checkbox",
+        checked: !hiddenOverlays.has(own.name),
+        onchange({ target }) {
+          hiddenOverlays[target.checked ? "delete" : "add"](own.name);
+          draw();
+        },
+      }),
+      h("bdi", null, own.name),
+    ),
+    own.guessed &&
+      h(
+        "select",
+        {
+          "aria-label": `What the numbers of ${own.name} are`,
+          onchange({ target }) {
+            boxReadings.set(own.name, target.value === "sized");
+            draw();
+          },
+        },
+        options(
+          [
+            ["corners", "x0, y0, x1, y1"],
+            ["sized", "x, y, width, height"],
+          ],
+          isSized(own) ? "sized" : "corners",
+        ),
+      ),
   ]);
-  return h("figure", null, draw(), h("figcaption", null, h("b", null, name), facts(cell, place)), controls.length > 0 && h("div.layers", null, controls));
+  return h(
+    "figure",
+    null,
+    draw(),
+    h("figcaption", null, h("b", null, name), facts(cell, place)),
+    controls.length > 0 && h("div.layers", null, controls),
+  );
 }
 
 const isStaged = ([name, cell]) =>
@@ -73,8 +134,11 @@ const isStaged = ([name, cell]) =>
 function fields() {
   const [types, classes] = [new Map(currentSplit().types), new Map(currentSplit().classes)];
   return [
-    sample.pieces?.length > 0 && h("section.field", null, h("header", null, h("h3", null, "Documents")), pieces(sample.pieces)),
-    sample.cells.filter((pair) => !isStaged(pair)).map(([name, cell]) => field(name, cell, place, types.get(name), classes.get(name))),
+    sample.pieces?.length > 0 &&
+      h("section.field", null, h("header", null, h("h3", null, "Documents")), pieces(sample.pieces)),
+    sample.cells
+      .filter((pair) => !isStaged(pair))
+      .map(([name, cell]) => field(name, cell, place, types.get(name), classes.get(name))),
   ];
 }
 
@@ -90,8 +154,15 @@ function keepingFocus(draw) {
 function body() {
   if (sample.error) return failed("This sample is damaged", { message: sample.error });
   const staged = sample.cells.filter(isStaged);
-  return h("div.body", { class: staged.length > 0 && "staged" },
-    staged.length > 0 && h("div.stage", null, staged.map(([name, cell]) => figure(name, cell))),
+  return h(
+    "div.body",
+    { class: staged.length > 0 && "staged" },
+    staged.length > 0 &&
+      h(
+        "div.stage",
+        null,
+        staged.map(([name, cell]) => figure(name, cell)),
+      ),
     h("div.fields", null, fields()),
   );
 }
@@ -111,7 +182,7 @@ async function load() {
   keepingFocus(() => fill(dialog, header(), content));
 }
 
-function hide() {
+export function hideSample() {
   const row = place?.row;
   place = sample = entering = undefined;
   request.cancel();
@@ -125,7 +196,7 @@ export function showSample(behind) {
   entering = undefined;
   if (turned) return go({ row: turned.row }, { replace: true });
   const wanted = { split: currentSplit().name, row: whole(state.row) };
-  if (wanted.row === null) return hide();
+  if (wanted.row === null) return hideSample();
   if (wanted.row === place?.row && wanted.split === place.split) return;
   place = wanted;
   if (!dialog.open) {

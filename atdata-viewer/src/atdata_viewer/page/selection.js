@@ -15,21 +15,32 @@ const rowOf = (box) => Number(box.dataset.select);
 
 function labelChooser(split, field, classes) {
   const choose = ({ target }) =>
-    change(split, [...selected], { field, text: target.value, json: true }).then(clearSelection, (error) => toast(error.message, { bad: true }));
+    change(split, [...selected], { field, text: target.value, json: true }).then(clearSelection, (error) =>
+      toast(error.message, { bad: true }),
+    );
   const pairs = classes.map((text, label) => [String(label), text]);
-  return h("select", { "aria-label": `Set ${field}`, onchange: choose }, options([["", `Set ${field}…`], ...pairs], ""));
+  return h(
+    "select",
+    { "aria-label": `Set ${field}`, onchange: choose },
+    options([["", `Set ${field}…`], ...pairs], ""),
+  );
 }
 
 function show() {
   for (const box of boxes()) box.checked = selected.has(rowOf(box));
   const all = $("all");
-  if (all) Object.assign(all, { checked: selected.size === boxes().length, indeterminate: selected.size > 0 && selected.size < boxes().length });
+  if (all)
+    Object.assign(all, {
+      checked: selected.size === boxes().length,
+      indeterminate: selected.size > 0 && selected.size < boxes().length,
+    });
   $("selection").hidden = !selected.size;
   if (!selected.size) return;
   const { name, classes, types } = currentSplit();
   const single = classes.filter(([field]) => !/^(list|tuple|array)/.test(new Map(types).get(field) ?? ""));
   const dropped = [...selected].every((row) => editsOf(name, row).dropped);
-  fill($("selection"),
+  fill(
+    $("selection"),
     h("b", null, `${number(selected.size)} selected`),
     single.slice(0, 3).map(([field, own]) => labelChooser(name, field, own)),
     h("button", { onclick: dropSelected }, icon(dropped ? "undo" : "drop"), dropped ? "Restore" : "Drop"),
@@ -56,16 +67,34 @@ export function toggleSelected(row, range) {
   const rows = boxes().map(rowOf);
   const ends = [rows.indexOf(row), rows.indexOf(range && anchor !== undefined ? anchor : row)];
   const on = !selected.has(row);
-  for (const own of rows.slice(Math.min(...ends), Math.max(...ends) + 1)) selected[on ? "add" : "delete"](own);
+  for (const own of rows.slice(Math.min(...ends), Math.max(...ends) + 1))
+    selected[on ? "add" : "delete"](own);
   anchor = row;
   show();
 }
 
 export const checkbox = (row) =>
-  h("label.check", null, h("input", {
-    type: "checkbox", tabindex: -1, "data-select": row, "aria-label": `Select row ${row}`,
-    checked: selected.has(row), onclick: ({ shiftKey }) => toggleSelected(row, shiftKey),
-  }));
+  h(
+    "label.check",
+    null,
+    h("input", {
+      type: "checkbox",
+      tabindex: -1,
+      "data-select": row,
+      "aria-label": `Select row ${row}`,
+      checked: selected.has(row),
+      onclick: ({ shiftKey }) => toggleSelected(row, shiftKey),
+    }),
+  );
 
 export const checkboxForAll = () =>
-  h("label.check", null, h("input", { id: "all", type: "checkbox", "aria-label": "Select all rows of this page", onclick: selectAll }));
+  h(
+    "label.check",
+    null,
+    h("input", {
+      id: "all",
+      type: "checkbox",
+      "aria-label": "Select all rows of this page",
+      onclick: selectAll,
+    }),
+  );

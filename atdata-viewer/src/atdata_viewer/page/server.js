@@ -8,7 +8,8 @@ export const about = { name: state.name };
 export const currentSplit = () =>
   about.splits.find((split) => split.name === state.split) ?? (state.split ? undefined : about.splits[0]);
 
-const GONE = "The viewer doesn't answer. Is “atdata view” still running? After a restart, open the new URL that it prints.";
+const GONE =
+  "The viewer doesn't answer. Is “atdata view” still running? After a restart, open the new URL that it prints.";
 
 async function fetched(url, options) {
   let response;
@@ -34,7 +35,10 @@ export const mediaUrl = (place, path, form) =>
 
 /** An image or a player isn't told why its file failed. */
 export const problemAt = (url) =>
-  fetched(url, { headers: { range: "bytes=0-0" } }).then(() => null, (error) => error.message);
+  fetched(url, { headers: { range: "bytes=0-0" } }).then(
+    () => null,
+    (error) => error.message,
+  );
 
 /** One request at a time. Ending the one before also cancels its query in the server. */
 export class Latest {

@@ -9,7 +9,16 @@ export const closeButton = (onclick) =>
 
 export function sheet(title, ...content) {
   const dialog = $("sheet");
-  fill(dialog, h("header", null, h("h2", { id: "sheet-title" }, title), closeButton(() => dialog.close())), h("div.body", null, content));
+  fill(
+    dialog,
+    h(
+      "header",
+      null,
+      h("h2", { id: "sheet-title" }, title),
+      closeButton(() => dialog.close()),
+    ),
+    h("div.body", null, content),
+  );
   if (!dialog.open) dialog.showModal();
   dialog.querySelector("[autofocus]")?.focus();
 }

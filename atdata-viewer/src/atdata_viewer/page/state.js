@@ -1,6 +1,19 @@
 // What is shown. The URL holds all of it, so a link, a reload and the Back button give the same view.
 
-const NAMES = ["name", "tab", "split", "where", "sort", "reverse", "seed", "page", "layout", "row", "from", "to"];
+const NAMES = [
+  "name",
+  "tab",
+  "split",
+  "where",
+  "sort",
+  "reverse",
+  "seed",
+  "page",
+  "layout",
+  "row",
+  "from",
+  "to",
+];
 const listeners = [];
 
 /** Each value is a string, and "" where the URL has none. */
@@ -12,7 +25,11 @@ function read() {
 }
 
 export function link(values) {
-  const query = String(new URLSearchParams(NAMES.filter((name) => String(values[name] ?? "")).map((name) => [name, values[name]])));
+  const query = String(
+    new URLSearchParams(
+      NAMES.filter((name) => String(values[name] ?? "")).map((name) => [name, values[name]]),
+    ),
+  );
   return query ? `?${query}` : "./";
 }
 

@@ -7,12 +7,17 @@ import { code, sheet } from "./sheet.js";
 import { choice, go, state } from "./state.js";
 import { number } from "./words.js";
 
-const FACTS = { picture: ["width", "height", "bytes"], video: ["seconds", "width", "height", "bytes"], sound: ["seconds", "rate", "bytes"] };
+const FACTS = {
+  picture: ["width", "height", "bytes"],
+  video: ["seconds", "width", "height", "bytes"],
+  sound: ["seconds", "rate", "bytes"],
+};
 const sortable = new Set();
 let python = "";
 let applied; // The filter that the box was last given. Until that changes, what is typed there stays.
 
-export const isSortable = (cell) => ["number", "label", "word"].includes(cell.kind) || (cell.kind === "text" && !cell.words);
+export const isSortable = (cell) =>
+  ["number", "label", "word"].includes(cell.kind) || (cell.kind === "text" && !cell.words);
 
 function* sortNames(name, cell) {
   if (isSortable(cell)) yield name;
@@ -22,26 +27,41 @@ function* sortNames(name, cell) {
 
 /** A filter that works on this dataset, as a hint of how to write one. */
 function example(page) {
-  const cells = [...new Map(page.rows.flatMap((row) => row.cells).filter(([name, cell]) => cell.kind !== "none" && /^[a-z_]\w{0,24}$/i.test(name)))];
+  const cells = [
+    ...new Map(
+      page.rows
+        .flatMap((row) => row.cells)
+        .filter(([name, cell]) => cell.kind !== "none" && /^[a-z_]\w{0,24}$/i.test(name)),
+    ),
+  ];
   const hints = cells.map(([name, cell]) => {
     if (cell.kind === "label") return `${name} = ${cell.number}`;
-    if (cell.kind === "number" && Number.isFinite(Number(cell.text))) return `${name} >= ${Number(Number(cell.text).toPrecision(2))}`;
+    if (cell.kind === "number" && Number.isFinite(Number(cell.text)))
+      return `${name} >= ${Number(Number(cell.text).toPrecision(2))}`;
     if (cell.kind === "chat") return `len(${name}) > 2`;
     if (cell.kind === "text" && !cell.words) return `len(${name}) > 10`;
-    return FACTS[cell.kind] && !cell.array && (cell.kind === "picture" ? `${name}.width < 200` : `${name}.seconds > 1`);
+    return (
+      FACTS[cell.kind] &&
+      !cell.array &&
+      (cell.kind === "picture" ? `${name}.width < 200` : `${name}.seconds > 1`)
+    );
   });
   return hints.filter(Boolean).slice(0, 2).join(" AND ") || "__key__ LIKE '%7'";
 }
 
 export function showSplits() {
-  const names = about.splits.map(({ name, rows }) => [name, rows === null ? name : `${name} · ${number(rows)}`]);
+  const names = about.splits.map(({ name, rows }) => [
+    name,
+    rows === null ? name : `${name} · ${number(rows)}`,
+  ]);
   fill($("split"), options(names, currentSplit()?.name));
 }
 
 export function showToolbar(page, layout) {
   if (page) {
     python = page.python;
-    for (const row of page.rows) for (const [name, cell] of row.cells) for (const own of sortNames(name, cell)) sortable.add(own);
+    for (const row of page.rows)
+      for (const [name, cell] of row.cells) for (const own of sortNames(name, cell)) sortable.add(own);
     $("where").placeholder ||= example(page);
     for (const own of $("layouts").children) press(own, own.dataset.layout === layout);
     $("overlays").hidden = !page.rows.some((row) => row.overlays.length);
@@ -53,7 +73,13 @@ export function showToolbar(page, layout) {
   const { seed, reverse } = choice();
   const names = [...new Set([...sortable, "__key__", state.sort].filter(Boolean))];
   showSplits();
-  fill($("sort"), options([["", seed === null ? "Stored order" : "Shuffled"], ...names.map((name) => [name, `By ${name}`])], state.sort));
+  fill(
+    $("sort"),
+    options(
+      [["", seed === null ? "Stored order" : "Shuffled"], ...names.map((name) => [name, `By ${name}`])],
+      state.sort,
+    ),
+  );
   $("reverse").hidden = !state.sort;
   press($("reverse"), reverse);
   press($("shuffle"), seed !== null);
@@ -71,7 +97,8 @@ export function filterBy(where) {
   go({ where, page: "", row: "" });
 }
 
-export const sortBy = (sort, reverse = false) => go({ sort, reverse: sort && reverse ? "1" : "", seed: "", page: "" });
+export const sortBy = (sort, reverse = false) =>
+  go({ sort, reverse: sort && reverse ? "1" : "", seed: "", page: "" });
 
 export function toggleShuffle() {
   const seed = choice().seed === null ? Math.floor(Math.random() * 10000) : "";
@@ -90,13 +117,15 @@ $("split").addEventListener("change", ({ target }) => go({ split: target.value, 
 $("sort").addEventListener("change", ({ target }) => sortBy(target.value, state.reverse));
 $("reverse").addEventListener("click", () => sortBy(state.sort, !state.reverse));
 $("shuffle").addEventListener("click", toggleShuffle);
-for (const own of $("layouts").children) own.addEventListener("click", () => go({ layout: own.dataset.layout }));
+for (const own of $("layouts").children)
+  own.addEventListener("click", () => go({ layout: own.dataset.layout }));
 press($("overlays"), true);
 $("overlays").addEventListener("click", () => press($("overlays"), !$("rows").classList.toggle("plain")));
 $("python").addEventListener("click", () =>
   sheet(
     "This view in Python",
     code(python),
-    hasEdits() && h("p.faint", null, "Your corrections are not part of it. Save them, and load the result by its name."),
+    hasEdits() &&
+      h("p.faint", null, "Your corrections are not part of it. Save them, and load the result by its name."),
   ),
 );

@@ -2,7 +2,8 @@
 
 export const number = (n) => n.toLocaleString("en-US");
 export const counted = (n, noun, plural = `${noun}s`) => `${number(n)} ${n === 1 ? noun : plural}`;
-export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const moment = (iso) =>
+  new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export function share(part, whole) {
   const percent = (100 * part) / whole;
