@@ -10,7 +10,7 @@ KERNEL := $(wildcard atdata-core/native/*) atdata-core/hatch_build.py
 # Tests and benchmarks start hundreds of interpreters, and each would compile atdata anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format bench fuzz
+.PHONY: demo test test-all lint format docs bench fuzz
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
@@ -32,6 +32,9 @@ format: $(VENV)/test.stamp
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+docs: $(VENV)/docs.stamp
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
 bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -45,6 +48,10 @@ $(VENV)/pip.stamp:
 
 $(VENV)/demo.stamp: $(VENV)/pip.stamp pyproject.toml $(KERNEL)
 	$(INSTALL) --editable . --group demo
+	touch $@
+
+$(VENV)/docs.stamp: $(VENV)/pip.stamp pyproject.toml
+	$(INSTALL) --group docs
 	touch $@
 
 $(VENV)/fuzz.stamp: $(VENV)/test.stamp

@@ -48,6 +48,16 @@ def test_a_page_s_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_page_installs_atdata_by_name(page):
+    assert re.findall(r"atdata\[|install ['\"]?atdata", page.read_text()) == []
+
+
+def test_the_site_s_navigation_has_each_page():
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert {page.name for page in ROOT.glob("docs/*.md")} - listed == set()
+
+
 def test_the_docstrings_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"atdata": atdata, "ds": atdata.write_dataset(rows(10), tmp_path / "ten")["train"]}

@@ -33,7 +33,7 @@ _PROBES, _PROBE_BYTES = 16, 1 << 20
 def from_arrays(**arrays: Any) -> Dataset[Any]:
     """Return a dataset whose row i has item i of each array, in the field of that name.
 
-    The arrays are NumPy's, memmaps, h5py datasets or zarr arrays, with first axes of one length. They are
+    The `arrays` are NumPy's, memmaps, h5py datasets or zarr arrays, with first axes of one length. They are
     read when their rows are needed, and are not copied, so don't change them meanwhile.
 
     >>> atdata.from_arrays(x=[[1, 2], [3, 4]], y=[0, 1])[1]

@@ -52,12 +52,16 @@ def convert(
     byte. `engine="ray"` does the work in Ray tasks. `progress=None` shows a bar if stderr is a terminal.
 
     `data_files` names the files below a folder, as in `load_dataset`. `num_workers=None` uses the free cores.
-    `append=True` adds to the splits that are there. `resume=True` keeps what a stopped run, which had it
-    too, finished of the same input.
+    `append=True` adds to the splits that are there. `resume=True` keeps what a stopped run, which had it too,
+    finished of the same input.
 
     One error names all files and rows that can't be read. With `on_error="warn"` they are left out. For CSV,
     `header` says whether the first row has the names, or gives them. `skip_rows` is a number of lines at the
     top, or a list of line numbers, to leave out.
+
+    `max_shard_size`, `max_shard_samples`, `codec`, `compression` and `overwrite` are as in `write_dataset`.
+    By default tar shards keep their codec, an append takes the split's, and all else gets msgpack.
+    `storage_options` serve the source and the destination alike.
     """
     conversion = Conversion(
         source, dest, split=split, sample_type=sample_type, data_files=data_files,

@@ -56,11 +56,18 @@ def load_dataset(
 ) -> Dataset[Any] | DatasetDict[Any]:
     """Load shards lazily: a `Dataset` with `split`, else a `DatasetDict` of all splits.
 
-    `path` is a shard, a pattern with braces or wildcards, a folder, a URL of any of these, or a name
-    such as `@local/digits`. Without `sample_type`, the stored schema gives the type, and with none
-    stored the samples are `DictSample`s. `data_files` replaces the detection of splits.
-
-    Parquet is read in place, and so is `hf://datasets/org/name`, of which `name` chooses a configuration.
+    Args:
+        path: A shard, a Parquet file, a pattern with braces or wildcards, a folder, a URL of any of these,
+            `hf://datasets/org/name`, or a name such as `@local/digits`.
+        sample_type: The samples' class. By default the stored one, or else `DictSample`.
+        split: A name, a slice such as "train[:10%]", or a sum such as "train+test".
+        data_files: Patterns below `path`, or a mapping of split to them, in place of detecting splits.
+        streaming: Only recorded, in `DatasetDict.streaming`. Every dataset is lazy.
+        index: The index in which to look a name up, in place of the one that its prefix gives.
+        storage_options: Credentials and settings for a URL's store, such as the arguments of s3fs.
+        cache: True, or a folder, keeps remote data on disk as it is read.
+        offline: Read from the cache alone. By default, `ATDATA_OFFLINE` decides.
+        name: A configuration of the dataset's card.
     """
     # fmt: on
     location = location_of(path)

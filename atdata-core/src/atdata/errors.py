@@ -44,7 +44,7 @@ def _safe(text: str) -> str:
 
 
 class AtdataError(Exception):
-    """The base of all errors that atdata raises."""
+    """The base of atdata's errors. `parts` make the message, and `options` go to the built-in error."""
 
     def __init__(self, *parts: object, **options: object) -> None:
         super().__init__(*(_safe(part) if isinstance(part, str) else part for part in parts), **options)
@@ -119,7 +119,7 @@ class AtdataWarning(UserWarning):
 
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
-    """Import an optional library, or raise an error that gives the install command."""
+    """Import the optional `module`, or raise an error that says that `purpose` needs the `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

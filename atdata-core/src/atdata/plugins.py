@@ -63,7 +63,7 @@ _lock = threading.RLock()
 
 
 def register(plugin: object) -> None:
-    """Add a plugin to this process: a module or an object with functions marked `@atdata.hookimpl`."""
+    """Add a `plugin` to this process: a module or an object with functions marked `@atdata.hookimpl`."""
     name = getattr(plugin, "__name__", type(plugin).__name__)
     try:
         hooks = _hooks_of(plugin)
@@ -76,7 +76,7 @@ def register(plugin: object) -> None:
 
 
 def unregister(plugin: object) -> None:
-    """Undo `register`. Datasets that are already loaded keep what the plugin gave them."""
+    """Undo `register` for a `plugin`. Datasets that are already loaded keep what it gave them."""
     with _lock:
         _run_time[:] = [known for known in _run_time if known.value is not plugin]
         _resolve.cache_clear()
@@ -84,7 +84,7 @@ def unregister(plugin: object) -> None:
 
 @contextmanager
 def using(plugin: T) -> Iterator[T]:
-    """Register a plugin for the length of a `with` block. Other threads see it too."""
+    """Register a `plugin` for the length of a `with` block. Other threads see it too."""
     there = any(known.value is plugin for known in _run_time)
     register(plugin)
     try:

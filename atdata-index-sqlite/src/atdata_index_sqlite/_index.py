@@ -13,8 +13,8 @@ from atdata.errors import ArgumentError
 class LocalIndex(atdata.Index):
     """The index behind `@local/...`: one SQLite file, which several processes can use at once.
 
-    By default it is `index.db` in atdata's data folder, which `ATDATA_HOME` moves. Samples that have to be
-    copied go to a folder beside it, `index.db.store`. Nothing is created until the first save.
+    By default its `path` is `index.db` in atdata's data folder, which `ATDATA_HOME` moves. Samples that have
+    to be copied go to a folder beside it, `index.db.store`. Nothing is created until the first save.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:

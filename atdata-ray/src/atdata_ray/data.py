@@ -21,10 +21,10 @@ T = TypeVar("T")
 
 
 def read(dataset: Dataset[Any], block_size: int | str = "128MB") -> ray.data.Dataset:
-    """Return the samples, in order, as a lazy Ray dataset with a column for each field.
+    """Return the samples of `dataset`, in order, as a lazy Ray dataset with a column for each field.
 
-    Each task reads about `block_size` of stored samples, so a large shard is shared by several.
-    The functions of `map` and of a lazy `filter` run in the tasks. Arrays become tensor columns.
+    Each task reads about `block_size` of stored samples, so a large shard is shared by several. The functions
+    of `map` and of a lazy `filter` run in the tasks. Arrays become tensor columns.
     """
     if not isinstance(dataset, Dataset):
         remedy = " Choose one of its splits." if isinstance(dataset, DatasetDict) else ""
@@ -49,10 +49,12 @@ def write(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> DatasetDict[T]:
-    """Write a Ray dataset's rows as samples of `sample_type`, all or nothing, as `write_dataset` does.
+    """Write the rows of `ray_dataset` as samples of `sample_type`, all or nothing, as `write_dataset` does.
 
-    Tasks write the shards, so every node must reach `path`. One manifest is published at the end,
-    and lists each row once, however often Ray had to retry a task.
+    `ray_dataset` may also be a mapping of split to Ray dataset. Tasks write the shards, so every node must
+    reach `path`. One manifest is published at the end, and lists each row once, however often Ray had to
+    retry a task. `split`, `max_shard_size`, `max_shard_samples`, `codec`, `compression`, `overwrite` and
+    `storage_options` are as in `write_dataset`.
     """
     ray_data = require("ray.data", extra="ray", purpose="atdata.ray")
     from atdata_ray._sink import stage

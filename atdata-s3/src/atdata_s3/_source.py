@@ -176,10 +176,11 @@ class S3Store(atdata.FsspecSource):
 
 
 class S3Source(S3Store):
-    """Named shards in one bucket, for `atdata.Dataset[T](source)`.
+    """Named shards in one `bucket`, for `atdata.Dataset[T](source)`.
 
-    `keys` are whole object keys, in reading order. Without `access_key`, the usual AWS credentials are
-    used, and with none of those the bucket is read anonymously.
+    `keys` are whole object keys, without wildcards, in reading order. `endpoint` is the URL of a store other
+    than AWS, and `region` the bucket's region. Without `access_key` and `secret_key`, the usual AWS
+    credentials are used, and with none of those the bucket is read anonymously.
 
     >>> S3Source("digits", ["train-000000.tar"], endpoint="http://127.0.0.1:9000").urls
     ['s3://digits/train-000000.tar']

@@ -60,7 +60,7 @@ def _check_uneven_epochs() -> None:
 
 
 class Trainer(transformers.Trainer):
-    """A `transformers.Trainer` that takes an `atdata.Dataset`.
+    """A `transformers.Trainer` that takes an `atdata.Dataset`. `arguments` and `options` are the usual ones.
 
     Each sample comes once an epoch, on any number of ranks, and a checkpoint resumes without reading what
     came before it. Any other kind of dataset is treated as usual. For training, a `budget` takes the place of

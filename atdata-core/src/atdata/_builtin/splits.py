@@ -89,10 +89,10 @@ def atdata_detect_split(path: str) -> str | None:
 
 
 class SplitRules:
-    """A plugin that gives shards a split by glob patterns. The first rule that matches wins.
+    """A plugin that gives shards a split by `rules`, which map splits to globs. The first match wins.
 
-    A pattern is matched against the path below the dataset's root, and against the file's name:
-    `with atdata.plugins.using(atdata.SplitRules({"extra": ["more-*.tar"]})): ...`
+    A pattern is matched against the path below the dataset's root, and against the file's name: `with
+    atdata.plugins.using(atdata.SplitRules({"extra": ["more-*.tar"]})): ...`
     """
 
     def __init__(self, rules: Mapping[str, str | Iterable[str]]) -> None:
@@ -105,6 +105,7 @@ class SplitRules:
 
     @hookimpl
     def atdata_detect_split(self, path: str) -> str | None:
+        """Return the split of the first rule that matches `path`, or None."""
         for split, patterns in self._rules.items():
             if any(fnmatchcase(text, p) for p in patterns for text in (path, path.rpartition("/")[2])):
                 return split

@@ -44,7 +44,9 @@ class _Typed(GenericAlias):
 class Dataset(_Readable[T], _Editable[T]):
     """A lazy, typed sequence of samples in tar shards. Views return a new dataset, and copy nothing.
 
-    `Dataset[T](shards)` takes a path or a pattern, a list of them, or an `S3Source`, and detects no splits.
+    `shards` is a path or a pattern, a list of them, or an `S3Source`. No splits are detected. Give the class
+    as `Dataset[T](shards)` or as `sample_type`. `storage_options`, `cache` and `offline` are as in
+    `load_dataset`.
     """
 
     def __init__(
@@ -92,6 +94,7 @@ class Dataset(_Readable[T], _Editable[T]):
 
     @property
     def shard_list(self) -> list[str]:
+        """The shards' paths or URLs, in order."""
         return [file.url for file in self._plan.files]
 
     def __len__(self) -> int:
@@ -142,7 +145,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return _forwarded.module("notebook", "show").show(self, whole_number("n", n, 0))
 
     def select(self, rows: Iterable[int]) -> Dataset[T]:
-        """Return these rows, in this order."""
+        """Return the samples numbered by `rows`, in that order. They may repeat, or be negative."""
         numbers = views.row_numbers(rows)
         plan = views.picked(self._plan, "select", rows=numbers)
         if self._plan.measurable:
@@ -150,13 +153,13 @@ class Dataset(_Readable[T], _Editable[T]):
         return self._view(plan, f"select({len(numbers):,} rows)")
 
     def shuffle(self, seed: int | None = None) -> Dataset[T]:
-        """Return the samples in the order of `shuffled(seed=seed, window=None)`, as a dataset."""
+        """Return a dataset in the order of `shuffled(window=None)`. Without a `seed`, one is drawn."""
         weights.check_shuffle(self._plan)
         plan, seed = views.shuffled(self._plan, seed, within=True)
         return self._view(plan, f"shuffle(seed={seed})")
 
     def shard(self, num_shards: int, index: int) -> Dataset[T]:
-        """Return one of `num_shards` contiguous, near-equal parts, without reading any sample.
+        """Return part `index` of `num_shards` contiguous, near-equal parts, without reading any sample.
 
         >>> len(ds), len(ds.shard(4, 0))
         (10, 3)
@@ -209,7 +212,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return self._mapped("map", function, batch_size, bool(rng))
 
     def flat_map(self, function: Callable[[Any], Any], batch_size: int | None = None) -> Dataset[Any]:
-        """Like `map`, with a function that returns any number of samples, or of rows for a batch.
+        """Like `map`, with a `function` that returns any number of samples, or with `batch_size` of rows.
 
         The result has no length. It can be iterated, written and saved, but not resumed or dealt to ranks.
         """
@@ -224,7 +227,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return self._view(self._plan.with_branches(lambda branch: branch.then(operation)), words)
 
     def as_type(self, sample_type: type[U]) -> Dataset[U]:
-        """Read the same samples as another type, such as one with fewer fields."""
+        """Read the same samples as another `sample_type`, such as one with fewer fields."""
         plan = self._plan.retyped(sample_type)
         return self._view(plan, f"as_type({plan.sample_type.__name__})")
 
@@ -239,14 +242,14 @@ class Dataset(_Readable[T], _Editable[T]):
         return columns.names_of(self._plan)
 
     def select_columns(self, names: str | Iterable[str]) -> Dataset[Any]:
-        """Return the samples with these fields alone. The others are not decoded."""
+        """Return the samples with just the fields in `names`. The others are not decoded."""
         wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
         if not wanted or not all(isinstance(name, str) for name in wanted) or len(set(wanted)) < len(wanted):
             raise ArgumentError(f"select_columns takes a list of different names, not {names!r}.")
         return self._view(columns.narrowed(self._plan, wanted), f"select_columns({', '.join(wanted)})")
 
     def column(self, name: str) -> Any:
-        """Return one field of all samples: an array of numbers or of like arrays, and else a list.
+        """Return the field `name` of all samples: an array of numbers or of like arrays, and else a list.
 
         `"json.score"` looks inside a field, and `"__key__"` gives the keys.
 
@@ -256,7 +259,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return cells.column(self._plan, name)
 
     def sort(self, name: str, reverse: bool = False) -> Dataset[T]:
-        """Return the samples in the order of `column(name)`. Equals keep theirs; None and NaN come last."""
+        """Sort by the column `name`, or in `reverse`. Ties keep their order; None and NaN come last."""
         plan = views.settled(self._plan)
         plan = views.picked(
             plan, "select", rows=columns.sorting(cells.column(plan, name), name, bool(reverse))
@@ -264,7 +267,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return self._view(plan, f"sort({name!r}{', reverse=True' * bool(reverse)})")
 
     def by_key(self, key: str) -> T:
-        """Return the one sample with this key. The first call reads all keys, and later ones are quick.
+        """Return the one sample with this `key`. The first call reads all keys, and later ones are quick.
 
         >>> ds.by_key("000007").number
         7
@@ -306,7 +309,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return self._view(plan, f"pack({fields!r}, {length}{options}; {waste})")
 
     def pieces(self, row: int) -> list[tuple[str, int, int]]:
-        """Return the key of each sample in a packed row, with the start and the stop of its piece."""
+        """Return the key of each sample in a packed `row`, with the start and the stop of its piece."""
         from atdata._reading.pack import pieces_of
 
         return pieces_of(self._plan, views.row_numbers([row]))
@@ -329,7 +332,7 @@ class Dataset(_Readable[T], _Editable[T]):
         return _forwarded.module("exports").to_pandas(self._plan)
 
     def to_parquet(self, path: Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write all samples to one Parquet file, in constant memory."""
+        """Stream all samples to one Parquet file at `path`. `storage_options` are for a URL."""
         _forwarded.module("exports").to_parquet(self._plan, self._history, path, storage_options)
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
-    """A `dict` of split to `Dataset`."""
+    """A `dict` of split to `Dataset`, made from `splits`. `streaming` is only recorded."""
 
     streaming: bool
     """What `load_dataset` was given. Every dataset is lazy, so it only records intent."""
@@ -32,10 +32,12 @@ class DatasetDict(dict[str, "Dataset[T]"], Generic[T]):
 
     @property
     def num_shards(self) -> dict[str, int]:
+        """The number of shards in each split."""
         return {split: len(dataset.shard_list) for split, dataset in self.items()}
 
     @property
     def sample_type(self) -> type[T]:
+        """The class of the first split's samples."""
         first: Any = next((dataset.sample_type for dataset in self.values()), DictSample)
         return first
 

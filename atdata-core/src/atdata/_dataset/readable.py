@@ -39,13 +39,19 @@ class _Readable(Generic[T]):
         group_by: str | None = None,
         num_workers: int = 0, deal: Dealing = "parts",
     ) -> DatasetIterator[Any]:
-        """Yield samples, or with `batch_size` batches, in stored order.
+        """Yield samples or batches in stored order, from an iterator that can be saved and resumed.
 
-        Ranks get disjoint parts and the same number of steps. `equal_steps=False` gives up the latter
-        so that no sample is ever left out. `on_error="warn"` skips what is damaged, and counts it.
-        A `Budget` makes batches of like size, and `group_by` batches whose samples share a field's value.
-        `num_workers` decode and map in parallel, and change no batch. With `deal="steps"` each global batch
-        is the next stretch of the dataset, on any number of ranks.
+        Args:
+            batch_size: The samples in each of this rank's batches, or a `Budget`. None yields samples.
+            drop_last: Leave out a last step that is not full.
+            rank: This process's number, from 0. Ranks get different samples.
+            world_size: The number of ranks.
+            equal_steps: Give all ranks the same number of steps. With False, no sample is ever left out.
+            on_error: "warn" skips damaged samples, and counts them in the iterator's `skipped`.
+            group_by: A column whose value all samples of a batch share.
+            num_workers: Threads or processes that decode and map. They change no batch.
+            deal: "parts" gives each rank a consecutive part. With "steps", each global batch is the next
+                stretch of the dataset, on any number of ranks.
         """
         options = Options(batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by, deal=deal)
         return DatasetIterator(Epoch(self._plan, options, None), _run_by(num_workers), self._view)
@@ -70,11 +76,12 @@ class _Readable(Generic[T]):
         equal_steps: bool = True, on_error: OnError = "raise", group_by: str | None = None,
         num_workers: int = 0, virtual_ranks: int | None = None,
     ) -> DatasetIterator[Any]:
-        """Like `ordered`, in an order that the data, `seed`, `epoch` and `window` fix for good.
+        """Like `ordered`, in a random order that the data, `seed`, `epoch` and `window` fix for good.
 
-        `window=None` shuffles the whole dataset exactly. `window="256MB"` shuffles blocks, then the
-        samples within that much data. `"auto"` is exact for local plain tars, and 100 MB otherwise.
-        `virtual_ranks` gives the global batches of that many ranks, on any number that divides it.
+        `window=None` shuffles the whole dataset exactly. `window="256MB"` shuffles blocks, then the samples
+        within that much data. `"auto"` is exact for local plain tars, and 100 MB otherwise. `virtual_ranks`
+        gives the global batches of that many ranks, on any number that divides it. `batch_size`, `drop_last`,
+        `rank`, `world_size`, `equal_steps`, `on_error`, `group_by` and `num_workers` are as in `ordered`.
         """
         options = Options(
             batch_size, drop_last, rank, world_size, equal_steps, on_error, group_by,

@@ -97,14 +97,24 @@ def write_dataset(
 ) -> DatasetDict[Any]:
     """Write samples as shards in a folder, all or nothing, and return the dataset that is now there.
 
-    `samples` is an iterable of one sample type, a `Dataset`, or a mapping of split to either. A new split
-    is added beside the old ones. To replace one pass `overwrite=True`, and to add to one `append=True`.
-
-    A `Dataset`'s functions run in `num_workers` processes, which changes no byte of the shards. With
-    `engine="ray"`, Ray tasks each read and write a part of it. With `resume=True`, finished shards outlast an
-    error or a kill, and the same call goes on from them. `resume="trust"` does so even if a function has
-    changed. `on_error="warn"` leaves out damaged samples. `progress=None` shows a bar for a `Dataset` if
-    stderr is a terminal.
+    Args:
+        samples: An iterable of one sample type or of dicts, a `Dataset`, or a mapping of split to these.
+        path: A folder, which is made if need be, or a URL.
+        split: Up to 100 letters, digits, `_`, `-` and `.`. Unused if `samples` is a mapping.
+        max_shard_size: Bytes, or a size such as "1GiB". Only a shard of one sample may be larger.
+        max_shard_samples: The most samples in a shard.
+        codec: "msgpack", "cbor", "json", a plugin's, or "members" for ordinary files.
+        compression: "gzip", "zstd" or a plugin's.
+        overwrite: Replace the splits that are written, if they exist.
+        storage_options: For a URL, as in `load_dataset`.
+        num_workers: Processes that run a `Dataset`'s functions. They change no byte of the shards.
+        engine: With "ray", Ray tasks each read and write a part of a `Dataset`, without `num_workers`.
+        append: Add to the splits that are written.
+        resume: Keep finished shards if the write stops, and go on from them. "trust" does so even if a
+            function has changed.
+        on_error: "warn" leaves out and names a `Dataset`'s damaged samples, and those for which a function
+            raises `ShardError`. A sample of the wrong type is always an error.
+        progress: Whether to show a bar. By default a `Dataset` has one if stderr is a terminal.
     """
     parts = dict(samples) if isinstance(samples, Mapping) else {split: samples}
     if not parts or any(isinstance(p, str | bytes) or not isinstance(p, Iterable) for p in parts.values()):
@@ -232,9 +242,11 @@ class _Iterated(Job):
 
 
 class DatasetWriter:
-    """The push form of `write_dataset`. Nothing is published unless the `with` block ends normally.
+    """Writes one sample at a time. They are published by `close`, or when the `with` block ends normally.
 
-    A sample that is refused is not written, and the writer can go on.
+    A sample that is refused is not written, and the writer can go on. `path`, `split`, `max_shard_size`,
+    `max_shard_samples`, `codec`, `compression`, `overwrite`, `storage_options` and `append` are as in
+    `write_dataset`.
     """
 
     def __init__(
@@ -270,7 +282,7 @@ class DatasetWriter:
             )
 
     def write(self, sample: Any, key: str | None = None) -> None:
-        """Add a sample, under `key` or else its number."""
+        """Add a `sample`, under `key` or else its number."""
         self._must_be_open()
         encoded = self._encoder.encode(sample, key)
         try:

@@ -36,13 +36,14 @@ from atdata.errors import (
 class Index(ABC):
     """A catalogue of named, versioned datasets, which `load_dataset("@prefix/name")` reads.
 
-    A back end calls this constructor and supplies the five abstract methods. A record is JSON text under a
-    name and a version. It is never changed, only added or deleted, and the back end need not look into it.
-    A name is safe as one part of a path or a URL, and its case counts. Several threads and processes may
-    call the methods at once.
+    A back end calls this constructor with its `prefix`, and supplies the five abstract methods. A record is
+    JSON text under a name and a version. It is never changed, only added or deleted, and the back end need
+    not look into it. A name is safe as one part of a path or a URL, and its case counts. Several threads and
+    processes may call the methods at once.
 
     `store` is a folder or a URL for the samples that have to be copied, and belongs to this index alone.
-    The index uses `copy-*/`, `pending/` and `.atdata.*` there, so records may be kept beside those.
+    `storage_options` are for its URL. The index uses `copy-*/`, `pending/` and `.atdata.*` there, so records
+    may be kept beside those.
     """
 
     shared: ClassVar[bool] = False
@@ -74,29 +75,29 @@ class Index(ABC):
 
     @abstractmethod
     def add_record(self, name: str, version: int, text: str) -> bool:
-        """Store a record and return True, or, if that version is taken, change nothing and return False.
+        """Store `text` under `name` and `version` and return True, or return False if that is taken.
 
         Of several callers at once exactly one succeeds, and the record appears whole or not at all.
         """
 
     @abstractmethod
     def read_record(self, name: str, version: int) -> str | None:
-        """Return the text that was added, or None if there is none."""
+        """Return the text that was added under `name` and `version`, or None."""
 
     @abstractmethod
     def delete_record(self, name: str, version: int) -> None:
-        """Remove a record, if it is there."""
+        """Remove the record of `name` and `version`, if it is there."""
 
     @abstractmethod
     def record_versions(self, name: str) -> Iterable[int]:
-        """Return the versions that a name has, in any order; none for an unknown name."""
+        """Return the versions that `name` has, in any order; none for an unknown name."""
 
     @abstractmethod
     def record_names(self) -> Iterable[str]:
         """Return the names that have a record, in any order. A name may come more than once."""
 
     def records(self, *, latest: bool) -> Iterable[tuple[str, int, str]]:
-        """Yield the name, version and text of every record, or of each name's latest, in any order.
+        """Yield the name, version and text of every record, or only of each name's `latest`, in any order.
 
         Override this if the back end can read many at once.
         """
@@ -115,10 +116,11 @@ class Index(ABC):
         tags: Iterable[str] = (),
         copy: bool = False,
     ) -> Entry:
-        """Give a dataset a name, as a new version unless it equals the latest.
+        """Save `data` under `name`, as a new version unless it equals the latest, and return its entry.
 
-        A view that only picks or reorders rows is stored as its shards' locations and its recipe. A mapped
-        view, and anything with `copy=True`, is written to the store.
+        `data` is a mapping of split to `Dataset`, or one `Dataset`, whose split is the one that it was loaded
+        as, or else train. `description` and `tags` are notes for people. A view that only picks, reorders or
+        edits rows copies no sample. A mapped view, and anything with `copy=True`, is written to the store.
         """
         name = names.checked(name.removeprefix(f"@{self.prefix}/") if isinstance(name, str) else name)
         description, tags = saving.text_of(description, "description"), saving.tags_of(tags)
@@ -162,12 +164,15 @@ class Index(ABC):
                     self._store.sweep(self._needed)
 
     def get(self, name: str, version: int | None = None) -> Entry:
-        """Return an entry, by default the latest. Here and below, `name` may be `@prefix/name@version`."""
+        """Return the entry of `name` at `version`, by default the latest, or raise `DatasetNotFoundError`.
+
+        In any method, `name` may also be `@prefix/name@version`.
+        """
         name, version, found = self._find(name, version)
         return found.entry(name, version)
 
     def versions(self, name: str) -> builtins.list[Entry]:
-        """Return all versions of a name, oldest first."""
+        """Return all versions of `name`, oldest first."""
         name, _ = self._parse(name, None)
         found = [(number, self._read(name, number)) for number in self._existing(name, None)]
         return [saved.entry(name, number) for number, saved in found if saved]
@@ -183,12 +188,12 @@ class Index(ABC):
         return sorted(entries, key=lambda entry: entry.name)
 
     def lineage(self, name: str, version: int | None = None) -> str:
-        """Tell what was done to what: a line for each split, and then those of the entries it came from."""
+        """Tell how a `version` of `name`, by default the latest, and its sources were made."""
         name, version, found = self._find(name, version)
         return "\n".join(found.lineage(self._reference(name, version)))
 
     def remove(self, name: str, version: int | None = None) -> None:
-        """Forget one version, or by default all, and delete the copies that no other entry needs."""
+        """Forget one `version` of `name`, or by default all, and the copies that nothing else needs."""
         name, version = self._parse(name, version)
         numbers = self._existing(name, version)
         if max(numbers) == max(self._versions(name), default=0):  # Its number is never given out again.

@@ -9,7 +9,7 @@ from atdata.errors import DatasetNotFoundError
 
 
 def open_index(prefix: str) -> Index:
-    """Return the index behind `@prefix/...`: "local", one that `ATDATA_INDEXES` names, or a plugin's.
+    """Return the index with this `prefix`: "local", one that `ATDATA_INDEXES` names, or a plugin's.
 
     >>> atdata.open_index("local").list()
     []

@@ -1,4 +1,4 @@
-"""One version of one name, as an index stores it. The format is described in docs/index.md."""
+"""One version of one name, as an index stores it. The format is described in docs/format.md."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 @dataclass(frozen=True)
 class Entry:
-    """One version of a named dataset."""
+    """One `version` of the dataset `name`, with its `splits`, `description` and `tags`.
+
+    `created` is in UTC. `num_samples` has each split's count, or None if its shards are uncounted.
+    """
 
     name: str
     version: int

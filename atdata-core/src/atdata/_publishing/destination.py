@@ -33,7 +33,7 @@ _LONGEST_FILE_NAME = 255
 
 
 class Destination:
-    """It pickles, so that other processes can write shards.
+    """A folder that is being written. It pickles, so that other processes can write shards.
 
     `job` stands for the input and options of a write that can be resumed. Its stages outlive a failure, and
     the same job finds them again. They are emptied if its `functions` have changed, unless it has `trust`.

@@ -43,7 +43,7 @@ class Job(ABC):
         """Add the samples to `out.shards`, from where `out` says that an earlier run stopped."""
 
     def accepts(self, mark: Any, written: Written) -> bool:
-        """Whether it can go on from a note of an earlier run."""
+        """Whether it can go on from an earlier run, which noted `mark` and had `written` so much."""
         return True
 
 
@@ -58,7 +58,10 @@ class _Note(msgspec.Struct, frozen=True):
 
 @dataclass
 class Output:
-    """Where one job writes, and what its earlier runs have finished."""
+    """Where job `number` of a `split` writes in its `destination`, and what its earlier runs have finished.
+
+    `finished` lists their shards, and `done` says that nothing is left. `advance` moves the progress bar.
+    """
 
     destination: Destination
     split: str
@@ -86,7 +89,10 @@ class Output:
         return len(self.shards.entries) > len(self.finished)
 
     def note(self, written: Written, mark: Any = None, *, last: bool = False) -> None:
-        """Record the shards that are finished. `mark` is JSON that tells the job where they end."""
+        """Record what is `written` so far. `mark` is JSON that tells the job where its finished shards end.
+
+        `last` says that the job is done.
+        """
         if last or self.due:
             note = _Note(self.first, self.finished[-1].path if self.finished else None, written, mark, last)
             new = self.shards.entries[len(self.finished) :]
@@ -94,6 +100,7 @@ class Output:
             self.finished, self._notes = [*self.finished, *new], self._notes + 1
 
     def take_up(self, job: Job, notes: Mapping[str, tuple[list[ShardEntry], Any]]) -> None:
+        """Go on from the `notes` of earlier runs, as far as `job` accepts them."""
         while not self.done and (found := notes.get(f"{self.number}-{self._notes}")):
             try:
                 note = msgspec.convert(found[1], _Note)

@@ -39,7 +39,11 @@ _BAD_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[/.]|/[/.]|/$|^__[^/]*__/"
 
 
 class Written(msgspec.Struct, frozen=True):
-    """What is known of some staged samples, beside their shards."""
+    """What is known of some staged samples, beside their shards.
+
+    `codec` and `schema` are as they will be stored. `next_key` is one more than the highest numeric key, and
+    `skipped` counts the samples that were left out.
+    """
 
     codec: str | None
     schema: dict[str, Any] | None = None
@@ -58,9 +62,11 @@ class Written(msgspec.Struct, frozen=True):
 
     @property
     def type_name(self) -> str:
+        """The name of the samples' class."""
         return self.schema["types"][0]["name"] if self.schema else "dicts"
 
     def as_split(self, entries: Sequence[ShardEntry]) -> Split:
+        """Return the manifest's split for the shards in `entries`."""
         copied = self.copied and self.keyed and not self.given
         shards = [msgspec.structs.replace(entry, keyed=self.given, copied=copied) for entry in entries]
         return Split(shards, self.codec, self.schema, self.classes or msgspec.UNSET, self.next_key)

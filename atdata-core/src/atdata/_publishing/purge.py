@@ -39,10 +39,10 @@ def purge(
     split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Erase the samples with these keys from a folder for good. The others keep their keys and order.
+    """Erase the samples with these `keys` from the folder `path` for good. The others keep their order.
 
-    If saved versions need the shards that hold them, it refuses and lists those, unless `force`. `split`
-    says whose keys they are, where several splits have the same.
+    If saved versions need the shards that hold them, it refuses and lists those, unless `force`. `split` says
+    whose keys they are, where several splits have the same. `storage_options` are for a URL.
     """
     wanted = list(dict.fromkeys([keys] if isinstance(keys, str) else keys))
     if not wanted or not all(isinstance(key, str) for key in wanted):

@@ -54,4 +54,4 @@ class Composite(Part):
 
     @abstractmethod
     def read_children(self, rows: Ints, fields: Fields, strict: bool) -> Block:
-        """Like `read`. Pass `strict` on to each reading of a child."""
+        """Like `read` of `rows` and `fields`. Pass `strict` on to each reading of a child."""

@@ -226,21 +226,21 @@ class DatasetIterator(Loop[T_co]):
             return self._epoch.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved state, in its epoch. The batch size and the number of ranks may differ."""
+        """Go on from a saved `state`, in its epoch. The batch size and the number of ranks may differ."""
         with self._lock:
             self._epoch, self._items = self._epoch.resumed(state), None
             self._skipped, self._spare = Skipped(), []
             self._items = self._delivery(self._epoch)
 
     def skip(self, steps: int) -> int:
-        """Pass over some steps without reading them. Return how many the epoch still had."""
+        """Pass over some `steps` without reading them. Return how many the epoch still had."""
         with self._lock:
             epoch, count = steering.skipped(self._epoch, steps)
             self._epoch, self._items, self._spare = epoch, None, []
             return count
 
     def samples_at(self, step: int) -> Any:
-        """Return a dataset of what all ranks get at one step of this epoch, counted from 0."""
+        """Return a dataset of what all ranks get at one `step` of this epoch, counted from 0."""
         return self._view(steering.samples_at(self._epoch, step), f"samples_at({step})")
 
     def drawn(self) -> dict[Any, int]:

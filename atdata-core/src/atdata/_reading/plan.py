@@ -39,6 +39,8 @@ _NOT_PICKLED = ("memo", "tree", "_twin")
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a dataset is: its parts, the rows taken from them, and what is done to each."""
+
     shards: tuple[Part, ...]
     """Its parts, which a view's rows number from 0."""
     rows: Rows

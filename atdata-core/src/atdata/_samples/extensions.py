@@ -22,11 +22,12 @@ class Codec(ABC):
     """False for a codec that only reads one kind of member, such as pictures, and needs no `encode`."""
 
     def encode(self, data: Any) -> bytes:
+        """Return plain `data` as bytes."""
         raise NotImplementedError
 
     @abstractmethod
     def decode(self, payload: bytes) -> Any:
-        """Return the data. Any exception is reported as a damaged sample, with its shard and key."""
+        """Return the data in `payload`. Any exception is reported as a damaged sample."""
 
 
 class FieldType(ABC):
@@ -45,17 +46,19 @@ class FieldType(ABC):
     """Whether `decode` takes an ordinary member (`0001.png`) as bytes, not as its codec reads it."""
 
     @abstractmethod
-    def encode(self, value: Any) -> Any: ...
+    def encode(self, value: Any) -> Any:
+        """Return a field's `value` as plain data."""
 
     @abstractmethod
-    def decode(self, stored: Any) -> Any: ...
+    def decode(self, stored: Any) -> Any:
+        """Return the value for which `encode` gave `stored`."""
 
     def for_annotation(self, annotation: Any) -> FieldType | None:
-        """Return the field type that serves this annotation. Override it for a family of types."""
+        """Return the field type that serves `annotation`. Override it for a family of types."""
         return self if annotation == self.annotation else None
 
     def for_name(self, name: str) -> FieldType | None:
-        """The inverse of `for_annotation`, for a name in a stored schema."""
+        """The inverse of `for_annotation`, for a `name` in a stored schema."""
         return self if name == self.name else None
 
 

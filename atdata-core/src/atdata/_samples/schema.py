@@ -25,6 +25,8 @@ Classes = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class SchemaField:
+    """What is known about the field `name`."""
+
     name: str
     type: str
     """As in `"int"`, `"list[str]"` or `"array[float32]"`."""
@@ -39,6 +41,7 @@ class SchemaField:
 
     @property
     def meaning(self) -> str:
+        """Its classes, media and rate, in a few words."""
         names = self.classes or []
         classes = f"{len(names):,} classes: {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
         words = [names and classes, self.media, self.rate and f"{self.rate:,} Hz", self.varies and "varies"]
@@ -46,7 +49,9 @@ class SchemaField:
 
 
 class Schema(Mapping[str, SchemaField]):
-    """A dataset's fields by name, in the order of its columns. It prints as a table.
+    """A dataset's `fields` by name, in the order of its columns. It prints as a table.
+
+    `sample_type` is the class that declares them, if any does.
 
     >>> ds.schema
     field   type
@@ -63,22 +68,22 @@ class Schema(Mapping[str, SchemaField]):
 
     @staticmethod
     def of(sample_type: type, classes: Mapping[str, Sequence[str]] | None = None) -> Schema:
-        """Describe a packable class. `classes` gives some of its fields the names of their numbers."""
+        """Describe a `sample_type`. `classes` gives some of its fields the names of their numbers."""
         return Schema(list(map(_declared, layout_of(sample_type).fields)), sample_type).naming(classes or {})
 
     @staticmethod
     def like(values: Mapping[Any, Any]) -> Schema:
-        """Describe samples without a class, by the values of one."""
+        """Describe samples without a class, by the `values` of one."""
         return Schema([_observed(name, value) for name, value in values.items()])
 
     @staticmethod
     def of_labels(classes: Mapping[str, Sequence[str]]) -> Schema:
-        """Describe samples of which only the class names of some fields are known."""
+        """Describe samples of which only the `classes` of some fields are known."""
         return Schema([SchemaField(name, "int", list(names)) for name, names in classes.items()])
 
     @staticmethod
     def unify(*schemas: Schema) -> tuple[Schema, list[Cast]]:
-        """Return one schema that holds the rows of all, and for each the cast that takes its rows there.
+        """Return one schema for the rows of all `schemas`, and for each the cast that takes its rows there.
 
         Fields are matched by name, types widen, and classes are numbered by name, the first schema's first.
         What can't combine raises a `SchemaError` with the field's name.
@@ -88,7 +93,7 @@ class Schema(Mapping[str, SchemaField]):
         return unify(schemas)
 
     def naming(self, classes: Mapping[str, Sequence[str]]) -> Schema:
-        """Return the schema with these names of classes, in the fields that hold whole numbers."""
+        """Return the schema with these names of `classes`, in the fields that hold whole numbers."""
         fields = [
             replace(field, classes=list(classes[name])) if classes.get(name) and _is_label(field) else field
             for name, field in self._fields.items()
@@ -97,6 +102,7 @@ class Schema(Mapping[str, SchemaField]):
 
     @property
     def classes(self) -> dict[str, tuple[str, ...]]:
+        """The class names of each field that has some."""
         return {name: tuple(field.classes) for name, field in self._fields.items() if field.classes}
 
     def stored(self) -> StoredSchema | None:

@@ -19,19 +19,19 @@ class Compression(ABC):
 
     @abstractmethod
     def compress(self, segment: bytes) -> bytes:
-        """Return the same bytes for the same input, and at most 1% and 128 bytes more than it."""
+        """Compress a `segment`, always to the same bytes, and to at most 1% and 128 bytes more."""
 
     @abstractmethod
     def inflate(self, segment: bytes, size: int) -> bytes:
-        """The inverse of `compress`. The result has `size` bytes; never produce more."""
+        """Inflate a `segment` that `compress` made. It has `size` bytes; never produce more."""
 
     @abstractmethod
     def inflate_stream(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """Inflate anyone's file, a few megabytes at most at a time.
+        """Inflate the `pieces` of anyone's file, a few megabytes at most at a time.
 
         Raise `EOFError` if it is cut short. Any other exception means that it is damaged.
         """
 
     def trailer(self, crc32: int, size: int) -> bytes:
-        """Return what ends a file whose tar has this checksum and size: at most 128 bytes."""
+        """Return what ends a file whose tar has this `crc32` and `size`: at most 128 bytes."""
         return b""

@@ -14,7 +14,7 @@ from atdata._storage.readahead import RANGE, ReadAhead
 
 
 class RangedFile:
-    """One version of a file, on any source. Reading it after it was replaced is a `ShardError`."""
+    """One version of a `file`, on any source. Reading it after it was replaced is a `ShardError`."""
 
     def __init__(self, file: File) -> None:
         self._file = file
@@ -24,6 +24,7 @@ class RangedFile:
 
     @property
     def size(self) -> int:
+        """In bytes."""
         return self._file.info.size or 0
 
     def read(self, start: int, stop: int) -> bytes:
@@ -31,7 +32,7 @@ class RangedFile:
         return self.read_many([(start, stop)])[0]
 
     def read_many(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        """Read each `(start, stop)`. Remote ones are requested at once."""
+        """Read each `(start, stop)` of `ranges`. Remote ones are requested at once."""
         for start, stop in ranges:
             if not 0 <= start <= stop <= self.size:
                 raise ValueError(f"it points to bytes {start:,} to {stop:,}, and has {self.size:,}")
@@ -75,11 +76,11 @@ class ShardFormat(ABC):
 
     @abstractmethod
     def outline(self, file: RangedFile) -> Outline:
-        """Describe a file. This is called once for it."""
+        """Describe a `file`. This is called once for it."""
 
     @abstractmethod
     def read(self, file: RangedFile, outline: Outline, group: int, columns: Sequence[str]) -> Any:
-        """Return these columns of all rows of one group, as a `pyarrow.Table`."""
+        """Return these `columns` of one `group` of the `file` with this `outline`, as a `pyarrow.Table`."""
 
 
 class PartFormat(ShardFormat):

@@ -129,7 +129,7 @@ class Part(ABC):
 
     @abstractmethod
     def read(self, rows: Ints, fields: Fields) -> Block:
-        """Read ascending rows, which may repeat. Fields outside `fields` may be left out."""
+        """Read ascending `rows`, which may repeat. Fields outside `fields` may be left out."""
 
     @property
     def access(self) -> Access:
@@ -142,7 +142,7 @@ class Part(ABC):
 
     @classmethod
     def restored(cls, children: Sequence[Plan], arguments: Mapping[str, Any]) -> Part:
-        """Make a part again from what an index saved. Raise `ValueError` if the arguments are damaged."""
+        """Make a part again from saved `children` and `arguments`. Raise `ValueError` if they are damaged."""
         raise PluginError(f"{cls.__name__} names an operation, but doesn't define `restored`.")
 
     def __str__(self) -> str:
@@ -151,11 +151,11 @@ class Part(ABC):
     # What follows has defaults that suit any part. A part overrides what it can do better.
 
     def salvage(self, rows: Ints, fields: Fields) -> Block:
-        """Like `read`, under `on_error="warn"`: damage counts only for the rows that it touches."""
+        """Like `read` of `rows` and `fields`, but damage counts only for the rows that it touches."""
         return self.read(rows, fields)
 
     def request(self, rows: Ints, asking: Asking) -> Request:
-        """Plan the reading of ascending rows."""
+        """Plan the reading of ascending `rows`, in the way that `asking` says."""
         read: Callable[[], Block] = partial(self.read if asking.strict else self.salvage, rows, asking.fields)
         if not self.local:  # It makes its own requests, which start now.
             read = partial(_with_gap, asking.gap, read)
@@ -175,7 +175,10 @@ class Part(ABC):
         return None
 
     def batches(self, plan: Plan, chunks: Any, steps: Any, read: Any) -> Iterator[Any] | None:
-        """Where it is a plan's only part: return whole batches by a quicker way than `read`, or None."""
+        """As the only part of `plan`: return whole batches by a quicker way, or None.
+
+        `chunks` are the rows to give, `steps` cuts them into batches, and `read` is the usual way.
+        """
         return None
 
     def field_names(self) -> list[str] | None:
@@ -183,18 +186,18 @@ class Part(ABC):
         return None if self.schema is None else list(self.schema)
 
     def cells(self, decoder: Decoder, field: Field | None, ask: Ask, build: bool) -> Cells | None:
-        """Return a field of all rows, or with None their keys, if that needs no sample to be decoded.
+        """Return a `field` of all rows as `decoder` reads it, or with None their keys, without decoding.
 
-        `build` says that enough rows are wanted to make it worth reading the part through once.
+        `ask` says what is wanted of it. `build` says that it is worth reading the part through once.
         """
         return None
 
     def all_field_names(self, decoder: Decoder) -> list[str] | None:
-        """Return the names of the fields that any row has, if they are known without decoding."""
+        """Return the names of the fields that `decoder` finds in any row, if known without decoding."""
         return self.field_names()
 
     def origin(self, field: str) -> Origin | None:
-        """Return where a field comes from, if row i has it from row i of a child."""
+        """Return where a `field` comes from, if row i has it from row i of a child."""
         return None
 
     def open(self) -> None:
@@ -202,7 +205,7 @@ class Part(ABC):
         self.count()
 
     def sizes(self, rows: Ints) -> Ints:
-        """Return roughly the bytes of each row."""
+        """Return roughly the bytes of each of these `rows`."""
         return np.full(len(rows), self.data_size() // self.count())
 
     def longest(self) -> int:
@@ -220,6 +223,7 @@ class Part(ABC):
 
     @property
     def local(self) -> bool:
+        """Whether all its files are on this machine."""
         return self.file.local if self.file else all(child.local for child in self.children)
 
     @property
@@ -234,6 +238,7 @@ class Part(ABC):
 
     @property
     def seekable(self) -> bool:
+        """Whether its rows can be read in any order."""
         return self.access != "forward"
 
     @property

@@ -60,8 +60,9 @@ os.register_at_fork(after_in_child=_after_fork)
 class FsspecSource(Source):
     """A source on top of an fsspec file system, which each process opens on first use.
 
-    It serves any fsspec scheme as it is. A subclass overrides `connect`, and then whichever of `describe`,
-    `fetch`, `find_credentials` and `explain` its store can do better.
+    It serves the scheme of `url` as it is, and passes `options` to the file system. A subclass overrides
+    `connect`, and then whichever of `describe`, `fetch`, `find_credentials` and `explain` its store can do
+    better.
     """
 
     flat: ClassVar[bool] = False
@@ -90,7 +91,7 @@ class FsspecSource(Source):
         return repr(sorted(item for item in plain.items() if not _SECRET_NAME.search(item[0])))
 
     def connect(self, anonymous: bool) -> Any:
-        """Return a new file system, without credentials if `find_credentials` found none."""
+        """Return a new file system, which is `anonymous` if `find_credentials` found nothing."""
         from fsspec.core import url_to_fs
 
         options = {**self.options, "skip_instance_cache": True, "use_listings_cache": False}
@@ -102,12 +103,13 @@ class FsspecSource(Source):
     def find_credentials(self, *, ask_network: bool) -> bool:
         """Tell whether there are credentials. Without any, access is anonymous.
 
-        Asking a metadata service is slow where there is none, so that waits for a refusal or a write.
+        Asking a metadata service is slow where there is none, so `ask_network` is True only after a refusal
+        or for a write.
         """
         return True
 
     def describe(self, fs: Any, path: str) -> tuple[int | None, str | None]:
-        """Return a file's size and version."""
+        """Return the size and version of `path` in the file system `fs`."""
         about = fs.info(path)
         if about["type"] == "directory":
             raise FileNotFoundError(path)
@@ -116,9 +118,9 @@ class FsspecSource(Source):
         return None if size is None else int(size), version
 
     def fetch(self, fs: Any, path: str, file: FileInfo, start: int, stop: int) -> bytes:
-        """Return the range, or as much of its start as arrived before the connection broke.
+        """Return the bytes `start` to `stop` of `path` in `fs`, or those that came before a break.
 
-        Raise `FileNotFoundError` if that version of the file is gone.
+        Raise `FileNotFoundError` if the version in `file` is gone.
         """
         from fsspec import AbstractFileSystem
 
@@ -130,11 +132,14 @@ class FsspecSource(Source):
         return data
 
     def explain(self, error: Exception) -> Exception:
-        """Return the built-in error, such as `PermissionError`, that a library's own error stands for."""
+        """Return the built-in error, such as `PermissionError`, that a library's own `error` stands for."""
         return error
 
     def call(self, url: str, action: Callable[[Any, str], T], *, writes: bool = False) -> T:
-        """Return `action(file system, path)`, with its errors made atdata's and cleared of secrets."""
+        """Return `action(file system, path)` for `url`, with its errors made atdata's and cleared of secrets.
+
+        `writes` says that the action changes the store.
+        """
         with self._explained(url):
             signed = self._decide(ask_network=writes)
         fs = None

@@ -39,7 +39,7 @@ class HttpSource(Source):
         self._targets = Targets() if immutable else None
 
     def fetch(self, url: str) -> tuple[bytes, Mapping[str, str]]:
-        """Return the body and the headers of an answer of up to 64 MiB, such as an API's, in one request."""
+        """Return the body, of up to 64 MiB, and the headers of `url` in one request. It suits an API."""
         retries = Retries(url, self._retries)
         while True:
             with _retrying(url, retries), self._get(url, {}) as response:

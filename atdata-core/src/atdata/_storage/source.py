@@ -16,7 +16,7 @@ _PIECE = 8 << 20
 
 @dataclass(frozen=True)
 class FileInfo:
-    """One version of one file."""
+    """One version of the file at `url`."""
 
     url: str = field(repr=False)
     size: int | None
@@ -46,17 +46,17 @@ class Source(ABC):
 
     @abstractmethod
     def stat(self, url: str) -> FileInfo:
-        """Describe the file as it is now, or raise `MissingFileError`."""
+        """Describe the file at `url` as it is now, or raise `MissingFileError`."""
 
     @abstractmethod
     def read(self, file: FileInfo, start: int, stop: int) -> bytes:
-        """Return exactly the bytes `start` to `stop` of this version of the file.
+        """Return exactly the bytes `start` to `stop` of this version of the `file`.
 
         The range lies inside the file. Raise `ShardError` if the file has been replaced.
         """
 
     def stream(self, file: FileInfo, start: int = 0) -> Iterator[bytes]:
-        """Yield the file from `start` on, in pieces. Needed only where `read` can't work."""
+        """Yield the `file` from `start` on, in pieces. Needed only where `read` can't work."""
         size = file.size or 0
         for at in range(start, size, _PIECE):
             yield self.read(file, at, min(at + _PIECE, size))
@@ -72,15 +72,18 @@ class Source(ABC):
         )
 
     def create(self, url: str, *, size_hint: int = 0) -> AbstractContextManager[Writable]:
-        """Write a file, which appears whole when the block ends, and not at all if the block raises."""
+        """Write the file at `url`, which appears whole when the block ends, and not at all if it raises.
+
+        `size_hint` is about the most bytes that it will have, or 0 if that is unknown.
+        """
         raise self._read_only(url)
 
     def delete(self, url: str) -> None:
-        """Remove a file, if it is there."""
+        """Remove the file at `url`, if it is there."""
         raise self._read_only(url)
 
     def create_new(self, url: str, data: bytes) -> None:
-        """Write a small file, or raise `DatasetExistsError` if there is one.
+        """Write `data` as a small file at `url`, or raise `DatasetExistsError` if there is one.
 
         Override this if the store can check and write in one step: writers take turns by it.
         """
@@ -96,7 +99,7 @@ class Source(ABC):
     """Whether `create_over` checks and writes in one step. Otherwise the file is read again just before."""
 
     def create_over(self, file: FileInfo, data: bytes) -> FileInfo:
-        """Replace this version of a small file and describe the new one, or raise `DatasetExistsError`.
+        """Replace this version of a small `file` by `data` and describe it, or raise `DatasetExistsError`.
 
         Override this, and set `conditional_writes`, if the store can do both in one step. A writer that
         stalls between the two steps here can undo another's write.
@@ -110,7 +113,7 @@ class Source(ABC):
         raise DatasetExistsError(f"{urls.redact(file.url)} has changed since it was read.")
 
     def copy(self, url: str, to: str) -> None:
-        """Copy a file, as atomically as `create`. Override this if the store can do it in place."""
+        """Copy the file at `url` to `to`, as atomically as `create`. Override it to copy inside the store."""
         file = self.stat(url)
         with self.create(to, size_hint=file.size or 0) as out:
             for piece in self.stream(file):

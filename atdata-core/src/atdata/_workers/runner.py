@@ -18,6 +18,8 @@ U = TypeVar("U")
 
 
 class Runner(Protocol):
+    """Does tasks, in this process or elsewhere, and gives their results in order."""
+
     def run(self, work: Callable[[T], U], tasks: Iterable[T]) -> Generator[U]:
         """Yield `work(task)` for each task. Tasks are drawn on the caller's thread, a few ahead.
 

@@ -25,24 +25,27 @@ if TYPE_CHECKING:
 
 
 def plan_of(dataset: Dataset[Any] | Plan) -> Plan:
-    """Return all that a dataset is: its parts, the rows taken from them, and what is done to each."""
+    """Return all that a `dataset` is: its parts, the rows taken from them, and what is done to each."""
     return dataset if isinstance(dataset, Plan) else dataset._plan
 
 
 def history_of(dataset: Dataset[Any]) -> str:
-    """Return what was done to what, in words."""
+    """Return how `dataset` was made, in words."""
     return dataset._history
 
 
 def view(dataset: Dataset[Any], plan: Plan, words: str, split: str | None = None) -> Dataset[Any]:
-    """Return a plan that was made from a dataset's, as a dataset. `words` say how, for its lineage."""
+    """Return a `plan` that was made from that of `dataset`, as a dataset of the same or another `split`.
+
+    `words` say how, for its lineage.
+    """
     made = dataset._view(plan, words)
     made._split = split or made._split
     return made
 
 
 def dataset(parts: Part | Iterable[Part], history: str | None = None) -> Dataset[Any]:
-    """Return the rows of some parts, one after the other, under one schema."""
+    """Return the rows of some `parts`, one after the other, under one schema. `history` is its lineage."""
     listed = [parts] if isinstance(parts, Part) else list(parts)
     if not listed or not all(isinstance(part, Part) for part in listed):
         raise ArgumentError("dataset takes a Part, or a list of one or more.")
@@ -62,10 +65,10 @@ def scan(
     files: bool = False,
     seed: int | None = None,
 ) -> Iterator[scanning.ViewBlock]:
-    """Yield all rows in order, as blocks, with just these `fields`. A `runner` decodes ahead of the caller.
+    """Yield all rows of `dataset` in order, as blocks, with just these `fields`.
 
-    With `files`, a block notes as it decodes which files its untouched fields came from. `seed` fixes what
-    functions draw.
+    A `runner` decodes ahead of the caller. `on_error` is as in `ordered`. With `files`, a block notes as it
+    decodes which files its untouched fields came from. `seed` fixes what functions draw.
 
     >>> [n for block in atdata.kit.scan(ds[:3], ["number"]) for n in block.column("number")]
     [0, 1, 2]
@@ -77,7 +80,10 @@ def scan(
 def read(
     dataset: Dataset[Any] | Plan, rows: Any, fields: Iterable[str] | None = None, strict: bool = True
 ) -> scanning.ViewBlock:
-    """Return these rows as a block. It is how a part reads its children. Other `fields` may stay unread."""
+    """Return these `rows` of `dataset` as a block. It is how a part reads its children.
+
+    Fields outside `fields` may stay unread. Unless `strict`, damage counts only for the rows that it touches.
+    """
     plan, numbers = plan_of(dataset), views.row_numbers(rows)
     if plan.filtered:
         plan.length("Reading by number")
@@ -88,7 +94,7 @@ def read(
 
 
 def runner(num_workers: int = 0, engine: str = "local") -> Runner:
-    """Return what runs tasks: this process, `num_workers` others, or the cluster of a plugin."""
+    """Return what runs tasks: this process, `num_workers` others, or the cluster of a plugin's `engine`."""
     from atdata._workers.engines import cluster_for
     from atdata._workers.processes import runner_for
 
@@ -107,7 +113,11 @@ def destination(
     job: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Destination:
-    """Return a folder to write some splits to. With a `job`, which names the input, it can resume."""
+    """Return the folder `path`, to write `splits` to. With a `job`, which names the input, it can resume.
+
+    `max_shard_size`, `max_shard_samples`, `compression`, `overwrite`, `append` and `storage_options` are as
+    in `write_dataset`.
+    """
     from atdata._dataset.write import sharding_of
     from atdata._publishing.destination import Destination
 
@@ -125,10 +135,10 @@ def write_parts(
     progress: bool = False,
     sample_type: type | None = None,
 ) -> DatasetDict[Any]:
-    """Write each split's parts, each as one task of the runner, and publish them all at once or none.
+    """Write each split's `parts` to `destination`, and publish them all at once or none.
 
-    A task reads and writes for itself. A `Job` makes its samples in a way of its own. The result is read as
-    `sample_type`, or else as the stored type.
+    Each is one task of the `runner`, and reads and writes for itself. A `Job` makes its samples in a way of
+    its own. `progress` shows a bar. The result is read as `sample_type`, or else as the stored type.
     """
     from atdata._dataset.write import plan_job, written_dataset
     from atdata._publishing import driver
