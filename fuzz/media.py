@@ -67,8 +67,9 @@ def _jpeg(folder: Path, data: bytes) -> None:
 
 
 def _mask(folder: Path, data: bytes) -> None:
-    """Checksums would stop nearly all changes to a file, so the input is also taken as a mask's rows."""
+    """Checksums would stop nearly all changes to a file, so the input also serves as data, and as rows."""
     mask_numbers(memoryview(data))
+    _kernel.native.png(np.frombuffer(data, np.uint8).copy(), 30, np.empty(600, np.uint8))
     width = len(data) % 7 + 1
     rows = data[: len(data) - len(data) % (width + 1)]
     header = media_files.png(width, len(rows) // (width + 1), 8, 0, [])[:33]
@@ -130,7 +131,14 @@ _STRETCH: dict[str, Any] = {"seconds": 0.02, "at": "center"}
 
 IN_C = {
     "kernel-jpeg": Target(_jpeg_seeds, _jpeg),
-    "kernel-mask": Target(lambda folder: [bytes(range(5)) * 9, media_files.png(1, 1, 8, 0, [b"a"])], _mask),
+    "kernel-mask": Target(
+        lambda folder: [
+            bytes(range(5)) * 9,
+            zlib.compress(bytes(n * n % 61 // 13 for n in range(620)))[2:],
+            media_files.png(1, 1, 8, 0, [b"a"]),
+        ],
+        _mask,
+    ),
 }
 TARGETS = {
     "sound-parts": Target(_sound_seeds, _decoding(Sound(**_STRETCH), Sound(8000, mono=False, **_STRETCH))),

@@ -92,9 +92,9 @@ PyObject *kernel_jpeg(PyObject *module, PyObject *arguments);
 PyObject *kernel_columns(PyObject *module, PyObject *arguments);
 PyObject *kernel_members(PyObject *module, PyObject *arguments);
 PyObject *kernel_min_hashes(PyObject *module, PyObject *arguments);
+PyObject *kernel_png(PyObject *module, PyObject *arguments);
 PyObject *kernel_resize(PyObject *module, PyObject *arguments);
 PyObject *kernel_stack(PyObject *module, PyObject *arguments);
-PyObject *kernel_unfilter(PyObject *module, PyObject *arguments);
 PyObject *kernel_words(PyObject *module, PyObject *arguments);
 
 #endif

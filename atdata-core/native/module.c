@@ -141,9 +141,9 @@ static PyMethodDef functions[] = {
     {"lists_of_numbers", kernel_lists_of_numbers, METH_O, NULL},
     {"members", kernel_members, METH_VARARGS, NULL},
     {"min_hashes", kernel_min_hashes, METH_VARARGS, NULL},
+    {"png", kernel_png, METH_VARARGS, NULL},
     {"resize", kernel_resize, METH_VARARGS, NULL},
     {"stack", kernel_stack, METH_VARARGS, NULL},
-    {"unfilter", kernel_unfilter, METH_VARARGS, NULL},
     {"words", kernel_words, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

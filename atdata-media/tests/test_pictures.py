@@ -341,17 +341,21 @@ def test_a_misplaced_marker_is_refused(tmp_path, annotation, remedy):
 
 
 @pytest.mark.skipif(kernel.native is None, reason="the kernel is not built")
-@pytest.mark.parametrize("shape", [(1, 1), (9, 1), (40, 37)])
-def test_the_kernel_undoes_a_mask_s_filters_as_pillow_does(read, shape):
+@pytest.mark.parametrize("shape", [(1, 1), (9, 1), (40, 37), (10, 900)])
+def test_the_kernel_reads_a_mask_as_pillow_does(read, shape):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     random, (height, width) = np.random.default_rng(0), shape
     rows = random.choice(np.uint8([0, 0, 0, 0, 1, 7, 128, 255]), (height, width + 1))
     rows[:, 0] = (np.arange(height) + 4) % 5
-    head, data = png(width, height, 8, 0, [])[:33], zlib.compress(rows.tobytes())
-    file = head + chunk(b"IDAT", data[:5]) + chunk(b"IDAT", data[5:]) + chunk(b"IEND", b"")
-    assert np.array_equal(mask_numbers(memoryview(file)), opened(file))
+    rows[height // 2 :, 1:] = np.arange(width) // 300 + np.arange(width) % 3 * (np.arange(width) > 500)
+    head = png(width, height, 8, 0, [])[:33]
+    for strategy in (zlib.Z_FIXED, zlib.Z_RLE, zlib.Z_FILTERED, zlib.Z_DEFAULT_STRATEGY):
+        packer = zlib.compressobj(9, memLevel=2, strategy=strategy)
+        data = packer.compress(rows.tobytes()) + packer.flush()
+        file = head + chunk(b"IDAT", data[:5]) + chunk(b"IDAT", data[5:]) + chunk(b"IEND", b"")
+        assert np.array_equal(mask_numbers(memoryview(file)), opened(file))
     rows[-1, 0] = 5
     for damaged in (zlib.compress(rows.tobytes()), data[: len(data) // 3], b"\x78\x9c\xff\xff"):
         with pytest.raises(atdata.ShardError, match="key0"):

@@ -75,8 +75,8 @@ def resize(
 def jpeg(file: ReadableBuffer, shrink: int, left: int, top: int, out: Any, widest: int = 512, /) -> bool:
     """Fill `out` with a JPEG's pixels from a place on, at 1 / `shrink` of its size. Return if it was sure."""
 
-def unfilter(rows: ReadableBuffer, width: int, out: Any, /) -> bool:
-    """Fill `out` from a PNG's inflated rows, of a filter and `width` bytes each. Return if they fit."""
+def png(deflated: ReadableBuffer, width: int, out: Any, /) -> bool:
+    """Fill `out` from a PNG's data after zlib's header, at one byte a pixel. Return if it was sure."""
 
 def words(text: ReadableBuffer, bounds: Any, fold: Any, sums: Any, ends: Any, /) -> bool:
     """Fill in the running hashes of some texts' words, and where each text ends. Return if they fit."""

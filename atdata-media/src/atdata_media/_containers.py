@@ -47,14 +47,20 @@ def as_file(file: memoryview, in_part: bool) -> Any:
 
 
 @contextmanager
-def opened(file: memoryview, name: str | None = None, in_part: bool = False) -> Iterator[Any]:
-    """`name` is FFmpeg's for the format, where the file's first bytes don't settle it."""
+def opened(
+    file: memoryview, name: str | None = None, in_part: bool = False, probed: bool = True
+) -> Iterator[Any]:
+    """`name` is FFmpeg's for the format, where the file's first bytes don't settle it.
+
+    Unless it is to be `probed`, an MP4 is taken at its word, and no frame is decoded to check that.
+    """
     name = name or container_of(file)
     if name is None:
         raise ValueError(f"it is of no known format, and starts with {bytes(file[:16])!r}")
     # FFmpeg decodes a frame while it opens a file, so it has to know the limit by then. But given options,
     # some releases of PyAV crash on a format whose streams turn up only while it is read.
     limits = {"max_pixels": str(MOST_PIXELS)} if name in ("mov", "matroska", "gif") else {}
+    limits |= {"skip_frame": "all", "probesize": "32"} if name == "mov" and not probed else {}
     with av().open(as_file(file, in_part), "r", name, limits, metadata_errors="replace") as container:
         yield container
 

@@ -62,7 +62,7 @@ class Frames(Timed, Cropping):
     def geometry_of(self, media: StoredMedia) -> Geometry:
         if not isinstance(media.stored, memoryview):
             return self._geometry(Extent(*media.stored.shape[1:3]), media.draw)
-        with _containers.opened(media.stored, in_part=True) as container:
+        with _containers.opened(media.stored, in_part=True, probed=False) as container:
             video = Video(container)
             times = video.near(stated[0], stated[0]) if (stated := video.stated()) else video.times()
             [(_, frame)] = video.frames(times[:1].tolist())
@@ -73,7 +73,7 @@ class Frames(Timed, Cropping):
             return self._of_array(stored, draw, out)
         check_whole(stored)
         in_part, geometry = bool(self.seconds or span), None
-        with _containers.opened(stored, in_part=in_part) as container:
+        with _containers.opened(stored, in_part=in_part, probed=False) as container:
             video, converter = Video(container), _containers.av().video.reformatter.VideoReformatter()
             if self.size is None:
                 check_claim(

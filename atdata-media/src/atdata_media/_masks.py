@@ -1,4 +1,4 @@
-"""The numbers in a PNG of one byte for each pixel, by zlib and the kernel. Its twin is Pillow."""
+"""The numbers in a PNG of one byte for each pixel, by the kernel. Its twin is Pillow."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from atdata_media._pixels import pillow
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _GREY_OR_PALETTE = (b"\10\0\0\0\0", b"\10\3\0\0\0")
+_LEAST_RATIO = 16
+"""Pixels for each byte of data, below which Pillow is quicker."""
 _HARMLESS = (b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"gAMA", b"cHRM", b"sRGB", b"pHYs", b"bKGD", b"tIME")
 """Any other chunk may turn the picture, or make it an animation."""
 
@@ -24,13 +26,11 @@ def mask_numbers(file: memoryview) -> NDArray[np.uint8] | None:
     (width, height), data = struct.unpack_from(">II", file, 16), _data(file)
     if data is None or not 0 < width * height <= (pillow().MAX_IMAGE_PIXELS or 1 << 31):
         return None
-    try:
-        # The chunks' checksums hold, so zlib is spared its header and its own, which is of far more bytes.
-        rows = zlib.decompressobj(-15).decompress(data[2:], (width + 1) * height)
-    except zlib.error:
+    if len(data) > max(width * height // _LEAST_RATIO, 4096):
         return None
     out = np.empty((height, width), np.uint8)
-    return out if kernel.native.unfilter(rows, width, out) else None
+    # The chunks' checksums hold, so zlib's header and its own checksum are passed over.
+    return out if kernel.native.png(data[2:], width, out) else None
 
 
 def _data(file: memoryview) -> bytes | None:

@@ -42,8 +42,7 @@ class Decoder:
         self.media = list(media_in(layout))
         self.needs_draws = any(marker.random for marker in self.media)
         """Whether samples depend on their random numbers, as random crops do."""
-        # Linked fields are decoded sample by sample, which takes too much Python for threads.
-        self.releases_gil = bool(layout and layout.inert and self.media and not layout.links) and all(
+        self.releases_gil = bool(layout and layout.inert and self.media) and all(
             marker.releases_gil for marker in self.media
         )
         """Whether the heavy work runs without the GIL, and none of it is the user's Python."""
