@@ -92,7 +92,7 @@ def _read(
     if scattered and (plan.compressed or not near):
         size = _SCATTERED_CHUNK  # The more rows at once, the more of them share a request or a segment.
     # Rows that go straight into batches cost so little that opening their shards would count.
-    at_least = (128 if steps and near else 32) * len(plan.shards) * scattered
+    at_least = (128 if steps and near and _kernel.native else 32) * len(plan.shards) * scattered
     if near:
         chunks = _sized(plan, chunks if plan.local else reader.opened(chunks, ahead=0), size, at_least)
         chunks = _aligned(chunks, steps.size) if steps else chunks
