@@ -146,21 +146,23 @@ class Table:
                 raise nothing_within(leaf.ask)
 
     def _batch(self, found: Mapping[Ask, Cells], start: int) -> Any:
-        def within(path: Path) -> dict[str, Any]:
-            below = (own[: len(path) + 1] for own in self._leaves if own[: len(path)] == path)
-            return {own[-1]: array(own) for own in dict.fromkeys(below)}
-
-        def array(path: Path) -> Any:
-            if path not in self._leaves:
-                fields, mask = within(path), pa.array(found[self._above[path]].missing)
-                return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=mask)
-            try:
-                return self._leaves[path].array(found[self._leaves[path].ask])
-            except Mismatch as mismatch:
-                problem = mismatch.within(f".{'.'.join(path)}").explain("").removesuffix(".")
-                raise SchemaError(f"A query can't use it: {problem}. Give it one type, with map.") from None
-
-        count, columns = len(next(iter(found.values()))), within(())
+        count, columns = len(next(iter(found.values()))), self._within(found, ())
         return pa.record_batch(
             columns | ({ROW: np.arange(start, start + count)} if self._rows or not columns else {})
         )
+
+    # As closures, these two would form a cycle that keeps each batch's cells until a collection.
+
+    def _within(self, found: Mapping[Ask, Cells], path: Path) -> dict[str, Any]:
+        below = (own[: len(path) + 1] for own in self._leaves if own[: len(path)] == path)
+        return {own[-1]: self._array(found, own) for own in dict.fromkeys(below)}
+
+    def _array(self, found: Mapping[Ask, Cells], path: Path) -> Any:
+        if path not in self._leaves:
+            fields, mask = self._within(found, path), pa.array(found[self._above[path]].missing)
+            return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=mask)
+        try:
+            return self._leaves[path].array(found[self._leaves[path].ask])
+        except Mismatch as mismatch:
+            problem = mismatch.within(f".{'.'.join(path)}").explain("").removesuffix(".")
+            raise SchemaError(f"A query can't use it: {problem}. Give it one type, with map.") from None
