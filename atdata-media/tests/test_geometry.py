@@ -352,3 +352,18 @@ def test_workers_and_resuming_give_the_same_boxes(write):
     next(first)
     second.load_state_dict(first.state_dict())
     assert [list(batch) for batch in first] == [list(batch) for batch in second]
+
+
+def test_a_saved_view_and_windows_keep_the_boxes(write):
+    cls = scene_type(CROPS[2] | {"flip": False})
+    ds = write([cls(**stored(6))] * 4)
+    index, wanted = atdata.local.LocalIndex(), ds[0].boxes.tolist()
+    for name, view in {
+        "fewer": ds.select_columns(["boxes"]),
+        "renamed": ds.rename_columns({"image": "photo"}),
+    }.items():
+        index.save(name, view)
+        assert atdata.load_dataset(f"@local/{name}", split="train")[0].boxes.tolist() == wanted
+    assert ds.windows({"image": [-1, 0]})[1].boxes.tolist() == wanted
+    assert np.array(ds.windows({"boxes": [-1, 0]})[1].boxes).tolist() == [wanted] * 2
+    assert ds.windows({"label": [-1, 0]})[1].boxes.tolist() == wanted

@@ -34,7 +34,7 @@ def mask_numbers(file: memoryview) -> NDArray[np.uint8] | None:
 
 
 def _data(file: memoryview) -> bytes | None:
-    at, pieces = 8, []
+    at, pieces = 8, list[memoryview]()
     while at + 12 <= len(file):
         length, name = struct.unpack_from(">I4s", file, at)
         if name == b"IEND":
