@@ -40,6 +40,7 @@ plugins:
             docstring_section_style: list
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -57,12 +57,25 @@ _POOL_SETTINGS = (
 
 
 class DataLoader(torch.utils.data.DataLoader[T], Generic[T, B]):
-    """Yields a dataset as `TensorBatch`es: each sample once an epoch, whatever the ranks and workers.
+    """Yields a `dataset` as `TensorBatch`es: each sample once an epoch, whatever the ranks and workers.
 
-    The batches are those of `Dataset.ordered` or `Dataset.shuffled`, whose arguments it shares. The others
-    are torch's. Each loop over it is a new epoch, and `rank` and `world_size` default to those of
-    `group`, of the framework that runs it, or of `torch.distributed`. With a `device`, batches arrive there,
-    each copied while the one before is in use.
+    Each loop over it is a new epoch. The batches are those of `Dataset.ordered`, or with `shuffle` of
+    `Dataset.shuffled`. `seed`, `window`, `drop_last`, `equal_steps`, `on_error`, `group_by`, `deal` and
+    `virtual_ranks` are as there.
+
+    Args:
+        batch_size: A number or a `Budget`. With None the samples come as they are, not as tensors.
+        rank: By default that of `group`, of the framework that runs the loader, or of `torch.distributed`.
+        world_size: Likewise. With 1, this process reads everything.
+        group: The data-parallel ranks, as a `ProcessGroup` or one dimension of a device mesh.
+        device: Where batches arrive. Each is copied while the one before is in use.
+        collate_fn: Makes the batch from a list of samples.
+        generator: Draws the seed if there is none. By default torch's own, which `torch.manual_seed` fixes.
+        **torch_options: `num_workers`, `persistent_workers`, `prefetch_factor`, `multiprocessing_context`,
+            `worker_init_fn`, `timeout` and `pin_memory`, as in torch. Without a function to run, small
+            batches travel in groups of 2 to 8 MiB, which `prefetch_factor` counts. `timeout` doesn't apply
+            where the kernel reads ahead in place of workers. `sampler`, `batch_sampler` and `in_order=False`
+            are refused.
 
     >>> loader = DataLoader(ds, batch_size=4, shuffle=True, seed=0)
     >>> [len(batch) for batch in loader], loader.epoch
@@ -187,7 +200,7 @@ class DataLoader(torch.utils.data.DataLoader[T], Generic[T, B]):
         return self._epochs.steps(left=True)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop this epoch, from its start; or from a state of it that was just loaded."""
+        """Make the next loop this `epoch`, from its start; or from a state of it that was just loaded."""
         self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -195,15 +208,15 @@ class DataLoader(torch.utils.data.DataLoader[T], Generic[T, B]):
         return self._epochs.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop go on from a saved state. Workers, ranks and the batch size may differ."""
+        """Make the next loop go on from a saved `state`. Workers, ranks and the batch size may differ."""
         self._epochs.load(state)
 
     def skip(self, steps: int) -> int:
-        """Pass over some steps unread, also inside a loop. Return how many the epoch still had."""
+        """Pass over some `steps` unread, also inside a loop. Return how many the epoch still had."""
         return self._epochs.skip(steps)
 
     def samples_at(self, step: int) -> Dataset[T]:
-        """Return a dataset of what all ranks get at one step of this epoch, counted from 0."""
+        """Return a dataset of what all ranks get at one `step` of this epoch, counted from 0."""
         return self._epochs.samples_at(self.dataset, step)
 
     def drawn(self) -> dict[Any, int]:

@@ -25,9 +25,9 @@ _PLAIN = frozenset([str, bytes, int, float, bool, type(None)])
 
 
 class TensorBatch(SampleBatch[T]):
-    """A `SampleBatch` whose arrays and numbers are tensors, also inside dicts. Other fields are lists.
+    """A `SampleBatch` of `samples` whose arrays and numbers are tensors, also inside dicts.
 
-    A field that is itself named `to`, `pin_memory` or `map_tensors` is reached as `batch["to"]`.
+    Other fields are lists. A field named `to`, `pin_memory` or `map_tensors` is reached as `batch["to"]`.
     """
 
     _numbers: frozenset[str]
@@ -84,7 +84,7 @@ class TensorBatch(SampleBatch[T]):
         return sample
 
     def to(self, *arguments: Any, **options: Any) -> TensorBatch[T]:
-        """Return the batch with `Tensor.to` applied to each tensor: `batch.to("cuda", non_blocking=True)`."""
+        """Return the batch with `Tensor.to` applied to each tensor, with these `arguments` and `options`."""
         return self._changed(move := methodcaller("to", *arguments, **options), move)
 
     def pin_memory(self) -> TensorBatch[T]:
@@ -153,7 +153,7 @@ ForkingPickler.register(TensorBatch, reduced)
 
 
 def collate(samples: Sequence[Any]) -> Any:
-    """Make a `TensorBatch` of samples: the `collate_fn` for torch's own `DataLoader`.
+    """Make a `TensorBatch` of `samples`: the `collate_fn` for torch's own `DataLoader`.
 
     Samples that are tuples, as a `map` may return, give a tuple of columns.
 

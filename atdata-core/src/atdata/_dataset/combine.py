@@ -24,7 +24,7 @@ def concatenate(datasets: Iterable[Dataset[T]]) -> Dataset[T]: ...
 @overload
 def concatenate(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]: ...
 def concatenate(datasets: Iterable[Dataset[Any]]) -> Dataset[Any]:
-    """Return the samples of one dataset after another.
+    """Return the samples of `datasets`, one dataset after another.
 
     >>> len(concatenate([ds, ds[:3]]))
     13
@@ -45,7 +45,7 @@ def interleave(
 def interleave(
     datasets: Iterable[Dataset[Any]], weights: Iterable[float] | None = None, seed: int | None = None
 ) -> Dataset[Any]:
-    """Mix datasets, each in its own order, at rates given by `weights`: in turns, or with a seed at random.
+    """Mix `datasets`, each in its own order, at the rates of `weights`: in turns, or with a `seed` at random.
 
     Every sample comes exactly once. When a dataset runs out, the others go on.
     """
@@ -62,7 +62,7 @@ def interleave(
 
 
 def join(datasets: Iterable[Dataset[Any]], on: str = "row") -> Dataset[Any]:
-    """Return a view of the first dataset's rows, each with the fields of its match in the others.
+    """Return a view of the rows of the first of `datasets`, with the fields of their matches in the others.
 
     Rows match by their number, or by `on`: "__key__", or a field that all have. Nothing is copied, and
     reading some fields touches only the datasets that hold them.
@@ -80,7 +80,7 @@ def join(datasets: Iterable[Dataset[Any]], on: str = "row") -> Dataset[Any]:
 
 
 def diff(old: Dataset[Any], new: Dataset[Any]) -> Any:
-    """Compare two datasets by key. The result has `added`, `removed` and `changed`, each a list of keys.
+    """Compare the datasets `old` and `new`. The result lists the keys `added`, `removed` and `changed`.
 
     >>> atdata.diff(ds, ds.drop(["000002"])).removed
     ['000002']

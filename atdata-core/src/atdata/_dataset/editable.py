@@ -23,7 +23,7 @@ class _Editable(Generic[T]):
     """What was done to what, in words."""
 
     def where(self, condition: str, /, **parameters: Any) -> Dataset[T]:
-        """Return the rows for which an SQL condition holds. `$name` stands for one of the `parameters`.
+        """Return the rows for which an SQL `condition` holds. `$name` stands for one of the `parameters`.
 
         >>> len(ds.where("number >= $least AND text LIKE '%7'", least=5))
         1
@@ -31,7 +31,9 @@ class _Editable(Generic[T]):
         return _forwarded.module("query", "where").where(self, condition, parameters)
 
     def sql(self, query: str, /, **parameters: Any) -> Any:
-        """Return the result of a SELECT as a `pyarrow.Table`. In it, this dataset is the table `ds`.
+        """Return the result of a SELECT `query` on the table `ds`, as a `pyarrow.Table`.
+
+        `$name` stands for one of the `parameters`.
 
         >>> ds.sql("SELECT max(number) AS top FROM ds").to_pylist()
         [{'top': 9}]
@@ -51,11 +53,11 @@ class _Editable(Generic[T]):
         return _forwarded.module("exports").arrow_stream(self._plan, self._history, requested_schema)
 
     def unique(self, name: str) -> Dataset[T]:
-        """Return the first row of each value of a column. Pictures and sounds compare by their files."""
+        """Return the first row of each value of the column `name`. Media compare by their files."""
         return _forwarded.module("query", "unique").unique(self, name)
 
     def update(self, changes: Mapping[str, Mapping[str, Any]]) -> Dataset[T]:
-        """Return a view in which the samples with these keys have new values in some fields.
+        """Return a view with new values. `changes` is `{key: {field: value}}`.
 
         >>> ds.update({"000007": {"number": 70}})[7]
         Row(number=70, text='text 7')
@@ -63,19 +65,19 @@ class _Editable(Generic[T]):
         return _forwarded.module("edit", "update").update(self, changes)
 
     def drop(self, keys: Iterable[str]) -> Dataset[T]:
-        """Return a view without the samples that have these keys."""
+        """Return a view without the samples that have these `keys`."""
         return _forwarded.module("edit", "drop").drop(self, keys)
 
     def with_column(self, name: str, values: Any) -> Dataset[Any]:
-        """Add or replace a field. `values` are in row order, or a mapping of every key to its value."""
+        """Add or replace the field `name`. `values` are in row order, or a mapping by key."""
         return _forwarded.module("edit", "with_column").with_column(self, name, values)
 
     def rename_columns(self, names: Mapping[str, str]) -> Dataset[Any]:
-        """Return a view in which some fields have new names, given by their old ones."""
+        """Return a view with renamed fields. `names` is `{old: new}`."""
         return _forwarded.module("edit", "rename_columns").rename_columns(self, names)
 
     def remove_columns(self, names: str | Iterable[str]) -> Dataset[Any]:
-        """Return a view without these fields."""
+        """Return a view without the fields in `names`."""
         return _forwarded.module("edit", "remove_columns").remove_columns(self, names)
 
     def train_test_split(
@@ -107,7 +109,7 @@ class _Editable(Generic[T]):
         return _forwarded.module("edit", "folds").folds(self, count, seed, stratify, group)
 
     def partition(self, name: str) -> dict[Any, Dataset[T]]:
-        """Return for each value of a column the rows that have it."""
+        """Return for each value of the column `name` the rows that have it."""
         return _forwarded.module("edit", "partition").partition(self, name)
 
     def windows(self, offsets: Mapping[str, Iterable[int]], within: str | None = None) -> Dataset[Any]:

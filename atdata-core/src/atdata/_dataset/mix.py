@@ -55,9 +55,10 @@ def mix(
 ) -> Dataset[Any]:
     """Return a view of `num_samples` rows, in every stretch of which each dataset has its share by weight.
 
-    By default the weights are equal, and `num_samples` is the sum of the lengths. `changes` gives other
-    weights from some rows on. A dataset is walked in passes, each in a new order, so no sample comes again
-    before all have come. `tag` adds a field of that name, with the dataset's name.
+    `datasets` and `weights` are two lists or two mappings. By default the weights are equal, and a source
+    that a mapping leaves out has none. `num_samples` defaults to the sum of the lengths. `changes` maps row
+    numbers to new weights. A dataset is read in passes, whose orders `seed` fixes, so no sample comes again
+    before all have come. `tag` adds a field of that name, with the source's name or its place in the list.
 
     >>> atdata.mix({"a": ds, "b": ds}, {"a": 1}, 4, tag="source", changes={3: {"b": 1}}).column("source")
     ['a', 'a', 'a', 'b']

@@ -195,6 +195,9 @@ class Loop(Generic[T_co]):
 class DatasetIterator(Loop[T_co]):
     """One pass over a dataset, which can be saved and resumed. Threads may share it.
 
+    `ordered` and `shuffled` make it, from an `epoch`, the `outcomes` of reading that, and the dataset's
+    `view`.
+
     >>> first = ds.shuffled(seed=0)
     >>> _ = next(first)
     >>> second = ds.shuffled(seed=0)

@@ -48,6 +48,7 @@ class Budget:
 
     @property
     def fields(self) -> tuple[Any, ...]:
+        """The names in `field`, as a tuple."""
         return self.field if isinstance(self.field, tuple) else (self.field,)
 
 

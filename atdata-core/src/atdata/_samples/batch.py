@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 
 class SampleBatch(Generic[T]):
-    """Samples as columns. An array field is one stacked array, and any other field is a list.
+    """`samples` as columns. An array field is one stacked array, and any other field is a list.
 
-    A column is an attribute and a key: `batch.image`, `batch["image"]`. Iterating yields the samples.
-    `keys`, `values`, `items`, `get` and `in` go by the columns, so `model(**batch)` works, and
-    `lengths(name)` gives those of a `Pad` field before padding. A field of the same name wins over each.
-    `batch["__key__"]` gives the samples' keys.
+    A column is an attribute and a key: `batch.image`, `batch["image"]`. Iterating yields the samples. `keys`,
+    `values`, `items`, `get` and `in` go by the columns, so `model(**batch)` works, and `lengths(name)` gives
+    those of a `Pad` field before padding. A field of the same name wins over each. `batch["__key__"]` gives
+    the samples' keys.
     """
 
     __slots__ = ("_columns", "_keys", "_layout", "_length", "_samples", "_shapes")

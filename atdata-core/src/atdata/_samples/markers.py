@@ -13,7 +13,7 @@ KEY = "__key__"
 
 @dataclass(frozen=True, init=False)
 class Member:
-    """Names the tar member that a field takes: the first of these that a sample has.
+    """Names the tar member that a field takes: the first of `names` that a sample has.
 
     `Annotated[NDArray, Member("jpg", "png")]` takes either picture. `Member("__key__")` takes the key.
     """

@@ -56,7 +56,7 @@ class PackableSample:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """The inverse of `packed`."""
+        """Return the sample whose `packed` is `data`."""
         try:
             stored = extensions.current().codecs["msgpack"].decode(data)
         except Exception as error:
