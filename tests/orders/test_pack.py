@@ -197,3 +197,9 @@ def test_labels_are_padded_with_what_a_loss_ignores_and_states_from_before_that_
     assert [(b.labels[:, 0].tolist(), -100) for b in earlier] == [
         (b.labels[:, 0].tolist(), b.labels[0, 5]) for b in now
     ]
+
+
+def test_only_memory_limits_the_number_of_documents(tmp_path):
+    endless = atdata.mix([documents(tmp_path, [3, 4])], num_samples=1 << 45)
+    with pytest.raises(ArgumentError, match=r"takes up to [0-9,]+, not 35,184,372,088,832"):
+        endless.pack("ids", 8)

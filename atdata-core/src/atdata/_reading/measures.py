@@ -153,20 +153,20 @@ def _length_of(fields: Sequence[str], sample: Any) -> int:
     return len(sample[fields[0]])
 
 
-def check_measurable(plan: Plan, purpose: str) -> None:
+def check_measurable(plan: Plan, purpose: str, most: int = MOST_ROWS) -> None:
     if plan.has(Map) or plan.filtered:
         cause = "map" if plan.has(Map) else "lazy filter"
         raise UnsupportedError(
             f"{purpose} plans from the stored samples, and can't know what a {cause} makes of them. Write "
             f"the result first, with write_dataset{', or make the filter eager' * (cause != 'map')}."
         )
-    check_count(plan, purpose)
+    check_count(plan, purpose, most)
 
 
-def check_count(plan: Plan, purpose: str) -> None:
-    if (count := plan.exact_length(purpose)) > MOST_ROWS:
+def check_count(plan: Plan, purpose: str, most: int = MOST_ROWS) -> None:
+    if (count := plan.exact_length(purpose)) > most:
         raise ArgumentError(
-            f"{purpose} keeps a number for each sample, so it takes up to {MOST_ROWS:,}, not {count:,}. "
+            f"{purpose} keeps a number for each sample, so here it takes up to {most:,}, not {count:,}. "
             "Use a part of the dataset."
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
@@ -30,6 +31,8 @@ from atdata.errors import ArgumentError, SchemaError, UnsupportedError, _suggest
 
 _IDS = ("position_ids", "segment_ids")
 LONGEST_ROW = 1 << 28
+_PLANNING = 16
+"""The most bytes of memory that planning takes for each sample. Only memory limits their number."""
 _LABELS, _IGNORED = "labels", -100
 """Losses in torch and transformers leave out this label. Any other would teach the padding."""
 
@@ -45,7 +48,9 @@ def packed(plan: Plan, fields: Any, length: int, split: bool, pad: Any, overflow
         if name not in names:
             raise ArgumentError(f"pad names {name!r}, which is not packed.{_suggest(str(name), names)}")
     length = whole_number("length", length, 1, LONGEST_ROW)
-    measures.check_measurable(plan, "pack")
+    measures.check_measurable(
+        plan, "pack", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _PLANNING
+    )
     plan.check_seekable("pack")
     part = columns.narrowed(plan, names, tokens=True)
     sizes = measures.lengths(part, names)
