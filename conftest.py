@@ -24,6 +24,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_NO_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
+    NO_ALBUMENTATIONS_UPDATE="1",
 )
 
 

@@ -27,10 +27,10 @@ with atheris.instrument_imports(include=PACKAGES):
                 r"testing|torch|transformers|[._]ray\b|gcs|s3|__main__|_native|_to_hf|mypy", module.name
             ):
                 importlib.import_module(module.name)
-    from fuzz import columns_and_views, formats, kernel, targets, text
+    from fuzz import columns_and_views, formats, kernel, media, targets, text
 
-IN_C = kernel.TARGETS | text.IN_C
-TARGETS = targets.TARGETS | formats.TARGETS | columns_and_views.TARGETS | text.TARGETS | IN_C
+IN_C = kernel.TARGETS | media.IN_C | text.IN_C
+TARGETS = targets.TARGETS | formats.TARGETS | columns_and_views.TARGETS | media.TARGETS | text.TARGETS | IN_C
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ MODULES = [
     ".plugins",
     ".ray",
     ".testing",
+    ".text",
     ".torch",
     ".transformers",
 ]

@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from dataclasses import field
@@ -129,13 +130,16 @@ def relocate(database, old, new):
 
 
 if __name__ == "__main__":
-    import store_additions
+    sys.path.append(str(Path(__file__).parents[1]))
+    from compatibility import store_additions, store_views
 
     with tempfile.TemporaryDirectory() as home:
         os.environ["ATDATA_HOME"] = home
         release = Path(home, "release")
         store(release)
         store_additions.store(release / "additions")
-        store_additions.relocate(release / "additions", release, WRITTEN_AT)
+        store_views.store(release / "views")
+        for part in ("additions", "views"):
+            store_additions.relocate(release / part, release, WRITTEN_AT)
         relocate(release / "index.db", release, WRITTEN_AT)
         shutil.copytree(release, STORED / atdata.__version__)

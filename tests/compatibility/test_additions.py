@@ -16,6 +16,11 @@ def stored(request, tmp_path):
     return folder
 
 
+def is_from_before_streams(stored):
+    """The changelog tells that `mix` has had other rows since."""
+    return json.loads(FolderIndex("team", stored / "catalog").read_record("mix", 1))["format"] == 2
+
+
 def load(location, **options):
     return atdata.load_dataset(location, split="train", **options)
 
@@ -49,7 +54,7 @@ def test_views_have_the_rows_that_they_had_whether_saved_or_made_again(stored):
     rows, index = json.loads((stored / "rows.json").read_text()), FolderIndex("team", stored / "catalog")
     for name, view in views(stored).items():
         assert plain(load(f"@team/{name}", index=index)) == rows[name]
-        assert (plain(view) == rows[name]) == (name != "mix")  # The changelog tells of its new rows.
+        assert (plain(view) == rows[name]) == (name != "mix" or not is_from_before_streams(stored))
     assert plain(load("@team/Copied", index=index)) == rows["mix"]
     formats = {name: json.loads(index.read_record(name, 1))["format"] for name in rows}
     assert [name for name in rows if formats[name] == 1] == ["appended", "photos"]
@@ -62,7 +67,9 @@ def test_a_stored_version_whose_folder_was_overwritten_opens(stored):
 
 def test_stored_checkpoints_resume_with_the_same_batches(stored):
     cases = [json.loads(line) for line in (stored / "checkpoints.jsonl").read_text().splitlines()]
-    assert {case["state"]["version"] for case in cases} == {1, 2}
+    assert {case["state"]["version"] for case in cases} == (
+        {1, 2} if is_from_before_streams(stored) else {1, 2, 3}
+    )
     made = views(stored)
     for case in cases:
         iterator = ORDERS[case["order"]](made[case["view"]], **case["ranks"])

@@ -1,3 +1,3 @@
 """The number of this release."""
 
-VERSION = "1.1.0"
+VERSION = "2.0.0"
