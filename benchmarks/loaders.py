@@ -68,7 +68,6 @@ class Case:
 CASES = (
     Case("tokens, int32[2048]", ("int32", (2048,)), 16_384, 5),
     Case("raw pictures, uint8[224, 224, 3]", ("uint8", (SIDE, SIDE, 3)), 2560, 5),
-    Case("JPEGs of 100 KB to a random crop", None, 1024, 2.5),
 )
 
 
