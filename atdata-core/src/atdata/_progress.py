@@ -19,7 +19,7 @@ watcher: ContextVar[Callable[[], None] | None] = ContextVar("watcher", default=N
 
 
 def unwatched(amount: int) -> None:
-    pass
+    """Take an `amount` of progress, and show nothing."""
 
 
 def is_shown(progress: bool | None) -> bool:

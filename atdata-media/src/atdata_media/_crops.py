@@ -126,7 +126,7 @@ class Cropping(Marker):
     zoom: float
 
     def geometry_of(self, media: StoredMedia) -> Geometry:
-        """Return how a field will be decoded, for the fields that follow it."""
+        """Return how the field `media` will be decoded, for the fields that follow it."""
         raise NotImplementedError
 
     def moves(self, media: StoredMedia) -> bool:

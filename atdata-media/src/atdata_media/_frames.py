@@ -22,7 +22,7 @@ from atdata_media._videos import Video, orientation_of
 
 @dataclass(frozen=True, repr=False)
 class Frames(Timed, Cropping):
-    """Decodes a video to `(count, height, width, 3)` `uint8`, evenly spaced in time from first to last.
+    """Decodes `count` frames, evenly spaced in time from first to last, to `uint8[count, height, width, 3]`.
 
     A single frame is taken from the middle. `size`, `crop`, `flip`, `area` and `zoom` are as for `Picture`,
     and the same for all frames. `span`, `seconds` and `at` choose a stretch, as for `Sound`. A clip that is

@@ -20,6 +20,7 @@ class Marker(MediaType):
 
     @property
     def name(self) -> str:  # type: ignore[override]
+        """The class's name, with the options that differ from their defaults."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         given = (f"{f.name}={value!r}" for f in fields if (value := getattr(self, f.name)) != f.default)
         return f"{type(self).__name__}({', '.join(given)})"

@@ -36,11 +36,11 @@ def open_picture(file: bytes | memoryview) -> Any:
 def read_picture(
     file: bytes | memoryview, *, upright: bool = True, colours: bool = True, still: bool = False
 ) -> tuple[NDArray[Any], str, int]:
-    """Return a picture's exact pixels, Pillow's name for their channels, and the number of pages.
+    """Return the exact pixels of a picture `file`, Pillow's name for their mode, and the number of pages.
 
-    Several pages are stacked along a new first axis. With `colours`, a palette, CMYK and YCbCr become RGB,
-    or RGBA where there is transparency. With `upright`, the picture is turned as its EXIF says. With `still`,
-    an animation gives only its first frame.
+    Several pages are stacked along a new first axis. With `colours`, a palette, CMYK and YCbCr become RGB, or
+    RGBA where there is transparency. With `upright`, the picture is turned as its EXIF says. With `still`, an
+    animation gives only its first frame.
     """
     with open_picture(file) as image:
         # After a camera's JPEG come previews and depth maps, which are no pages.

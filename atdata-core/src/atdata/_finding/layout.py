@@ -18,7 +18,7 @@ _LARGEST_RECORD = 256 << 20
 
 @dataclass(frozen=True)
 class Listing:
-    """A folder and its files, as the hook `atdata_layout` gets them."""
+    """The folder at `url` in a `source`, and its files, as the hook `atdata_layout` gets them."""
 
     source: Source
     url: str
@@ -33,14 +33,15 @@ class Listing:
         return urls.redact(self.url)
 
     def at(self, path: str) -> str:
-        """Return how to name one of its files in an error."""
+        """Return how to name its file `path` in an error."""
         return urls.redact(urls.join(self.url, path))
 
     def read(self, path: str, limit: int = _LARGEST_RECORD) -> bytes:
-        """Read a file in which another program recorded what the folder holds."""
+        """Return the bytes of its file `path`, which may have up to `limit` of them."""
         return File(self.source, urls.join(self.url, path)).read_all(limit)
 
     def lines(self, path: str) -> list[str]:
+        """Return the lines of its UTF-8 file `path`."""
         try:
             return re.split("\r\n?|\n", self.read(path).decode("utf-8-sig"))
         except UnicodeDecodeError:

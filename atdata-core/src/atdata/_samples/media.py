@@ -29,7 +29,7 @@ _draw = ContextVar("draw", default=0)
 
 @dataclass(frozen=True, eq=False)
 class StoredMedia:
-    """One sample's field with a marker, before it is decoded. Markers that need other fields get these."""
+    """One sample's field with a `marker`, before it is decoded. Markers that need other fields get these."""
 
     marker: MediaType
     stored: memoryview | NDArray[Any] = field(repr=False)
@@ -59,6 +59,7 @@ class MediaType(FieldType):
 
     @property
     def annotation(self) -> Any:
+        """An array under this marker."""
         return Annotated[NDArray, self]
 
     @property
@@ -78,10 +79,10 @@ class MediaType(FieldType):
 
     @abstractmethod
     def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
-        """Decode a file, or an array that was stored in place of one. `draw` is the sample's random number.
+        """Decode a `stored` file, or an array in its place. `draw` is the sample's random number.
 
-        If there is a `form`, fill and return `out`. Raise `TypeError` for a sound file that doesn't suit the
-        options. Any other exception is reported as a damaged sample, with its shard and key.
+        If there is a `form`, fill and return `out`. Raise `TypeError` for an undamaged file that doesn't suit
+        the options. Any other exception is reported as a damaged sample, with its shard and key.
         """
 
     def needs(self, name: str, fields: Mapping[str, MediaType | None]) -> tuple[str, ...]:
@@ -92,7 +93,7 @@ class MediaType(FieldType):
         return ()
 
     def read_linked(self, media: StoredMedia, out: NDArray[Any] | None) -> NDArray[Any]:
-        """Like `read`, for a marker that `needs` other fields. They are in `media.others`."""
+        """Like `read` into `out`, for a marker that `needs` other fields. They are in `media.others`."""
         return self.read(media.stored, media.draw, out)
 
     def moves(self, media: StoredMedia) -> bool:
@@ -104,7 +105,7 @@ class MediaType(FieldType):
         return self
 
     def describe(self, file: bytes) -> str | None:
-        """Return a few words on a file of this kind, such as "sound, 2.5 s", and None for any other."""
+        """Return a few words on a `file` of this kind, such as "sound, 2.5 s", or else None."""
         if not (facts := self.header(memoryview(file))):
             return None
         seconds = f", {facts['seconds']:,.1f} s" if "seconds" in facts else ""
@@ -113,14 +114,14 @@ class MediaType(FieldType):
         return f"sound, {facts['rate']:,} Hz{seconds}"
 
     def header(self, file: memoryview) -> dict[str, Any] | None:
-        """Return what a file of this kind says of itself without being decoded, and None for any other.
+        """Return what a `file` of this kind says of itself without being decoded, and None for any other.
 
         The keys are some of `width`, `height`, `channels`, `mode`, `seconds` and `rate`.
         """
         return None
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
-        """Return an array, or a file that holds the value exactly, by preference of one of `extensions`.
+        """Return an array, or a file that holds `value` exactly, by preference of one of `extensions`.
 
         A value that is bytes is taken for a file, and stored without this call.
         """

@@ -43,7 +43,7 @@ class Block(ABC):
 
     @staticmethod
     def of(columns: Mapping[str, Any], keys: Sequence[str] | None = None) -> Block:
-        """Return a block of columns, each a list or an array with a value for each row."""
+        """Return a block of `columns`, each a list or an array with a value a row, and their `keys`."""
         return ColumnBlock(dict(columns), keys)
 
     @abstractmethod
@@ -51,38 +51,46 @@ class Block(ABC):
 
     @abstractmethod
     def take(self, rows: Ints) -> Block:
-        """Return these of its rows, in this order."""
+        """Return these of its `rows`, in this order."""
 
     @abstractmethod
     def decode(self, places: Ints, decoder: Decoder | None, draws: Draws) -> list[Any]:
-        """Return some rows as the decoder's type, or without one as they are. A damaged one is a `Failed`."""
+        """Return the rows at `places` as the type of `decoder`, or without one as they are.
+
+        `draws` are their random numbers. A damaged row is a `Failed`.
+        """
 
     def decode_batch(
         self, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
     ) -> SampleBatch[Any] | None:
-        """Return them as columns, if that can be done without making samples, and else None."""
+        """Like `decode` for `places`, `decoder` and `draws`, but as columns in memory from `allocate`.
+
+        Return None if that can't be done without making samples.
+        """
         return None
 
     def keys_at(self, places: Ints) -> list[str | None]:
-        """Return None for a row that has no key of its own. Its key is then its number."""
+        """Return the keys of the rows at `places`, with None where a row's key is just its number."""
         return [None] * len(places)
 
     def merge(self, blocks: Sequence[Any], numbers: Ints, places: Ints) -> Block | None:
         """Return shuffled rows of several blocks as one, if that makes decoding quicker, and else None.
 
-        Row i is at `places[i]` of `blocks[numbers[i]]`. The first of the blocks is this one.
+        Row i is at `places[i]` of the block that `numbers[i]` picks from `blocks`. The first is this one.
         """
         return None
 
     def members_at(self, place: int) -> Members | None:
-        """Return the tar members that a row is stored as, if it is."""
+        """Return the tar members that the row at `place` is stored as, if it is."""
         return None
 
     @property
     def keys(self) -> list[str | None]:
+        """The keys of all its rows."""
         return self.keys_at(np.arange(len(self)))
 
     def samples(self) -> list[Any]:
+        """Return its rows as samples, or raise the error of the first damaged one."""
         found = self.decode(np.arange(len(self)), None, None)
         for sample in found:
             if type(sample) is Failed:
@@ -90,16 +98,17 @@ class Block(ABC):
         return found
 
     def column(self, name: str) -> Any:
-        """Return one field's value for each row."""
+        """Return the value of the field `name` for each row."""
         return self.keys if name == KEY else [fields_of(sample).get(name) for sample in self.samples()]
 
     def batch(self, allocate: Allocate = np.empty) -> SampleBatch[Any]:
+        """Return its rows as a batch, whose arrays `allocate` makes."""
         batch = from_samples(self.samples(), None, allocate)
         batch._keys = lambda: self.keys
         return batch
 
     def with_columns(self, **columns: Any) -> Block:
-        """Return the block with these columns, in place of any of the same name. No other is decoded."""
+        """Return the block with these `columns`, in place of any of the same name. No other is decoded."""
         from atdata._shards.side_by_side import overlaid
 
         return overlaid(self, ColumnBlock(columns, None))
