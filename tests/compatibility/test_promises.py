@@ -24,9 +24,12 @@ def test_the_public_api_is_as_in_the_snapshot():
 
 def is_kept(line, now):
     """A signature may gain parameters that have defaults, after those that it had. Those may gain one."""
+    if bases := re.fullmatch(r"([\w.]+: )(.*)", line):  # A class may gain bases.
+        mine = (other.removeprefix(bases[1]).split(", ") for other in now if other.startswith(bases[1]))
+        return any(set(bases[2].split(", ")) <= {*own, "object"} for own in mine)
     now = [*now, *(other.replace("=None", "", 1) for other in now)]
     start, rest = re.fullmatch(r"(.*?)((?:, \*\*\w+)?\))?", line).groups("")
-    added = r"(, \*|, \w+=[^,]+)*"
+    added = r"(, \*|, \w+=([^,]+|\([^()]*\)))*"
     if rest != ")":  # Before **options all are keywords, in any order.
         return line in now or any(
             other.startswith(line.partition("*")[0]) and set(line.split(", ")) <= set(other.split(", "))
@@ -47,6 +50,7 @@ def test_no_line_of_a_release_s_public_api_has_gone_without_an_upgrade_step(rele
     steps = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
     assert [line for line in gone if f"`{line.rpartition('.')[2]}`" not in steps] == []
     assert not is_kept("f(a, b=1)", ["f(a, c=1, b=1)", "f(a, b=1, c)", "f(a, b=2)"])
+    assert not is_kept("a.B: C, D", ["a.B: E, D", "a.F: C, D"])
 
 
 def test_the_reference_names_all_that_is_public():

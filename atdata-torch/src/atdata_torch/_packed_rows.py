@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from atdata import Dataset
-from atdata.errors import SchemaError, UnsupportedError
+from atdata.errors import UnsupportedError
 from atdata_torch._collating import as_dict
 from atdata_torch.causal import IGNORED, causal_inputs
 
@@ -18,12 +17,8 @@ _PACKED = ("input_ids", "labels", "position_ids", "segment_ids", "attention_mask
 _USUAL = ("transformers.", "trl.")
 
 
-def is_packed(dataset: Dataset[Any]) -> bool:
-    """A copy of a packed dataset is known by its fields too."""
-    try:
-        return {"input_ids", "position_ids", "segment_ids"} <= set(dataset.column_names)
-    except SchemaError:  # Its samples have no named fields.
-        return False
+def is_packed(names: Iterable[str]) -> bool:
+    return {"input_ids", "position_ids", "segment_ids"}.issubset(names)
 
 
 def takes_segments(model: Any) -> bool:
@@ -37,6 +32,8 @@ def collated_apart(collator: Callable[..., Any], with_fewer: Callable[..., Any],
     `with_fewer` is the collator, given only the columns that the model takes.
     """
     rows = list(map(as_dict, samples))
+    if not (rows and isinstance(rows[0], Mapping) and is_packed(rows[0])):
+        return with_fewer(rows)
     columns: dict[str, Any] = {
         name: np.stack([row[name] for row in rows]) for name in _PACKED if name in rows[0]
     }

@@ -71,8 +71,8 @@ class Trainer(transformers.Trainer):
     """
 
     _resumed: Path | None = None
-    _packed = _untried = False
-    """Whether the loader that is being made has packed rows; whether the model is yet to be tried on some."""
+    _may_be_packed = _untried = False
+    """The first is of the loader that is being made. The second says that the model is yet to be tried."""
     _course: Course | None = None
     """Set where epochs differ in length. transformers takes them all to be as long as the first."""
 
@@ -112,7 +112,8 @@ class Trainer(transformers.Trainer):
         if gone := [name for name in _RELIED_ON if not hasattr(transformers.Trainer, name)]:
             raise drifted("transformers", f"its Trainer has no {', '.join(gone)}")
         self._check_arguments()
-        self._packed = packed = self._needs_keeping_apart(dataset)
+        self._expect(dataset)
+        packed = self._may_be_packed and is_packed(getattr(dataset.sample_type, "__dataclass_fields__", ()))
         plain = self.data_collator is transformers.default_data_collator
         stacks = plain and not packed and dataclasses.is_dataclass(dataset.sample_type)
         collator: Any = self._get_collator_with_removed_columns(self.data_collator, description="Training")
@@ -141,7 +142,7 @@ class Trainer(transformers.Trainer):
         )
         if stacks:
             loader.finish = partial(
-                from_columns, collator.signature_columns if args.remove_unused_columns else None
+                from_columns, self._signature_columns if args.remove_unused_columns else None
             )
         if self._resumed:
             self._load_position(loader, self._resumed)
@@ -183,18 +184,18 @@ class Trainer(transformers.Trainer):
 
     def _get_dataloader(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         """Evaluation keeps the usual loader, which gives predictions in the dataset's order."""
-        ours = isinstance(dataset, atdata.Dataset)
-        self._packed = ours and self._needs_keeping_apart(dataset)
-        return super()._get_dataloader(dataset.map(as_dict) if ours else dataset, *arguments, **options)
+        self._expect(dataset)
+        rows = dataset.map(as_dict) if isinstance(dataset, atdata.Dataset) else dataset
+        return super()._get_dataloader(rows, *arguments, **options)
 
-    def _needs_keeping_apart(self, dataset: atdata.Dataset[Any]) -> bool:
-        packed = is_packed(dataset) and not takes_segments(self.model)
-        self._untried |= packed
-        return packed
+    def _expect(self, dataset: Any) -> None:
+        """After a `map`, only the rows themselves tell whether they are packed."""
+        self._may_be_packed = isinstance(dataset, atdata.Dataset) and not takes_segments(self.model)
+        self._untried |= self._may_be_packed
 
     def _get_collator_with_removed_columns(self, data_collator: Any, description: str | None = None) -> Any:
         usual = super()._get_collator_with_removed_columns(data_collator, description=description)
-        return partial(collated_apart, data_collator, usual) if self._packed else usual
+        return partial(collated_apart, data_collator, usual) if self._may_be_packed else usual
 
     def training_step(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
         return super().training_step(model, self._fitted(model, inputs), *arguments, **options)

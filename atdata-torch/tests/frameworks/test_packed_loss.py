@@ -115,10 +115,10 @@ def test_any_collator_and_integer_type_gives_it(options, dtype, labels, tmp_path
     assert loss == pytest.approx(loss_apart(model, ds, packed), abs=1e-4)
 
 
-def test_a_written_copy_of_packed_rows_gives_it_too(tmp_path):
+def test_a_mapped_copy_of_packed_rows_gives_it_too(tmp_path):
     model, ds = model_of("gpt2"), stored(tmp_path)
     packed = ds.pack("input_ids", 24)
-    copy = atdata.write_dataset(packed, tmp_path / "copy")["train"]
+    copy = atdata.write_dataset(packed, tmp_path / "copy")["train"].map(lambda row: {**row, "more": 1})
     loss = trainer_of(model, copy, tmp_path, processing_class=tokenizer()).train().training_loss
     assert loss == pytest.approx(loss_apart(model, ds, packed), abs=1e-4)
 

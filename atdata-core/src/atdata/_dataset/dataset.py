@@ -27,7 +27,13 @@ from atdata._samples.schema import Schema
 from atdata._storage.source import Source
 from atdata.errors import ArgumentError, ShardError, UnsupportedError, _safe
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import numpy as np
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 U = TypeVar("U")
 
 
@@ -193,6 +199,10 @@ class Dataset(_Readable[T], _Editable[T]):
     def map(self, function: Callable[[T], U], batch_size: None = None) -> Dataset[U]: ...
     @overload
     def map(self, function: Callable[[SampleBatch[T]], Any], batch_size: int) -> Dataset[Any]: ...
+    @overload
+    def map(
+        self, function: Callable[[T, np.random.Generator], U], batch_size: None = None, *, rng: Literal[True]
+    ) -> Dataset[U]: ...
     @overload
     def map(
         self, function: Callable[..., Any], batch_size: int | None = None, *, rng: bool
