@@ -193,7 +193,7 @@ def test_a_plugins_type_is_exported_as_it_is_stored(write, exported):
 
 @pytest.fixture
 def small_row_groups(monkeypatch):
-    monkeypatch.setattr("atdata_arrow.exports._ROW_GROUP", 1)
+    monkeypatch.setattr("atdata_arrow._row_groups.row_groups.__defaults__", (1,))
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def in_hf(path):
 
 @pytest.mark.parametrize("sample_type", [None, Everything])
 def test_an_export_converts_back_to_its_type(tmp_path, monkeypatch, sample_type):
-    monkeypatch.setattr("atdata_arrow.exports._ROW_GROUP", 1)
+    monkeypatch.setattr("atdata_arrow._row_groups.row_groups.__defaults__", (1,))
     samples = list(map(everything, range(3)))
     atdata.write_dataset(samples, tmp_path / "set")["train"].to_parquet(tmp_path / "a.parquet")
     back = atdata.convert(tmp_path / "a.parquet", tmp_path / "out", sample_type=sample_type)["train"]

@@ -10,7 +10,7 @@ from typing import Any
 from atdata.kit import Plan, scan
 from atdata.kit.reading import ViewBlock
 from atdata.kit.samples import KEY, fields_of, is_sample_type, layout_of, weight_of
-from atdata_arrow._export_files import file_of
+from atdata_arrow._export_files import file_of, has_rate
 
 _RUN = 4 << 20
 
@@ -53,6 +53,7 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
     With `stored`, pictures and sound come as their files, and keys that were given as a column.
     """
     fields = {field.name: field for field in plan.layout.fields} if plan.layout else {}
+    sounds = {name for name, field in fields.items() if has_rate(field)}
     keyed = None if stored else False
     held, weight = Columns({}), 0
     for block, more in runs(plan, seed, stored):
@@ -61,7 +62,7 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
             yield held
             held, weight = Columns({}), 0
         columns, files = columns_of(samples), block.files() if stored else []
-        for name in {name for own in files for name in own}:
+        for name in {name for own in files for name in own} | (sounds if files else set()):
             pairs = zip(columns.values[name], files, strict=True)
             columns.values[name] = [file_of(value, fields.get(name), own.get(name)) for value, own in pairs]
         if keyed is None and samples:

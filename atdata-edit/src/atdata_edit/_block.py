@@ -66,9 +66,10 @@ def _decoder_below(changes: Changes, layout: SampleLayout, given: frozenset[str]
     if not given and changes.sources.keys().isdisjoint(field.name for field in layout.fields):
         return None
     needed = {field.name: changes.below(field.name) for field in layout.fields if field.name not in given}
-    # New boxes have to follow a picture that the child supplies, so that is decoded here.
+    # New boxes have to follow a picture that the child supplies, so that is decoded here. So are renamed
+    # fields, since a copy keeps a file only for the very marker that decoded it.
     groups = layout.links.groups if layout.links else []
-    held = {name for group in groups if not all(map(needed.get, group)) for name in group}
+    held = {name for group in groups if any(needed.get(own) != own for own in group) for name in group}
     columns = (Borrowed(old, layout.cls, called=new, held=new in held) for new, old in needed.items() if old)
     return Decoder.of(derived(layout.name, tuple(columns)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from atdata.errors import ArgumentError, SchemaError
 from atdata.kit import Plan, history_of, plan_of, view
 from atdata.kit.columns import KeyTable, all_names, no_field, positions_of
 from atdata.kit.reading import views
-from atdata.kit.samples import KEY, UNTYPED, Kind, Mismatch, as_python, counted, describe
+from atdata.kit.samples import KEY, UNTYPED, ArrayType, Kind, Mismatch, as_python, counted, describe, required
 from atdata_edit._edited import edited
 from atdata_edit._patch import Patch, taken
 
@@ -37,7 +38,8 @@ def update(dataset: Dataset[Any], changes: Mapping[str, Mapping[str, Any]]) -> D
     for position, (key, row) in zip(positions, changes.items(), strict=True):
         for name, value in row.items():
             try:
-                found[name][position] = stored(kinds[name], plan.classes.get(name, ()), value)
+                classes = plan.classes.get(name, ())
+                found[name][position] = stored(kinds[name], classes, _filled(kinds[name], classes, value))
             except Mismatch as mismatch:
                 problem = mismatch.within(f".{name}").explain(plan.sample_type.__name__)
                 raise SchemaError(f"update, sample {key!r}: {problem}") from None
@@ -59,12 +61,34 @@ def _kind_of(plan: Plan, name: str) -> Kind:
     return fields[name].kind if fields else UNTYPED
 
 
-def stored(kind: Kind, classes: tuple[str, ...], value: Any) -> Any:
+def _filled(kind: Kind, classes: tuple[str, ...], value: Any) -> Any:
+    """A list may hold the names of classes, and fills an array if the declared dtype holds its numbers."""
+    if type(value) is not list:
+        return value
+    items = [_label(classes, item) for item in value]
+    array = getattr(required(kind), "field_type", None)
+    if not isinstance(array, ArrayType):
+        return items
+    with suppress(TypeError, ValueError), np.errstate(all="ignore"):
+        given, dtype = np.array(items), np.dtype(array.name.removeprefix("array[").removesuffix("]"))
+        if given.dtype.kind in "biuf" and dtype.kind in "biuf":
+            # Decimals are rounded to a narrower float, as convert does.
+            filled = given.astype(dtype)
+            rounded = dtype.kind == "f" and np.array_equal(np.isfinite(filled), np.isfinite(given))
+            return filled if rounded or np.array_equal(filled, given) else value
+    return value
+
+
+def _label(classes: tuple[str, ...], value: Any) -> Any:
     """A label may be given by the name of its class."""
-    value = as_python(value)
     if classes and type(value) is str and value in classes:
-        value = classes.index(value)
-    elif classes and (type(value) is str or (type(value) is int and value >= len(classes))):
+        return classes.index(value)
+    if classes and (type(value) is str or (type(value) is int and value >= len(classes))):
         names = ", ".join(classes[:20]) + ", ..." * (len(classes) > 20)
         raise Mismatch(f"is {describe(value)}, which is none of its {len(classes):,} classes: {names}")
+    return value
+
+
+def stored(kind: Kind, classes: tuple[str, ...], value: Any) -> Any:
+    value = _label(classes, as_python(value))
     return kind.encode(value)

@@ -25,7 +25,7 @@ from atdata.kit.columns import (
     nothing_within,
 )
 from atdata.kit.reading import key_of, scramble, views
-from atdata.kit.samples import KEY, as_python, counted
+from atdata.kit.samples import KEY, as_python, counted, kinds_of, media_in
 from atdata.kit.shards import Ints
 from atdata_query._engine import Stream, workshop
 
@@ -76,11 +76,22 @@ def _each(result: Any) -> Iterator[list[Ints]]:
     return ([column.to_numpy() for column in batch.columns] for batch in result.to_arrow_reader(1 << 18))
 
 
+def _choosers(plan: Plan, name: str) -> list[str]:
+    """Return the fields that choose which part of its file a field is, as the two of a span do."""
+    layout = plan.layout
+    if not (layout and layout.links) or name not in (kinds := kinds_of(layout)):
+        return []
+    return [own for own in layout.links.needed(name) if not any(media_in(kinds[own]))]
+
+
 def unique(dataset: Dataset[Any], name: str) -> Dataset[Any]:
     plan = views.settled(plan_of(dataset))
-    values, first = _values(plan, name), np.zeros(plan.rows.count(), bool)
-    with workshop(own=values) as database:
-        for [rows] in _each(database.sql("SELECT min(n) FROM own GROUP BY bits, tag")):
+    tables = {f"own{n}": _values(plan, own) for n, own in enumerate([name, *_choosers(plan, name)])}
+    joined = " JOIN ".join(f"{table} USING (n)" if n else table for n, table in enumerate(tables))
+    values = ", ".join(f"{table}.bits, {table}.tag" for table in tables)
+    first = np.zeros(plan.rows.count(), bool)
+    with workshop(**tables) as database:
+        for [rows] in _each(database.sql(f"SELECT min(n) FROM {joined} GROUP BY {values}")):
             first[rows] = True
     kept = int(first.sum())
     if 2 * kept < len(first):

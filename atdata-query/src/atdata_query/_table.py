@@ -76,8 +76,10 @@ class _Leaf:
                 pc.utf8_lpad(pa.array(own["int"]).cast(pa.large_string()), 6, "0"), np.arange(len(own))
             )
         if "size" in self.ask.wanted:
-            if not forms <= {TEXT, LIST, ARRAY} or (own["axes"] > 1).any():
-                raise ArgumentError(f"len takes a text or a list, and {self.ask.field!r} holds other values.")
+            if not forms <= {TEXT, LIST, ARRAY} or ((own.forms == ARRAY) & (own["axes"] == 0)).any():
+                raise ArgumentError(
+                    f"len takes an array, a text or a list, and {self.ask.field!r} holds other values."
+                )
             return pa.array(own["size"], mask=mask)
         if len(forms) == 1 and forms <= _EXAMPLES.keys() and own.objects is None and own.kind is None:
             [form] = forms

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from transformers import default_data_collator
 
+from atdata.errors import SchemaError
 from atdata.torch import TensorBatch
 
 _LABELS = ("label", "label_ids")
@@ -44,6 +45,11 @@ def from_columns(wanted: Collection[str] | None, batch: TensorBatch[Any]) -> dic
             inputs[name] = column.to(torch.get_default_dtype()) if numbers else column
         elif len(column):
             rows = column.tolist() if isinstance(column, torch.Tensor) else column
+            if len({row.shape for row in rows if isinstance(row, torch.Tensor)}) > 1:
+                raise SchemaError(
+                    f"The field {name!r} has arrays of several shapes, which the default collator can't "
+                    "stack. Declare it with atdata.Pad, or give the Trainer a data_collator."
+                )
             inputs.update(default_data_collator([{name: row} for row in rows]))
     for name in inputs.keys() & _TOKENS:
         inputs[name] = inputs[name] if inputs[name].is_floating_point() else inputs[name].long()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from atdata import Dataset, DatasetDict, Index, load_dataset, open_index
-from atdata.errors import AccessError, ArgumentError, AtdataError, MissingFileError
+from atdata.errors import AccessError, ArgumentError, AtdataError, MissingFileError, UnsupportedError
 from atdata.kit import Plan, plan_of
 from atdata.kit.files import Entry, index_of, is_index_name, names, urls
 from atdata_viewer._loose import converted
@@ -56,7 +56,7 @@ class Opened:
         try:
             title = "::".join(map(urls.redact, path.split("::")))
             return Opened.of(title, load_dataset(path, name=config), config)
-        except MissingFileError:
+        except (MissingFileError, UnsupportedError):  # The second for loose files with annotations.
             if config or not os.path.isdir(path):
                 raise
         call = f"atdata.convert({path!r}, {f'{Path(path).resolve().name}-shards'!r}, on_error='warn')"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from atdata.errors import ArgumentError, SchemaError
 from atdata.kit import read
 from atdata.kit.columns import positions_of
 from atdata.kit.files import names
-from atdata.kit.samples import UNTYPED, Kind, Mismatch, Unreadable, kinds_of, required
+from atdata.kit.samples import UNTYPED, ArrayType, Kind, Media, Mismatch, Unreadable, kinds_of, required
 from atdata_viewer._catalog import Opened, Split, prefixes, reference_to
 from atdata_viewer._samples import Sample
 from atdata_viewer._values import Json, Limits, shown
@@ -50,6 +51,10 @@ def editor_for(split: Split, field: Any, value: Any) -> Json | None:
     layout, kind = split.plan.layout, _kind_of(split, field)
     if type(field) is not str or (layout and any(own.name == field and own.is_key for own in layout.fields)):
         return None
+    optional = kind is UNTYPED or required(kind) is not kind
+    if isinstance(value, list | np.ndarray) and _takes_lists(kind):
+        text = _list_text(value, flat=not isinstance(required(kind), Media))
+        return {"text": text, "json": True, "optional": optional} if text else None
     if isinstance(value, bytes | np.ndarray) or (
         isinstance(value, str | list | dict) and len(value) > _LONGEST
     ):
@@ -63,12 +68,30 @@ def editor_for(split: Split, field: Any, value: Any) -> Json | None:
     # JSON would turn the numbers that are a dict's keys into text.
     if len(text) > _LONGEST or (isinstance(stored, dict | list) and json.loads(text) != stored):
         return None
-    return {"text": text, "json": not plain, "optional": kind is UNTYPED or required(kind) is not kind}
+    return {"text": text, "json": not plain, "optional": optional}
+
+
+def _takes_lists(kind: Kind) -> bool:
+    """Whether `update` makes its array of a list: boxes, points, and integers such as their labels."""
+    field_type = getattr(required(kind), "field_type", None)
+    if isinstance(field_type, ArrayType):
+        return bool(re.fullmatch(r"array\[u?int\d+\]", field_type.name))
+    return isinstance(required(kind), Media) and hasattr(field_type, "of")
+
+
+def _list_text(value: Any, flat: bool) -> str | None:
+    if isinstance(value, np.ndarray):
+        if value.size > _LONGEST // 4 or value.dtype.kind not in "iuf" or (flat and value.ndim != 1):
+            return None
+        # Going through text spares a float32 the further digits of a float64.
+        value = (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
+    return text if len(text := json.dumps(value, ensure_ascii=False)) <= _LONGEST else None
 
 
 def value_of(split: Split, change: Change) -> Any:
     try:
-        return _kind_of(split, change.field).decode(json.loads(change.text) if change.json else change.text)
+        kind, given = _kind_of(split, change.field), json.loads(change.text) if change.json else change.text
+        return given if type(given) is list and _takes_lists(kind) else kind.decode(given)
     except Mismatch as mismatch:
         raise SchemaError(mismatch.within(change.field).explain(split.plan.sample_type.__name__)) from None
     except (RecursionError, Unreadable, ValueError) as error:

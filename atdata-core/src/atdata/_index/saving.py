@@ -20,10 +20,11 @@ from atdata._index.store import FOLDER, Store
 from atdata._reading import views
 from atdata._reading.branch import Branch, Convert, Map
 from atdata._reading.plan import Plan
+from atdata._reading.weights import has_changes
 from atdata._samples.schema import Schema
 from atdata._shards.part import Part
 from atdata._storage import urls
-from atdata.errors import ArgumentError, _warn
+from atdata.errors import ArgumentError, UnsupportedError, _warn
 
 _DEEPEST = 100
 """Levels of views in one record. JSON parsers take no more."""
@@ -57,6 +58,12 @@ def tags_of(tags: Any) -> tuple[str, ...]:
 
 def copied(dataset: Dataset[Any], split: str, store: Store, folder: str) -> Plan:
     """Write a dataset's samples to a folder of the store, and return the plan that reads them."""
+    if has_changes(dataset._plan):
+        raise UnsupportedError(
+            "Saving this dataset takes a copy, and shuffling a copy would undo the changes of its mixture. "
+            "Write each source, after any map, with write_dataset; mix what that returns; and save it "
+            "without copy=True."
+        )
     name = split if is_name(split) and len(split) <= 100 else "train"
     return write_dataset(dataset, store.at(folder), split=name, storage_options=store.options)[name]._plan
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from atdata._publishing.members import Copied, Files, MemberWriter
 from atdata._publishing.originals import Original
@@ -34,11 +37,17 @@ class Packer:
         self._encode = known.sample_codec("json" if self._members else codec).encode
         fields = self._layout.fields if self._layout else []
         self._media = {field.name for field in fields if any(media_in(field.kind))}
+        links = self._layout.links if self._layout else None
+        self._needs = {field.name: links.needed(field.name) if links else [] for field in fields}
+        self._parts = [f for f in fields if (needs := self._needs[f.name]) and self._media.isdisjoint(needs)]
+        """The fields that are a part of their file, which other fields choose."""
 
     def payload(self, sample: Any, original: Original | None) -> Payload:
         if self._layout is None:
             return self._untyped(sample, original)
         reader = original and original.reader
+        if original and not reader and self._parts:
+            self._check_parts(self._layout, original)
         if original and reader and not self._media and reader.held_document(original.members or ()):
             original = None
         if not (original and (reader or original.files)) and not (self._members and self._media):
@@ -46,6 +55,25 @@ class Packer:
         kept, stored = self._kept(self._layout, original) if original else ({}, {})
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
         return self.pack(plain, kept, sample)
+
+    def _check_parts(self, layout: SampleLayout, original: Original) -> None:
+        """A part that a function changed would be stored as the whole, and then could not be cut again."""
+        values = {f.name: getattr(original.sample, f.attribute) for f in layout.fields}
+        for field in self._parts:
+            kind, value = kinds.required(field.kind), values[field.name]
+            if (
+                field.name in original.files
+                or not isinstance(value, np.ndarray)
+                or not isinstance(kind, Media)
+            ):
+                continue
+            others = tuple(values[name] for name in self._needs[field.name])
+            try:
+                media = replace(kind.undecoded(kind.encode(value), 0), others=others)
+                kind.decoded(media, np.empty(*kind.form) if kind.form else None)
+            except Mismatch as mismatch:
+                problem = f"field '{field.name}' is a new array, so it is stored as the whole recording"
+                raise Mismatch(f"{problem}, and then {mismatch.problem}") from mismatch.__cause__
 
     def pack(self, plain: Any, kept: Copied | None = None, sample: Any = None) -> Payload:
         """Return the payload of a typed sample's stored values."""
@@ -103,6 +131,8 @@ class Packer:
         for field in (field for field in layout.fields if field.name in original.files):
             file, kind = original.files[field.name], kinds.required(field.kind)
             if field.name in self._media:
+                if file.moved and self._has_lost_picture(layout, field, original):
+                    continue
                 if file.marker in (kind.name, field.kind.name) or (
                     file.marker is None and isinstance(kind, Media)
                 ):
@@ -119,6 +149,15 @@ class Packer:
             if changed and any(original.files[name].moved for name in group & stored.keys()):
                 stored = {name: data for name, data in stored.items() if name not in group}
         return members, stored
+
+    def _has_lost_picture(self, layout: SampleLayout, field: Field, original: Original) -> bool:
+        """Whether it followed the crop of a picture that the copy lacks, as a mask does."""
+        kind, groups = kinds.required(field.kind), layout.links.groups if layout.links else []
+        file = original.files[field.name]
+        if not isinstance(kind, Media) or kind.field_type.random or file.marker != kind.name:
+            return False
+        alone = not any(field.name in group for group in groups)
+        return alone and not same(kind.decode(file.data), decoded(getattr(original.sample, field.attribute)))
 
     def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:
         kept: Files = {}
