@@ -66,7 +66,7 @@ def test_small_fields_are_checked_by_their_types_and_saved_in_a_team_s_index(
     visit("notes", row=2)
     change("stars", "4.5")
     expect(page.locator("#sample .mistake:visible")).to_contain_text("declares int")
-    page.get_by_text("Cancel").click()
+    page.locator(".editor").get_by_text("Cancel").click()
     values = {
         "stars": str(2**62 + 1),
         "text": "two\nlines",
