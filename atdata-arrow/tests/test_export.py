@@ -260,6 +260,7 @@ def test_a_damaged_shard_leaves_no_file(write, tmp_path, small_row_groups):
     assert [path.name for path in tmp_path.iterdir()] == ["set"]
 
 
+@pytest.mark.slow
 def test_to_parquet_holds_one_row_group_at_a_time(write, tmp_path):
     dataset = write(map(Holder, range(200))).map(lambda s: {"big": np.zeros(1_000_000, np.uint8)})
     tracemalloc.start()

@@ -96,6 +96,7 @@ def test_a_signed_query_is_never_printed(run, reviews):
     assert not any("secret" in result.out + result.err for result in results)
 
 
+@pytest.mark.slow
 def test_a_bucket_is_reached_through_the_environment(write_reviews, s3_bucket, tmp_path):  # noqa: F811
     options = s3_bucket.options
     environment = os.environ | {

@@ -108,6 +108,7 @@ def test_a_signature_that_has_expired_is_renewed_once(hub, commit):
 
 
 @pytest.mark.parametrize("moment", ["opening", "reading"])
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out(hub, commit, moment):
     options = {"storage_options": {"retries": 1}}
     ds = load(**options) if moment == "reading" else None

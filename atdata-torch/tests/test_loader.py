@@ -58,6 +58,7 @@ def test_resuming_at_90_gives_10_then_100_and_100(ds, workers, shuffle):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.slow
 def test_what_workers_have_read_ahead_is_not_counted(tmp_path, server, kind, remote):
     ds = make(tmp_path / "ds", 100, 3, kind, url=remote and f"{server.url}/ds").map(lambda item: item)
     loader, parts = DataLoader(ds, 3, True, seed=0, num_workers=2, prefetch_factor=8), []

@@ -28,6 +28,7 @@ ORDERS = {
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.slow
 def test_resuming_at_10_and_again_at_20_equals_one_run(tmp_path, server, remote, kind, order, size):
     ds = make(tmp_path / "ds", 100, 3, kind, url=remote and f"{server.url}/ds")
     ds = ds.map(lambda item: Item(-item.number, item.values))

@@ -230,6 +230,7 @@ def test_a_writer_opens_a_lock_file_again_that_nfs_calls_stale(monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_workers_never_run_the_user_s_script_again(tmp_path, method):
     write(range(4))
     code = f"""

@@ -19,6 +19,7 @@ COUNT = 90
 
 
 @pytest.mark.parametrize("store", ["s3_bucket", "gcs_bucket"])
+@pytest.mark.slow
 def test_a_colleague_resumes_a_named_mixture_of_a_join_with_workers_on_other_ranks(
     store, request, tmp_path, monkeypatch
 ):

@@ -58,6 +58,7 @@ def checked(samples):
 
 
 @pytest.mark.parametrize("size", [8, atdata.Budget("ids", 40)], ids=["plain", "budget"])
+@pytest.mark.slow
 def test_parquet_joined_to_appended_tars_is_mixed_cached_and_resumed_offline_on_other_ranks(folder, size):
     expected = Counter(checked(list(mixture(folder))))
     with FileServer(folder) as server:

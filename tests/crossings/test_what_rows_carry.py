@@ -274,6 +274,7 @@ def test_shards_that_have_yet_to_move_are_not_saved_by_name():
         LocalIndex().save("early", unfinished_append())
 
 
+@pytest.mark.slow
 def test_a_script_that_exits_in_the_middle_of_a_loop_says_nothing(tmp_path):
     counting(100)
     code = """

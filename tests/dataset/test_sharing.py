@@ -37,6 +37,7 @@ def interrupted(iterator, moment):
         ("foreign.gz", lambda ds: ds.shuffled(2, seed=0, window="2KB")),
     ],
 )
+@pytest.mark.slow
 def test_after_ctrl_c_the_iterator_and_its_state_both_go_on_with_the_same_batch(tmp_path, kind, start):
     ds = written(tmp_path, range(8), kind, per_shard=4)
     expected = [batch.n for batch in start(ds)]

@@ -144,6 +144,7 @@ def test_length_and_indexing_agree_with_the_list_or_name_a_remedy(world, program
 
 @settings(max_examples=100)
 @given(program=programs, size=st.none() | st.integers(1, 9), taken=st.integers(0, 12), shuffled=st.booleans())
+@pytest.mark.slow
 def test_a_pickled_view_resumes_where_another_stopped(world, program, size, taken, shuffled):
     def reader(ds):
         return ds.shuffled(size, seed=1) if shuffled else ds.ordered(size)
@@ -163,6 +164,7 @@ def test_a_pickled_view_resumes_where_another_stopped(world, program, size, take
 
 @settings(max_examples=100)
 @given(program=programs)
+@pytest.mark.slow
 def test_a_saved_view_comes_back_the_same(world, program):
     ds, model = run(world, program)
     index = LocalIndex()

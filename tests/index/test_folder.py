@@ -63,12 +63,14 @@ def test_each_prefix_is_an_index_of_its_own(team, ds, tmp_path):
         atdata.open_index("taem")
 
 
+@pytest.mark.slow
 def test_two_people_share_a_shuffled_view_in_the_example(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "shared_view.py"
     printed = subprocess.check_output([sys.executable, example], cwd=tmp_path, text=True)
     assert "shuffle(seed=7) of @team/reviews@1" in printed and "the same 1,000 samples" in printed
 
 
+@pytest.mark.slow
 def test_local_files_in_a_bucket_s_catalogue_are_warned_of_and_a_copy_needs_none(in_bucket, ds, tmp_path):
     view = ds.shuffle(3)
     expected = numbers(view)
@@ -81,6 +83,7 @@ def test_local_files_in_a_bucket_s_catalogue_are_warned_of_and_a_copy_needs_none
     assert (load("copy"), load("head"), load("mapped")) == (expected, expected[:4], list(range(20)))
 
 
+@pytest.mark.slow
 def test_loading_a_name_takes_two_requests(in_bucket, ds, monkeypatch):
     from aiobotocore.client import AioBaseClient
 
@@ -91,6 +94,7 @@ def test_loading_a_name_takes_two_requests(in_bucket, ds, monkeypatch):
     assert made == ["ListObjectsV2", "GetObject"]
 
 
+@pytest.mark.slow
 def test_it_works_in_gcs(gcs_bucket, ds):  # noqa: F811
     index = FolderIndex("team", f"{gcs_bucket.url}/catalog", storage_options=gcs_bucket.options)
     assert [index.save("Some", part, copy=True).version for part in (ds, ds[:2])] == [1, 2]
@@ -117,6 +121,7 @@ sys.exit(max(os.wait()[1] for _ in range(4)))
 
 
 @pytest.mark.parametrize("where", ["team", "in_bucket"])
+@pytest.mark.slow
 def test_processes_that_race_get_distinct_versions_and_none_is_lost(request, where, ds, tmp_path):
     request.getfixturevalue(where)
     printed = output_of(python(RACE, tmp_path / "set", stderr=subprocess.DEVNULL))
@@ -144,6 +149,7 @@ for step in itertools.count(1):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_leaves_the_catalogue_readable(team, ds, tmp_path):
     team.save("some", ds[:2], copy=True)
     seen = set()

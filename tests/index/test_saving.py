@@ -272,6 +272,7 @@ def test_a_folder_that_starts_with_an_at_sign_is_a_folder(tmp_path, monkeypatch)
     assert len(atdata.load_dataset("@scope/set", split="train")) == 3
 
 
+@pytest.mark.slow
 def test_the_example_gives_a_new_process_the_same_digits(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "named_digits.py"
     code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"

@@ -112,6 +112,7 @@ def test_a_shard_of_ours_without_its_manifest_is_known_by_its_checksums(index, d
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_saved_view_of_a_bucket_is_cached_and_read_offline(index, s3_bucket, tmp_path, atdata_home, kind):
     local = written(tmp_path / "set", range(20), kind)
     for path in (tmp_path / "set").iterdir():
@@ -179,6 +180,7 @@ class InMemory(atdata.Index):
         return [name for name, _ in self.texts]
 
 
+@pytest.mark.slow
 def test_the_store_may_be_a_bucket(ds, s3_bucket):
     index = InMemory(f"{s3_bucket.url}/store/", s3_bucket.options)
     assert [index.save("x", ds.map(doubled)).version for _ in range(2)] == [1, 1]

@@ -52,6 +52,7 @@ for turn in range(5):
 """
 
 
+@pytest.mark.slow
 def test_eight_processes_saving_at_once_lose_nothing(index, ds, tmp_path):
     writers = [python(WRITER, tmp_path / "set", me, stdin=subprocess.PIPE) for me in range(8)]
     for writer in writers:

@@ -51,6 +51,7 @@ def test_the_type_is_rebuilt_with_nested_fields_and_defaults(scenes):
     assert type(loaded[0].best)((1, 2)).score == 0.5
 
 
+@pytest.mark.slow
 def test_rebuilt_samples_and_datasets_unpickle_in_a_new_process(scenes, tmp_path):
     (tmp_path / "p").write_bytes(pickle.dumps((load("scenes")[1], load("scenes"))))
     code = (

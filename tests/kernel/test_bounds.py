@@ -78,11 +78,13 @@ def test_records_that_make_no_sense_are_refused(file, table):
         _kernel.native.Gather((file,), np.array(table), (2, 512, ("n",), "i", (None,)))
 
 
+@pytest.mark.slow
 def test_the_version_says_which_kernel_reads():
     assert "kernel: compiled" in python("-m", "atdata", "--version").stdout
     assert "kernel: Python (ATDATA" in python("-m", "atdata", "--version", ATDATA_NO_NATIVE="1").stdout
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_install_goes_on_with_the_twins(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     site = install(tmp_path / "site", copied(ROOT / "atdata-core", tmp_path))

@@ -55,6 +55,7 @@ def test_webdataset_reads_what_we_write(tmp_path, compression):
     assert list(samples) == [(key, Row(n).packed) for n, key in enumerate(keys)]
 
 
+@pytest.mark.slow
 def test_hf_datasets_reads_what_we_write(tmp_path):
     for compression in (None, "gzip"):
         splits = {"train": rows(5), "test": rows(5, 6)}

@@ -72,6 +72,7 @@ def test_a_write_that_stops_at_any_step_leaves_the_old_or_the_new_and_can_run_ag
     assert old in seen and new in seen
 
 
+@pytest.mark.slow
 def test_after_a_kill_a_pattern_never_mixes_old_and_new_and_another_write_can_follow(tmp_path):
     old, split = STARTS["overwriting"]
     refused = 0
@@ -180,6 +181,7 @@ def test_loading_while_a_writer_publishes_sees_no_missing_or_stray_shard(tmp_pat
     assert found_in(tmp_path) == {"train": [5], "test": [0]}
 
 
+@pytest.mark.slow
 def test_processes_that_race_for_one_split_leave_one_whole_write(tmp_path):
     program = """
 import sys, atdata

@@ -202,6 +202,7 @@ def test_files_stay_within_max_shard_size_unless_one_sample_is_larger(tmp_path, 
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.slow
 def test_the_same_samples_give_the_same_bytes_in_another_process(tmp_path, compression):
     program = f"""
 import os, sys, time, atdata

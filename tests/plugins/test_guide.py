@@ -30,6 +30,7 @@ class TestZipSource(atdata.testing.ReadOnlySourceTests):
 """
 
 
+@pytest.mark.slow
 def test_the_guides_examples_pass_the_kits(tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/plugins.md").read_text(), re.M | re.S)
     # Workers import this file too, so they must not run the examples again.

@@ -134,6 +134,7 @@ def test_importing_atdata_imports_no_plugin(site, tmp_path):
     assert (done.stdout, done.stderr) == ("False\n", "")
 
 
+@pytest.mark.slow
 def test_a_plugins_library_is_imported_only_when_a_dataset_needs_it(tmp_path):
     write = """
         import atdata, ml_dtypes, numpy as np

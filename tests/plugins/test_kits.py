@@ -29,6 +29,7 @@ def outcomes(tmp_path_factory):
 
 
 @pytest.mark.parametrize("back_end", NOTICED_BY)
+@pytest.mark.slow
 def test_a_fault_is_noticed(back_end, outcomes):
     assert "failure" in outcomes[back_end] and "error" not in outcomes[back_end]
 

@@ -129,6 +129,7 @@ def test_racing_appenders_all_land(tmp_path):
     assert keys(tmp_path) == counted(60)
 
 
+@pytest.mark.slow
 def test_an_append_killed_at_any_step_leaves_the_old_or_the_new_and_no_write_replaces_it(tmp_path):
     write_dataset(rows(2), tmp_path / "start")
     states = set()

@@ -26,6 +26,7 @@ def other_writer(folder, begins, ends, **options):
 
 @pytest.mark.parametrize("lasts", [0, 1, 2, None], ids=lambda steps: f"lasting {steps}")
 @pytest.mark.parametrize("append", [False, True], ids=["another split", "both append"])
+@pytest.mark.slow
 def test_a_writer_that_ends_at_any_step_of_another_harms_neither(tmp_path, append, lasts):
     both = [{"train": [0, 1, 7]}, {"train": [7, 0, 1]}] if append else [{"train": [0, 1], "test": [7]}]
     for ends in itertools.count(1 + (lasts or 0)):

@@ -114,6 +114,7 @@ def killed_at(step, job):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.slow
 def test_a_purge_that_is_killed_leaves_the_old_or_the_new_and_another_finishes_it(tmp_path):
     old = [row["name"] for row in people(6)]
     for step in count():

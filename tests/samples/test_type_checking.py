@@ -158,6 +158,7 @@ def check(folder, name, program, more=""):
     assert found == expected, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_mypy_sees_constructors_and_overloads(folder):
     check(folder, "program", PROGRAM)
 

@@ -25,6 +25,7 @@ def every_read(ds):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.slow
 def test_paged_offsets_give_the_same_samples(tmp_path, monkeypatch, no_room, kind, remote):
     written(tmp_path, range(1500), kind, per_shard=1000)
     with FileServer(tmp_path) as server:

@@ -68,6 +68,7 @@ def test_a_new_load_sees_a_new_shard(bucket):
         assert numbers(read(bucket, "d")) == list(range(start + 1))
 
 
+@pytest.mark.slow
 def test_an_overwrite_leaves_only_the_new_shards_and_other_files(bucket):
     write(bucket, 5, max_shard_samples=1)
     upload(bucket, "set/notes.txt", b"mine")

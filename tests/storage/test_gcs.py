@@ -48,6 +48,7 @@ def test_a_new_generation_of_the_same_size_is_an_error(gcs):
 
 
 @pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.slow
 def test_a_refusal_is_a_permission_error_and_prints_nothing(gcs, status):
     gcs.refusal = status
     program = f"""

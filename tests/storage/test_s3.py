@@ -121,6 +121,7 @@ def test_a_presigned_url_reads_a_private_object(s3_bucket):
     assert (list(ds), ds[4]) == (TEN, TEN[4])
 
 
+@pytest.mark.slow
 def test_a_listing_of_over_a_thousand_keys_is_complete(s3_bucket):
     client, keys = s3_bucket.server.client, [f"d/{number}.tar" for number in range(1_050)]
     with ThreadPoolExecutor(4) as pool:

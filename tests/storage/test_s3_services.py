@@ -26,6 +26,7 @@ def objects(bucket):
 
 
 @pytest.mark.parametrize("when", ["from the start", "while writing"])
+@pytest.mark.slow
 def test_a_refused_manifest_is_never_taken_for_none(s3_bucket, relay, url, when):
     def refuse():
         relay.rule = lambda request: (

@@ -25,6 +25,7 @@ def same(item):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("mapped", [False, True])
 @pytest.mark.parametrize("size", [None, 4])
+@pytest.mark.slow
 def test_no_batch_depends_on_the_workers_and_a_kept_one_never_changes(tmp_path, kind, mapped, size):
     ds = make(tmp_path, 61, 3, kind, width=WIDE)
     ds = ds.map(same) if mapped else ds

@@ -33,6 +33,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.slow
 def test_the_shards_are_the_same_bytes_for_any_number_of_workers(tmp_path, view):
     ds = view(source(tmp_path, 300))
     for workers in (0, 2):
