@@ -3,6 +3,8 @@
 import ast
 import re
 
+import pytest
+
 from support.installing import ROOT, python
 
 ZIP_TESTS = """

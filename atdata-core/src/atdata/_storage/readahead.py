@@ -67,7 +67,7 @@ class ReadAhead(Generic[T]):
     A task must not wait for another task of the same `purpose`, since they share threads.
     """
 
-    _pending: deque[tuple[int, Callable[[], T], Future[T]]] = deque(maxlen=0)
+    _pending: deque[tuple[int, Callable[[], T], Future[T]]] = deque(maxlen=0)  # noqa: RUF012
     """Ctrl-C may end `__init__` before its first line, and `close` is still called."""
 
     def __init__(
