@@ -52,7 +52,9 @@ with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors
         before = psutil.Process().io_counters()
         out = atdata.write_dataset(kept, here / "out", max_shard_samples=100, engine="ray")["train"]
         after = psutil.Process().io_counters()
-        alive = sum(node["Alive"] for node in ray.nodes())
+        deadline = time.monotonic() + 60  # The task may be done again before Ray has called its node dead.
+        while (alive := sum(node["Alive"] for node in ray.nodes())) > 2 and time.monotonic() < deadline:
+            time.sleep(0.2)
     finally:
         ray.shutdown()
         cluster.shutdown()

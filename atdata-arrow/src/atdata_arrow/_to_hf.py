@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import pickle
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ import pyarrow as pa
 from atdata.errors import SchemaError
 from atdata.kit import Plan
 from atdata.kit.reading import Pick, plan_seed
+from atdata.kit.samples import pickled
 from atdata_arrow._export_arrays import Fields
 from atdata_arrow._export_features import feature_of
 from atdata_arrow._features import features_of
@@ -149,6 +151,10 @@ class _Stream:
     features: dict[str, Any]
     seed: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """HF datasets pickles with dill, which fails on some functions and classes that our pickler takes."""
+        return _unpickled, (pickled(vars(self)),)
+
     def __call__(self, pieces: list[tuple[int, int, bool]]) -> Iterator[dict[str, Any]]:
         for start, stop, of_shards in pieces:
             if not of_shards:
@@ -170,3 +176,7 @@ class _Stream:
                 "can't. Declare the field's type, or leave out streaming=True."
             )
         return table.to_pylist()
+
+
+def _unpickled(state: bytes) -> _Stream:
+    return _Stream(**pickle.loads(state))
