@@ -107,12 +107,16 @@ def store(folder):
     index.save("kept", atdata.load_dataset(folder / "replaced", split="train"))
     with mock.patch.dict("os.environ", ATDATA_INDEXES=f"team={folder / 'catalog'}"):
         atdata.write_dataset(documents(0, 1), folder / "replaced", overwrite=True)
+    store_results(folder, made, RUNS, ORDERS)
 
+
+def store_results(folder, made, runs, orders):
+    """Store each view's rows, and for each run a checkpoint with the batches that follow it."""
     (folder / "rows.json").write_text(json.dumps({name: plain(view) for name, view in made.items()}))
     with open(folder / "checkpoints.jsonl", "w") as file:
-        for name, order in RUNS:
+        for name, order in runs:
             for ranks in ({}, {"rank": 1, "world_size": 2}):
-                next(iterator := ORDERS[order](made[name], **ranks))
+                next(iterator := orders[order](made[name], **ranks))
                 case = {"view": name, "order": order, "ranks": ranks, "state": iterator.state_dict()}
                 print(json.dumps(case | {"rest": list(map(plain, iterator))}), file=file)
 

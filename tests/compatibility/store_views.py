@@ -4,7 +4,6 @@ The values here must stay as they are, since the tests compare with them.
 """
 
 import io
-import json
 from typing import Annotated
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 import atdata
 from atdata.media import Boxes, Picture, Sound
 from atdata_index_folder import FolderIndex
-from compatibility.store_additions import plain
+from compatibility.store_additions import store_results
 
 
 @atdata.packable
@@ -90,10 +89,4 @@ def store(folder):
     made, index = views(folder), FolderIndex("team", folder / "catalog")
     for name, view in made.items():
         index.save(name, view)
-    (folder / "rows.json").write_text(json.dumps({name: plain(view) for name, view in made.items()}))
-    with open(folder / "checkpoints.jsonl", "w") as file:
-        for name, order in RUNS:
-            for ranks in ({}, {"rank": 1, "world_size": 2}):
-                next(iterator := ORDERS[order](made[name], **ranks))
-                case = {"view": name, "order": order, "ranks": ranks, "state": iterator.state_dict()}
-                print(json.dumps(case | {"rest": list(map(plain, iterator))}), file=file)
+    store_results(folder, made, RUNS, ORDERS)

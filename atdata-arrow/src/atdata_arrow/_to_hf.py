@@ -170,10 +170,10 @@ class _Stream:
 
     def _rows(self, group: Any) -> list[dict[str, Any]]:
         table, found = self.types(group)
-        for name in (name for name in found | self.features if found.get(name) != self.features.get(name)):
+        if odd := [name for name in found | self.features if found.get(name) != self.features.get(name)]:
             raise SchemaError(
-                f"{self.history}: {name!r} changes its type or its shape after the first rows, and a stream "
-                "can't. Declare the field's type, or leave out streaming=True."
+                f"{self.history}: {odd[0]!r} changes its type or its shape after the first rows, and a "
+                "stream can't. Declare the field's type, or leave out streaming=True."
             )
         return table.to_pylist()
 

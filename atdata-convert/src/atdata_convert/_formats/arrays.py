@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from atdata import Dataset
 from atdata.errors import ArgumentError, AtdataError, FormatError
 from atdata.kit import scan
 from atdata.kit.files import WORDS, by_words, some, urls, words_of
@@ -45,7 +46,7 @@ class ArraysInMemory(Rows):
 
     @property
     def size(self) -> int:
-        return len(from_arrays(**{str(name): array for name, array in self.arrays.items()}))
+        return len(_as_dataset(self.arrays))
 
     def batches(self, advance: Advance) -> Iterator[tuple[list[Row], Place]]:
         for rows, start in _batches(self.arrays):
@@ -53,8 +54,12 @@ class ArraysInMemory(Rows):
             advance(len(rows))
 
 
+def _as_dataset(arrays: Mapping[Any, Any]) -> Dataset[Any]:
+    return from_arrays(**{str(name): array for name, array in arrays.items()})
+
+
 def _batches(arrays: Mapping[Any, Any]) -> Iterator[tuple[list[Row], int]]:
-    for block in scan(from_arrays(**{str(name): array for name, array in arrays.items()})):
+    for block in scan(_as_dataset(arrays)):
         yield [dict(fields_of(sample)) for sample in block.samples()], block.step.start
 
 
@@ -143,8 +148,7 @@ class _ArraysInFiles(Rows):
                 shapes = ", ".join(f"{name!r} is {array.shape}" for name, array in arrays.items())
                 raise FormatError(
                     f"{self}: the arrays have no first axis of one length ({shapes}), so they make no rows. "
-                    "Pass "
-                    "those that do, as in convert({'x': np.load(...), 'y': np.load(...)}, ...)."
+                    "Pass those that do, as in convert({'x': np.load(...), 'y': np.load(...)}, ...)."
                 )
             [(count,)], done = lengths, 0
             for rows, start in _batches(arrays):
@@ -192,6 +196,5 @@ def _field_name(stem: str, numbered: bool) -> str:
 def _unsettled(folder: Folder, paths: list[str]) -> ArgumentError:
     return ArgumentError(
         f"{folder}: each of {some(paths)} may be one sample, or may hold many. For many, pass a list of the "
-        "files. "
-        "For one each, use write_dataset({'x': np.load(path)} for path in paths)."
+        "files. For one each, use write_dataset({'x': np.load(path)} for path in paths)."
     )

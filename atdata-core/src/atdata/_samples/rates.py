@@ -18,8 +18,12 @@ def note_rate(array: Any, rate: int) -> None:
     weakref.finalize(array, _rates.pop, id(array), None).atexit = False
 
 
+def rate_of(array: Any) -> int | None:
+    return _rates.get(id(array))
+
+
 def check_rates(name: str, arrays: Sequence[Any]) -> None:
-    rates = sorted({_rates.get(id(array), 0) for array in arrays} - {0}) if _rates else []
+    rates = sorted(set(filter(None, map(rate_of, arrays)))) if _rates else []
     if len(rates) > 1:
         raise SchemaError(
             f"field '{name}' holds sounds of {rates[0]:,} Hz and of {rates[-1]:,} Hz, which one batch "

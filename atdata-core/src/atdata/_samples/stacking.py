@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from atdata import _kernel
 from atdata._samples import npy
 from atdata._samples.markers import Pad
-from atdata._samples.rates import _rates, check_rates, note_rate
+from atdata._samples.rates import check_rates, note_rate, rate_of
 from atdata._samples.spans import Spans
 from atdata.errors import SchemaError
 
@@ -35,7 +35,7 @@ def stack(
         arrays = list(map(np.asarray, column))
     shapes = [array.shape for array in arrays] if isinstance(batching, Pad) else None
     whole = _of_arrays(name, arrays, batching, allocate)
-    if rate := _rates.get(id(arrays[0])):  # A window of sounds is stacked again, into its batch.
+    if rate := rate_of(arrays[0]):  # A window of sounds is stacked again, into its batch.
         note_rate(whole, rate)
     return whole, shapes
 
