@@ -32,8 +32,8 @@ plugins:
             extensions: [docs/site_hooks.py]
             # The plugins that names such as `atdata.convert` are forwarded to.
             preload_modules:
-              [atdata_arrays, atdata_arrow, atdata_convert, atdata_index_sqlite, atdata_media, atdata_ray, atdata_s3,
-               atdata_text, atdata_torch]
+              [atdata_arrays, atdata_convert, atdata_edit, atdata_fsspec, atdata_http, atdata_index_sqlite, atdata_join,
+               atdata_media, atdata_mix, atdata_names, atdata_ray, atdata_s3, atdata_testing, atdata_text, atdata_torch]
             filters: ["!^_", "!^test_"]
             inherited_members: true
             merge_init_into_class: true

@@ -12,7 +12,7 @@ CORE = ROOT / "atdata-core/src/atdata"
 OUTSIDE = re.compile(r"\]\(\.\./([^)#]+?)/?(#[^)]*)?\)")
 
 # Users get instances of the last two, and have no need to import them.
-ALSO = ["atdata.S3Source", "atdata._reading.iterator.DatasetIterator", "atdata._index.record.Entry"]
+ALSO = ["atdata.S3Source", "atdata._reading.iterator.DatasetIterator", "atdata_names.Entry"]
 # A plugin gets these from the kit and passes them back.
 HANDLES = {"atdata.kit.Destination", "atdata.kit.Plan"}
 

@@ -11,8 +11,8 @@ import textwrap
 import pytest
 
 import atdata
-from atdata._index.record import Entry
 from atdata._reading.iterator import DatasetIterator
+from atdata_names import Entry
 
 MODULES = [
     "atdata",

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import atdata
 import atdata_codecs
-from atdata.testing._samples import exactly
+from atdata_testing._samples import exactly
 
 CODECS = {codec.name: codec for codec in atdata_codecs.atdata_codecs()}
 TAGS = st.sampled_from(

@@ -7,9 +7,9 @@ from pathlib import Path
 import typer
 
 import atdata
-from atdata._index.record import Entry
 from atdata._reading.iterator import DatasetIterator
 from atdata_cli._commands import app
+from atdata_names import Entry
 
 SNAPSHOT = Path(__file__).with_suffix(".txt")
 MODULES = [

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 import atdata
 from atdata import _kernel
-from atdata._orders.packing import WholeDocuments
 from atdata._samples.decoder import Decoder
 from atdata._samples.spans import Spans
 from atdata._samples.untyped import all_plain
@@ -25,6 +24,7 @@ from atdata._shards.grouping import group
 from atdata._shards.opening import open_records
 from atdata._shards.records import Records
 from atdata.media import resize
+from atdata_batching._documents import WholeDocuments
 from support.sample_strategies import SAMPLE_TYPES
 from support.tars import special, tar_bytes
 from support.training_data import warnings_allowed

@@ -35,6 +35,13 @@ def libraries_of(plugin):
     return [library for library in PLUGINS[plugin]["dependencies"] if not library.startswith("atdata")]
 
 
+def with_siblings(*plugins):
+    """Return these plugins, and those that they need."""
+    needed = {text.partition("==")[0] for name in plugins for text in PLUGINS[name]["dependencies"]}
+    more = needed & PLUGINS.keys() - set(plugins)
+    return with_siblings(*plugins, *more) if more else sorted(plugins)
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_all_have_one_version_python_and_licence(part):
     ours, bundle = PARTS[part]["project"], BUNDLE["project"]
@@ -44,11 +51,10 @@ def test_all_have_one_version_python_and_licence(part):
     assert (ROOT / part / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 
-def test_the_bundle_needs_what_the_core_and_the_command_need_and_has_an_extra_for_each_other_library():
-    bundle = BUNDLE["project"]
-    assert sorted(bundle["dependencies"]) == sorted(CORE["dependencies"] + libraries_of("atdata-cli"))
+def test_the_bundle_needs_what_its_basic_parts_need_and_has_an_extra_for_each_other_library():
+    bundle, basic = BUNDLE["project"], ("cache", "cli", "fsspec", "http", "webdataset", "workers")
     extras = {name.removeprefix("atdata-"): set(libraries_of(name)) for name in PLUGINS if libraries_of(name)}
-    del extras["cli"]
+    assert bundle["dependencies"] == sorted(set(CORE["dependencies"]).union(*map(extras.pop, basic)))
     for part in PARTS.values():
         for name, needed in part["project"].get("optional-dependencies", {}).items():
             extras[name] = extras.get(name, set()) | set(needed)
@@ -73,6 +79,12 @@ def test_a_plugin_declares_the_siblings_that_it_imports_and_takes_only_their_pub
     assert [name for name in others if "._" in name] == []
     needed = {"atdata-core", *(name.split(".")[0].replace("_", "-") for name in others)}
     assert {f"{name}=={atdata.__version__}" for name in needed} <= set(PLUGINS[plugin]["dependencies"])
+
+
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_a_readme_says_how_to_install_all_that_its_plugin_needs(plugin):
+    command = " ".join(f"./{name}" for name in ("atdata-core", *with_siblings(plugin)))
+    assert f"`pip install {command}`" in " ".join((ROOT / plugin / "README.md").read_text().split())
 
 
 def test_the_core_names_plugins_and_heavy_libraries_in_one_table():
@@ -186,19 +198,19 @@ def libraries(requirements, folder):
 
 @pytest.fixture
 def beside_the_core(parts, tmp_path):
-    """Run code with only the core, at most one plugin, and the libraries that they declare."""
+    """Run code with only the core, at most one plugin, and what they declare."""
 
     def run(code, plugin=None, with_libraries=True):
-        needs = CORE["dependencies"] + (libraries_of(plugin) if plugin and with_libraries else [])
-        path = [
-            parts["atdata-core"],
-            *([parts[plugin]] if plugin else []),
-            libraries(needs, tmp_path / "site"),
+        plugins = with_siblings(plugin) if plugin else []
+        needs = CORE["dependencies"] + [
+            text for name in plugins for text in libraries_of(name) * with_libraries
         ]
+        path = [*(parts[name] for name in ("atdata-core", *plugins)), libraries(needs, tmp_path / "site")]
         start = f"""
         import atdata, importlib.metadata
         assert atdata.__file__.startswith({str(parts["atdata-core"])!r})
-        assert len(importlib.metadata.entry_points(group="atdata")) == {int(bool(plugin))}
+        names = [found.name for found in importlib.metadata.distributions()]
+        assert sorted(n for n in names if n.startswith("atdata")) == {sorted(["atdata-core", *plugins])}
         """
         # -S leaves out site-packages, where the bundle is.
         done = script(start + code, "-S", cwd=tmp_path, path=path)
@@ -222,13 +234,44 @@ def test_each_wheel_has_its_package_its_type_mark_and_nothing_else(parts):
 def test_the_core_works_alone(beside_the_core):
     code = """
         print(atdata.write_dataset([{"a": 1}], "set", compression="gzip")["train"][0].a)
-        for name in ("s3://bucket/a.tar", "@local/a"):
+        ds = atdata.load_dataset("set", split="train")
+        print([batch.a for batch in ds.map(dict).shuffled(2, seed=0)], ds.column("a"))
+        for call in (
+            lambda: atdata.load_dataset("s3://bucket/a.tar"),
+            lambda: atdata.load_dataset("http://127.0.0.1:1/a.tar"),
+            lambda: atdata.load_dataset("@local/a"),
+            lambda: atdata.mix([ds]),
+            lambda: ds.pack("a", 8),
+            lambda: ds.ordered(atdata.Budget("a", 8)),
+            lambda: list(ds.ordered(num_workers=2)),
+        ):
             try:
-                atdata.load_dataset(name)
+                call()
             except atdata.AtdataError as error:
                 print("install" in str(error).lower())
     """
-    assert beside_the_core(code) == ["1", "True", "True"]
+    assert beside_the_core(code) == ["1", "[[1]] [1]", *["True"] * 7]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "code", "printed"),
+    [
+        ("mix", "len(atdata.mix([ds, ds], tag='source').column('source'))", "4"),
+        ("join", "atdata.join([ds, ds.map(lambda row: {'b': 3})])[0].b", "3"),
+        ("batching", "len(ds.pack('a', 4)), len(list(ds.ordered(atdata.Budget('a', 2))))", "1 2"),
+        ("workers", "[row.a for row in ds.map(dict).ordered(num_workers=2)]", "[[1, 2], [3]]"),
+        ("edit", "atdata.purge('set', ['000000']), len(atdata.load_dataset('set')['train'])", "None 1"),
+        ("fsspec", "len(atdata.write_dataset(ds, 'memory://copy')['train'])", "2"),
+        ("webdataset", "[row['__key__'] for row in ds.to_webdataset()]", "['000000', '000001']"),
+    ],
+)
+@pytest.mark.slow
+def test_a_plugin_works_beside_the_core(plugin, code, printed, beside_the_core):
+    code = f"""
+        ds = atdata.write_dataset([{{"a": [1, 2]}}, {{"a": [3]}}], "set")["train"]
+        print({code})
+    """
+    assert beside_the_core(code, f"atdata-{plugin}") == [printed]
 
 
 @pytest.mark.slow

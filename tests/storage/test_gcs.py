@@ -8,7 +8,7 @@ import time
 import pytest
 
 import atdata
-from atdata_gcs._source import GcsStore
+from atdata_gcs.source import GcsStore
 from support.gcs_stand_in import running_stand_in
 from support.remote_data import bare_tar, load, rows
 
@@ -76,7 +76,7 @@ def test_an_exception_cancels_the_upload(gcs):
 
 
 def test_a_stalled_range_is_asked_for_again(gcs, monkeypatch):
-    monkeypatch.setattr("atdata_gcs._source._SILENCE", 0.5)
+    monkeypatch.setattr("atdata_gcs.source._SILENCE", 0.5)
     gcs.objects["s.tar"], gcs.stalls = (1, bare_tar(TEN)), 1
     start = time.monotonic()
     assert list(load("gs://bucket/s.tar", storage_options=gcs.options)) == TEN

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import atdata
-from atdata_s3._source import S3Store
+from atdata_s3.source import S3Store
 from support.cloud import KEY, SECRET
 from support.remote_data import Blob, bare_tar, load, numbers, put, rows, write_rows
 

@@ -69,9 +69,9 @@ def test_appends_land_once_on_a_store_that(s3_bucket, relay, url, store):
 
 
 def test_a_large_shard_is_uploaded_in_equal_parts_and_copied_in_parts(s3_bucket, relay, url, monkeypatch):
-    monkeypatch.setattr("atdata._storage.fsspec._PART", 5 << 20)
-    monkeypatch.setattr("atdata_s3._source._LARGEST_COPY", 6 << 20)
-    monkeypatch.setattr("atdata_s3._source._COPY_PART", 5 << 20)
+    monkeypatch.setattr("atdata_fsspec.source._PART", 5 << 20)
+    monkeypatch.setattr("atdata_s3.source._LARGEST_COPY", 6 << 20)
+    monkeypatch.setattr("atdata_s3.source._COPY_PART", 5 << 20)
     for start in range(2):
         samples = [*rows(7, start=start, size=900_000), *rows(9, start=20, size=700_000)]
         atdata.write_dataset(samples, url, overwrite=True, storage_options=relay.options)

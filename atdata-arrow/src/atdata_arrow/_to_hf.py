@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from atdata.errors import SchemaError
 from atdata.kit import Plan
-from atdata.kit.reading import Pick, plan_seed
+from atdata.kit.orders import Pick
+from atdata.kit.reading import plan_seed
 from atdata.kit.samples import pickled
 from atdata_arrow._export_arrays import Fields
 from atdata_arrow._export_features import feature_of

@@ -20,16 +20,12 @@ if TYPE_CHECKING:
     from atdata import torch as torch
     from atdata import transformers as transformers
     from atdata._builtin.splits import SplitRules
-    from atdata._dataset.combine import concatenate, diff, interleave, join
+    from atdata._dataset.combine import concatenate, diff, interleave
     from atdata._dataset.dataset import Dataset
     from atdata._dataset.dataset_dict import DatasetDict
-    from atdata._dataset.mix import mix
     from atdata._dataset.write import DatasetWriter, write_dataset
     from atdata._importer import Importer
-    from atdata._index.index import Index
-    from atdata._index.prefixes import open_index
     from atdata._load import load_dataset
-    from atdata._publishing.purge import purge
     from atdata._reading.options import Budget
     from atdata._samples.batch import SampleBatch
     from atdata._samples.extensions import Codec, FieldType
@@ -38,13 +34,17 @@ if TYPE_CHECKING:
     from atdata._samples.schema import Schema
     from atdata._shards.compression import Compression
     from atdata._shards.format import Outline, RangedFile, ShardFormat
-    from atdata._storage.fsspec import FsspecSource
-    from atdata._storage.http import HttpSource
     from atdata._storage.source import FileInfo, Source
     from atdata.hookspecs import hookimpl
     from atdata_arrays.api import from_arrays
     from atdata_convert.api import convert
-    from atdata_s3 import S3Source as S3Source
+    from atdata_edit.api import purge
+    from atdata_fsspec.source import FsspecSource
+    from atdata_http.source import HttpSource
+    from atdata_join.api import join
+    from atdata_mix.api import mix
+    from atdata_names import Index, open_index
+    from atdata_s3.source import S3Source as S3Source
 
 __version__ = _VERSION
 
@@ -61,13 +61,9 @@ __all__ = [
 _EXPORTS = {
     "_builtin.splits": ("SplitRules",),
     "_importer": ("Importer",),
-    "_dataset.combine": ("concatenate", "diff", "interleave", "join"),
-    "_publishing.purge": ("purge",),
-    "_dataset.mix": ("mix",),
+    "_dataset.combine": ("concatenate", "diff", "interleave"),
     "_dataset.dataset": ("Dataset",),
     "_dataset.dataset_dict": ("DatasetDict",),
-    "_index.index": ("Index",),
-    "_index.prefixes": ("open_index",),
     "_load": ("load_dataset",),
     "_dataset.write": ("DatasetWriter", "write_dataset"),
     "_reading.options": ("Budget",),
@@ -77,9 +73,7 @@ _EXPORTS = {
     "_samples.markers": ("Member", "Pad", "Ragged"),
     "_samples.sample": ("DictSample", "PackableSample", "packable"),
     "_shards.compression": ("Compression",),
-    "_storage.fsspec": ("FsspecSource",),
     "_shards.format": ("Outline", "RangedFile", "ShardFormat"),
-    "_storage.http": ("HttpSource",),
     "_storage.source": ("FileInfo", "Source"),
     "hookspecs": ("hookimpl",),
 }
@@ -89,7 +83,7 @@ if not TYPE_CHECKING:  # Type checkers would take any name for valid.
     def __getattr__(name: str) -> Any:
         if name in ("kit", "local", "media", "plugins", "ray", "testing", "text", "torch", "transformers"):
             return importlib.import_module(f"atdata.{name}")
-        if plugin := {"S3Source": "s3", "convert": "convert", "from_arrays": "arrays"}.get(name):
+        if plugin := _forwarded.NAMES.get(name):
             return getattr(_forwarded.module(plugin, name), name)
         for module, names in _EXPORTS.items():
             if name in names:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from atdata import plugins
+from atdata import _forwarded, plugins
 from atdata._dataset.dataset import Dataset
 from atdata._dataset.dataset_dict import DatasetDict
 from atdata._dataset.splits import choose, datasets_of
@@ -75,8 +75,7 @@ def load_dataset(
         if data_files is not None or name is not None:
             option = "data_files" if name is None else "name"
             raise ArgumentError(f"{path} is a name in an index, which knows its files. Leave {option} out.")
-        from atdata._index.opening import open_name  # A program that uses no names never loads the index.
-
+        open_name = _forwarded.module("names", f"Loading {path}").open_name
         named: Any = open_name(os.fspath(path), sample_type, split, index, storage_options, cache, offline)
         return DatasetDict(named, streaming=streaming) if split is None else named
     if isinstance(sample_type, str):

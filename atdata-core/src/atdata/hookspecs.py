@@ -69,7 +69,7 @@ def atdata_runner(engine: str) -> Any:
 
 @_hookspec
 def atdata_operations() -> Iterable[Any]:
-    """Return subclasses of `kit.Part` that have an `operation`, so that an index can restore them."""
+    """Return the classes of parts and rows that have an `operation`, so that an index can restore them."""
     return ()
 
 

@@ -7,6 +7,6 @@ from atdata import _forwarded
 __all__ = ["LocalIndex"]
 
 if TYPE_CHECKING:
-    from atdata_index_sqlite import LocalIndex
+    from atdata_index_sqlite.index import LocalIndex
 else:
     __getattr__ = _forwarded.getter("local", __all__)

@@ -36,6 +36,8 @@ __all__ = ["register", "unregister", "using"]
 
 T = TypeVar("T")
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("atdata_")]
+_GROUPS = {"atdata": "installed", "atdata.defaults": "built in"}
+"""The groups of entry points. The second has our plugins that any other may overrule, such as HTTP."""
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class _Plugin:
         # Once for each `what`: a broken split rule fails for every shard, each time in other words.
         if not any(failure.startswith(what) for failure in self.failures):
             self.failures.append(what + detail)
-            remedy = "Upgrade or uninstall it" if self.origin == "installed" else "Fix or unregister it"
+            remedy = "Fix or unregister it" if self.origin == "run time" else "Upgrade or uninstall it"
             _warn(f"The plugin '{self.name}' {what}{detail}. {remedy}; the others still work.")
 
 
@@ -137,9 +139,11 @@ def _all() -> list[_Plugin]:
         if _installed is None:
             from importlib.metadata import entry_points  # Slow to import.
 
-            # A workspace can list an entry point twice.
-            points = {(point.name, point.value): point for point in entry_points(group="atdata")}
-            _unloaded[:] = [(_Plugin(key[0], "installed"), points[key]) for key in sorted(points)]
+            found, _unloaded[:] = entry_points(), []
+            for group, origin in _GROUPS.items():
+                # A workspace can list an entry point twice.
+                points = {(point.name, point.value): point for point in found.select(group=group)}
+                _unloaded.extend((_Plugin(key[0], origin), points[key]) for key in sorted(points))
             modules = {name: importlib.import_module(module) for name, module in _builtin.PLUGINS.items()}
             built_in = [_Plugin(name, "built in", p, _hooks_of(p)) for name, p in modules.items()]
             _installed = [plugin for plugin, _ in _unloaded] + built_in

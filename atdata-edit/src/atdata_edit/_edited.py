@@ -13,10 +13,11 @@ import xxhash
 from atdata import SampleBatch
 from atdata.errors import ArgumentError
 from atdata.kit import Block, Plan
-from atdata.kit.columns import KeyTable, Origin, Overlay, all_names
+from atdata.kit.columns import KeyTable, Origin, all_names
 from atdata.kit.samples import Decoder
 from atdata.kit.shards import Fields, Ints
 from atdata_edit._block import Changes, EditedBlock, amended
+from atdata_edit._overlay import Overlay
 from atdata_edit._patch import LARGEST, Patch, SavedPatch, taken
 
 

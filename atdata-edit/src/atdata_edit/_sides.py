@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata.kit.reading import key_of, scramble
+from atdata.kit.orders import key_of, scramble
 from atdata.kit.shards import Ints, grouped
 
 Mask = NDArray[np.bool_]

@@ -13,11 +13,12 @@ import numpy as np
 from atdata import Dataset, DatasetDict
 from atdata.errors import ArgumentError
 from atdata.kit import Plan, plan_of, view
-from atdata.kit.columns import IDENTITY, ask_for, cells, nothing_within, repeated_row
+from atdata.kit.columns import IDENTITY, ask_for, cells, nothing_within
 from atdata.kit.reading import seed_of, views, whole_number
 from atdata.kit.samples import KEY, as_python, describe
 from atdata.kit.shards import Ints, grouped
 from atdata_edit import _sides as sides
+from atdata_edit._repeats import repeated_row
 
 
 def train_test_split(

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import atdata
-from atdata_gcs._source import GcsStore
 
 __all__: list[str] = []
 
 
 @atdata.hookimpl
 def atdata_source(url: str, options: Mapping[str, Any]) -> atdata.Source | None:
-    return GcsStore(url, options) if url.startswith(("gs://", "gcs://")) else None
+    if not url.startswith(("gs://", "gcs://")):
+        return None
+    from atdata_gcs.source import GcsStore
+
+    return GcsStore(url, options)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atdata
-from atdata_index_sqlite._index import LocalIndex
 
-__all__ = ["LocalIndex"]
+__all__: list[str] = []
 
 
 @atdata.hookimpl
 def atdata_index(name: str) -> atdata.Index | None:
-    return LocalIndex() if name == "local" else None
+    if name != "local":
+        return None
+    from atdata_index_sqlite.index import LocalIndex  # Every process loads plugins; few need an index.
+
+    return LocalIndex()

@@ -24,7 +24,8 @@ from atdata.kit.columns import (
     cells_of,
     nothing_within,
 )
-from atdata.kit.reading import key_of, scramble, views
+from atdata.kit.orders import key_of, scramble
+from atdata.kit.reading import views
 from atdata.kit.samples import KEY, as_python, counted, kinds_of, media_in
 from atdata.kit.shards import Ints
 from atdata_query._engine import Stream, workshop

@@ -22,8 +22,8 @@ from typing import Any, TypeVar
 from atdata import plugins
 from atdata.errors import AtdataError, StorageError, require
 from atdata.kit.hooks import run_time_plugins
-from atdata.kit.reading import pickling, until_failure
 from atdata.kit.samples import pickled
+from atdata_workers import pickling, until_failure
 
 T = TypeVar("T")
 U = TypeVar("U")

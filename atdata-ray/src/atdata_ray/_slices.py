@@ -10,7 +10,8 @@ import numpy as np
 
 from atdata.errors import ArgumentError, ShardError
 from atdata.kit import Plan
-from atdata.kit.reading import Branch, Pick, Whole
+from atdata.kit.orders import Pick, Whole
+from atdata.kit.reading import Branch
 from atdata.kit.shards import Ints, Shard, ShardCounts, grouped, over
 
 MOST_PARTS = 1_000_000

@@ -13,7 +13,8 @@ from ray.data.datasource import Datasource, ReadTask
 
 from atdata import Dataset
 from atdata.kit import plan_of
-from atdata.kit.reading import drawn_seed, key_of
+from atdata.kit.orders import key_of
+from atdata.kit.reading import drawn_seed
 from atdata.kit.samples import kinds_of
 from atdata_arrow.tables import gathered
 from atdata_ray._blocks import block_of

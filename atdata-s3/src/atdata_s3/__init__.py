@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import atdata
-from atdata_s3._source import S3Source, S3Store
 
-__all__ = ["S3Source"]
+__all__: list[str] = []
 
 
 @atdata.hookimpl
 def atdata_source(url: str, options: Mapping[str, Any]) -> atdata.Source | None:
-    return S3Store(url, options) if url.startswith(("s3://", "s3a://")) else None
+    if not url.startswith(("s3://", "s3a://")):
+        return None
+    from atdata_s3.source import S3Store
+
+    return S3Store(url, options)

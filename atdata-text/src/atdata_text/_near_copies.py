@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from atdata import Dataset
 from atdata.errors import ArgumentError, AtdataError, StorageError
 from atdata.kit.columns import late_bar
-from atdata.kit.reading import OnError, scramble
+from atdata.kit.orders import scramble
+from atdata.kit.reading import OnError
 from atdata.kit.shards import Ints
 from atdata_text._reading import Pass
 from atdata_text._runs import HASHES, signatures

@@ -13,11 +13,12 @@ import numpy as np
 from atdata import Dataset, kit
 from atdata.errors import ArgumentError, SchemaError
 from atdata.kit.columns import Ask, ask_for, late_bar, narrowed, within
-from atdata.kit.reading import OnError, Options, Skipped, Threads, ViewBlock, free_cores, views
+from atdata.kit.reading import OnError, Options, Skipped, ViewBlock, free_cores, views
 from atdata.kit.samples import counted, describe, fields_of
 from atdata.kit.shards import Ints, kernel
 from atdata.kit.writing import is_shown
 from atdata_text._words import Words, words_of
+from atdata_workers import Threads
 
 R = TypeVar("R")
 _TASK_BYTES, _TASK_ROWS = 8 << 20, 1 << 13

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from atdata.kit.reading import scramble
+from atdata.kit.orders import scramble
 from atdata.kit.shards import kernel
 from atdata_text._words import Hashes, Words, words_of
 

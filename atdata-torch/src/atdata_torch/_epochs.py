@@ -11,7 +11,8 @@ from torch.utils.data import DistributedSampler
 from atdata import Dataset
 from atdata.errors import ArgumentError, UnsupportedError
 from atdata.kit import Plan, view
-from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, checkpoint, steering, whole_number
+from atdata.kit.orders import checkpoint
+from atdata.kit.reading import Epoch, Options, Shuffle, Skipped, steering, whole_number
 from atdata_torch._callers import DISTRIBUTED_CHECKPOINT, FABRIC_LOADER, LIGHTNING_FIT, caller
 
 OWN_ORDER = (

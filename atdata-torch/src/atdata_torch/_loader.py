@@ -22,11 +22,8 @@ from atdata.kit.reading import (
     OnError,
     Options,
     Outcome,
-    Pool,
-    Settings,
     Shuffle,
     Skipped,
-    Threads,
     deliver,
     rank_key,
     seed_of,
@@ -38,6 +35,7 @@ from atdata_torch._epochs import OWN_ORDER, Epochs
 from atdata_torch._loop import LoaderLoop
 from atdata_torch._tensors import TensorBatch, collate
 from atdata_torch._worker import Finished, TensorJob, become_worker
+from atdata_workers import Pool, Settings, Threads
 
 T = TypeVar("T")
 B = TypeVar("B", default=TensorBatch[T])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from atdata.kit.reading import memory_file, pickling
+from atdata_workers import memory_file, pickling
 
 _LARGE = 32 << 10
 

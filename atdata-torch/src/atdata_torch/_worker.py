@@ -13,9 +13,11 @@ from torch.utils.data._utils import worker as torch_worker
 
 from atdata import SampleBatch
 from atdata.errors import SchemaError
-from atdata.kit.reading import Options, Outcome, Step, StepJob, key_of, place, run_step, seed_globals, seeded
+from atdata.kit.orders import key_of
+from atdata.kit.reading import Options, Outcome, Step, place, run_step, seed_globals, seeded
 from atdata.kit.samples import Allocate, from_samples
 from atdata_torch._tensors import as_tensors
+from atdata_workers import WorkerJob
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class TensorJob(StepJob):
+class TensorJob(WorkerJob):
     collate_fn: Callable[[Any], Any] | None
 
     @property

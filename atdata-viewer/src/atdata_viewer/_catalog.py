@@ -11,7 +11,8 @@ from typing import Any
 from atdata import Dataset, DatasetDict, Index, load_dataset, open_index
 from atdata.errors import AccessError, ArgumentError, AtdataError, MissingFileError, UnsupportedError
 from atdata.kit import Plan, plan_of
-from atdata.kit.files import Entry, index_of, is_index_name, names, urls
+from atdata.kit.files import is_index_name, urls
+from atdata_names import Entry, index_of, is_name, parse_reference
 from atdata_viewer._loose import converted
 from atdata_viewer._problems import in_words
 
@@ -86,13 +87,13 @@ class Catalog:
 
     def allow(self, reference: str) -> None:
         """Let the page see all versions of a name."""
-        self._allowed.add(names.parse(reference)[:2])
+        self._allowed.add(parse_reference(reference)[:2])
 
     def open(self, reference: str) -> Opened:
         """The empty reference stands for the dataset that was given."""
         if reference in self._opened:
             return self._opened[reference]
-        prefix, name, version = names.parse(reference)
+        prefix, name, version = parse_reference(reference)
         if not (prefix in prefixes() if self.lists_names else (prefix, name) in self._allowed):
             raise AccessError(f"This viewer doesn't show {reference!r}. Run `atdata view` on it.")
         index = index_of(reference)
@@ -108,7 +109,7 @@ class Catalog:
 def prefixes() -> list[str]:
     entries = (entry.partition("=") for entry in os.environ.get("ATDATA_INDEXES", "").split(","))
     found = (prefix.strip().removeprefix("@") for prefix, _, location in entries if location)
-    return list(dict.fromkeys(["local", *filter(names.is_name, found)]))
+    return list(dict.fromkeys(["local", *filter(is_name, found)]))
 
 
 def reference_to(index: Index, entry: Entry) -> str:

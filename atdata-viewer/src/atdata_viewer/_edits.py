@@ -15,8 +15,8 @@ from atdata import Dataset, open_index
 from atdata.errors import ArgumentError, SchemaError
 from atdata.kit import read
 from atdata.kit.columns import positions_of
-from atdata.kit.files import names
 from atdata.kit.samples import UNTYPED, ArrayType, Kind, Media, Mismatch, Unreadable, kinds_of, required
+from atdata_names import checked_name
 from atdata_viewer._catalog import Opened, Split, prefixes, reference_to
 from atdata_viewer._samples import Sample
 from atdata_viewer._values import Json, Limits, shown
@@ -140,7 +140,7 @@ def save(opened: Opened, edits: list[Edit], prefix: str, name: str, description:
     """Save all splits, and return the new version's reference."""
     if prefix not in prefixes():
         raise ArgumentError(f"There is no index @{prefix}. The indexes are: {', '.join(prefixes())}.")
-    index, name = open_index(prefix), names.checked(name)
+    index, name = open_index(prefix), checked_name(name)
     by_split: dict[Split, list[Edit]] = {split: [] for split in opened.splits.values()}
     for edit in edits:
         by_split[opened.split(edit.split)].append(edit)

@@ -10,8 +10,8 @@ from typing import Any
 import atdata
 from atdata.errors import ArgumentError
 from atdata.kit.columns import positions_of
-from atdata.kit.files import index_of, names
 from atdata.kit.samples import same
+from atdata_names import index_of, parse_reference
 from atdata_viewer._catalog import Opened, Split, facts_of
 from atdata_viewer._rows import brief
 from atdata_viewer._samples import Sample, Samples
@@ -57,7 +57,7 @@ class Difference:
 def versions(opened: Opened) -> list[Json]:
     if not opened.named:
         raise ArgumentError("Only a dataset that was opened by its name has a history.")
-    index, name = index_of(opened.title), names.parse(opened.title)[1]
+    index, name = index_of(opened.title), parse_reference(opened.title)[1]
     return [
         facts_of(index, entry) | {"lineage": index.lineage(name, entry.version)}
         for entry in reversed(index.versions(name))

@@ -13,7 +13,8 @@ from atdata.errors import UnsupportedError
 from atdata.kit import plan_of
 from atdata.kit import view as view_of
 from atdata.kit.looking import sorting
-from atdata.kit.reading import Pick, views
+from atdata.kit.orders import Pick
+from atdata.kit.reading import views
 from atdata.kit.shards import Ints
 from atdata_viewer._catalog import Split
 from atdata_viewer._memory import give_back

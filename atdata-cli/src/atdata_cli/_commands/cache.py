@@ -9,12 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
+import atdata_cache as cache
 from atdata import Dataset, load_dataset
 from atdata.errors import ArgumentError, StorageError
 from atdata.kit import plan_of
-from atdata.kit.files import CachedFile, CachedSource, cache, lists
+from atdata.kit.files import lists
 from atdata.kit.samples import counted, size_text
 from atdata.kit.shards import over
+from atdata_cache import CachedFile, CachedSource
 from atdata_cli._commands import output
 
 app = typer.Typer(help="See, fill and clear the cache of remote shards.", rich_markup_mode=None)

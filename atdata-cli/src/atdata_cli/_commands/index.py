@@ -8,10 +8,10 @@ import typer
 
 from atdata import Index, load_dataset, open_index
 from atdata.errors import AtdataError
-from atdata.kit.files import Entry, index_of, names
 from atdata_cli._commands import output
 from atdata_cli._commands.asking import differences
 from atdata_cli._preview import summary
+from atdata_names import Entry, index_of, parse_reference
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As in digits, digits@2 or @team/digits.")]
 
@@ -40,7 +40,7 @@ def ls(
 def log(name: Name, as_json: output.Json = False) -> None:
     """Show a name's versions, newest first, what each changed, and where it came from."""
     index = _index_of(name)
-    entries = index.versions(name)[::-1] if names.parse(name)[2] is None else [index.get(name)]
+    entries = index.versions(name)[::-1] if parse_reference(name)[2] is None else [index.get(name)]
     for entry in entries:
         lineage = index.lineage(entry.name, entry.version).split("\n")
         changes = _changes(index, entry)

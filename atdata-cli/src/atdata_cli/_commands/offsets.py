@@ -9,8 +9,9 @@ from atdata.errors import ArgumentError, ShardError
 from atdata.kit import plan_of
 from atdata.kit.files import each, lists, some, urls
 from atdata.kit.samples import counted
-from atdata.kit.shards import NotedCounts, Shard, add_columns, counting
+from atdata.kit.shards import Shard, add_columns, counting
 from atdata_cli._commands import output
+from atdata_cli._noted_counts import NotedCounts
 
 _AT_ONCE = 4
 

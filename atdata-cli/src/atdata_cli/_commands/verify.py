@@ -17,7 +17,7 @@ from atdata.kit.files import Finder, datasets_of, is_index_name, lists, location
 from atdata.kit.reading import Options, Step, ViewBlock
 from atdata.kit.samples import Decoder, counted
 from atdata.kit.shards import Records, Shard
-from atdata.kit.shards import verify as shards
+from atdata_cli import _verifying as shards
 from atdata_cli._commands import output
 
 _DECODED_AT_ONCE = 256

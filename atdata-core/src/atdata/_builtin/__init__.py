@@ -3,7 +3,6 @@
 PLUGINS = {
     "codecs": "atdata._builtin.codecs",
     "gzip": "atdata._builtin.gzip",
-    "operations": "atdata._builtin.operations",
     "sources": "atdata._builtin.sources",
     "splits": "atdata._builtin.splits",
 }

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import msgpack
-import numpy as np
 
 from atdata._samples import npy
 from atdata._samples.arrays import ArrayType
@@ -57,12 +56,6 @@ def _npz(payload: bytes) -> Any:
         return {name.removesuffix(".npy"): npy.load(archive.read(name)) for name in archive.namelist()}
 
 
-def _tensors(payload: bytes) -> Any:
-    from webdataset import tenbin
-
-    return [np.array(array) for array in tenbin.decode_buffer(payload)]
-
-
 _MEMBERS: dict[tuple[str, ...], Callable[[bytes], Any]] = {
     ("txt", "text", "transcript"): bytes.decode,
     ("cls", "cls2", "class", "count", "index", "inx", "id"): int,
@@ -70,7 +63,6 @@ _MEMBERS: dict[tuple[str, ...], Callable[[bytes], Any]] = {
     ("mp", "msg"): _unpack,
     ("npy",): npy.load,
     ("npz",): _npz,
-    ("ten", "tb"): _tensors,
 }
 
 

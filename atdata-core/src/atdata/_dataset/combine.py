@@ -61,24 +61,6 @@ def interleave(
     return combined(parts, plan, f"interleave(weights=[{', '.join(f'{r:g}' for r in rates)}], seed={seed})")
 
 
-def join(datasets: Iterable[Dataset[Any]], on: str = "row") -> Dataset[Any]:
-    """Return a view of the rows of the first of `datasets`, with the fields of their matches in the others.
-
-    Rows match by their number, or by `on`: "__key__", or a field that all have. Nothing is copied, and
-    reading some fields touches only the datasets that hold them.
-
-    >>> atdata.join([ds, ds.map(lambda row: {"twice": 2 * row.number})])[4]
-    Row(number=4, text='text 4', twice=8)
-    """
-    from atdata._reading.join import joined
-
-    parts = listed("join", datasets)
-    if on in ("row", None):
-        return combined(parts, joined([views.settled(part._plan) for part in parts]), "join")
-    matched = _forwarded.module("query", "join(on=...)").matched(parts, on)
-    return combined(parts, joined(matched, paired=True), f"join(on={on!r})")
-
-
 def diff(old: Dataset[Any], new: Dataset[Any]) -> Any:
     """Compare the datasets `old` and `new`. The result lists the keys `added`, `removed` and `changed`.
 

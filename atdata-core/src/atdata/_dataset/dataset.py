@@ -306,29 +306,16 @@ class Dataset(_Readable[T], _Editable[T]):
         ("truncate", for which `truncate=True` is short), or pieces of a row's length ("chunk"). With `split`,
         all samples are joined in order and cut, so that only the last row is padded.
         """
-        from atdata._reading.pack import packed
-
-        if overflow not in ("error", "truncate", "chunk") or (truncate and overflow == "chunk"):
-            raise ArgumentError(
-                "overflow must be 'error', 'truncate' or, without truncate=True, 'chunk'. It is "
-                f"{overflow!r}."
-            )
-        overflow = "truncate" if truncate else overflow
-        plan, waste = packed(self._plan, fields, length, split, pad, overflow)
-        options = ", split=True" * bool(split) + f", overflow={overflow!r}" * (overflow != "error")
-        return self._view(plan, f"pack({fields!r}, {length}{options}; {waste})")
+        batching = _forwarded.module("batching", "pack")
+        return batching.pack(self, fields, length, split, pad, truncate, overflow)
 
     def pieces(self, row: int) -> list[tuple[str, int, int]]:
         """Return the key of each sample in a packed `row`, with the start and the stop of its piece."""
-        from atdata._reading.pack import pieces_of
-
-        return pieces_of(self._plan, views.row_numbers([row]))
+        return _forwarded.module("batching", "pieces").pieces_of(self._plan, views.row_numbers([row]))
 
     def to_webdataset(self) -> Any:
         """Return a `webdataset` pipeline that yields each sample's key and raw members."""
-        from atdata._dataset import to_webdataset
-
-        return to_webdataset.pipeline(self._plan)
+        return _forwarded.module("webdataset", "to_webdataset").pipeline(self._plan)
 
     def to_hf(self, *, streaming: bool = False) -> Any:
         """Return all samples as a `datasets.Dataset`, with features, which lies in a temporary file.

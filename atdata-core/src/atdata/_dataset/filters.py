@@ -14,6 +14,7 @@ from atdata._reading.branch import Filter, Map, Operation
 from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples.mismatch import describe
+from atdata._workers.engines import runner_for
 from atdata.errors import ArgumentError
 
 
@@ -51,11 +52,7 @@ def filtered(
     if batch_size is not None:
         size = whole_number("batch_size", batch_size, 1)
         steps = [Map(_Answers(predicate), None, size, chooses=True), Filter(itemgetter("keep"))]
-    runner = None
-    if workers:
-        from atdata._workers.processes import runner_for
-
-        runner = runner_for(workers, ahead=4, balanced=2)
+    runner = runner_for(workers, ahead=4, balanced=2) if workers else None
     plan = views.settled(plan, on_error, runner, steps)
     plan.rows.count()
     return plan

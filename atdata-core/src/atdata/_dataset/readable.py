@@ -11,7 +11,7 @@ from atdata._reading.iterator import DatasetIterator, Outcomes
 from atdata._reading.options import Budget, Dealing, OnError, Options, Shuffle, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples.batch import SampleBatch
-from atdata._workers.outcomes import outcomes
+from atdata._workers.job import outcomes
 
 T = TypeVar("T")
 

@@ -6,12 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from atdata import plugins
+from atdata import _forwarded, plugins
 from atdata._storage import urls
-from atdata._storage.cache import size_cap
-from atdata._storage.cache_folder import CacheFolder
-from atdata._storage.cached_source import CachedSource
-from atdata._storage.local import LocalSource
+from atdata._storage.local import DiskSource
 from atdata._storage.source import Source
 from atdata._switches import is_on
 from atdata.errors import ArgumentError
@@ -35,10 +32,10 @@ def open_source(
         raise ArgumentError(f"cache must be a local folder, not {urls.redact(os.fspath(folder))}.")
     if source is None:
         source = plugins._source(url, dict(options or {}))
-    if isinstance(source, LocalSource | CachedSource) or urls.scheme(url) in ("file", "memory"):
+    if isinstance(source, DiskSource) or urls.scheme(url) in ("file", "memory"):
         return source
     if offline is None:
         offline = is_on("ATDATA_OFFLINE") or getattr(source, "offline", False) is True
-    return (
-        CachedSource(source, url, CacheFolder.at(folder), size_cap(), offline) if cache or offline else source
-    )
+    if cache or offline:
+        return _forwarded.module("cache", "The cache").cached(source, url, folder, offline)
+    return source

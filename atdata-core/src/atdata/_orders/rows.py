@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -33,6 +33,20 @@ class Rows(ABC):
     """How deeply chains nest in it, folded ones too. Each level can multiply the mentions of a shard."""
     below: Sequence[Rows] = ()
     """The views that it takes its rows from."""
+    repeats = False
+    """Whether it draws rows again and again."""
+    operation: ClassVar[str | None] = None
+    """A plugin's name for it in a recipe. The hook `atdata_operations` returns the classes that have one."""
+
+    @classmethod
+    def restored(cls, parts: Sequence[Rows], **arguments: Any) -> Rows:
+        """Make it again from its recipe. Raise `ValueError` or `TypeError` if that is damaged."""
+        raise TypeError(f"{cls.__name__} names an operation, but doesn't define `restored`")
+
+    @classmethod
+    def as_released(cls, parts: Sequence[Rows], **arguments: Any) -> Rows:
+        """Like `restored`, but return what the same call made in release 1.1, for its checkpoints."""
+        return cls.restored(parts, **arguments)
 
     @abstractmethod
     def count(self, enough: int = ALL) -> int:
@@ -352,6 +366,9 @@ def from_recipe(
     if op in makers:
         return makers[op](from_recipe(below, counts, more=more), **arguments)
     if op not in _CHOOSERS:
-        raise FormatError(f"A saved view uses {op!r}, which this release doesn't know. Upgrade atdata.")
+        raise FormatError(
+            f"A saved view uses {op!r}, which nothing installed provides. Upgrade atdata, or install the "
+            "plugin that saved it."
+        )
     inspect.signature(_CHOOSERS[op]).bind(below, **arguments)
     return Pick(from_recipe(below, counts, more=more), op, **arguments)

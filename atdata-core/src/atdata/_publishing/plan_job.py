@@ -29,7 +29,7 @@ from atdata._reading.steps import Step, ordered_key
 from atdata._samples.layout import is_sample_type
 from atdata._samples.schema import Classes
 from atdata._shards import tar
-from atdata._workers.processes import runner_for
+from atdata._workers.engines import runner_for
 from atdata.errors import SchemaError
 
 _WORTH_A_BLOCK = 64

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from atdata import _forwarded
 from atdata._publishing.encoder import Key, SplitEncoder, copied_key
 from atdata._publishing.originals import copies_records, keys_in_copy, originals
 from atdata._reading.branch import Branch, Retype
@@ -18,7 +19,6 @@ from atdata._reading.scan import ViewBlock, decoded
 from atdata._reading.steps import Step, draws_at
 from atdata._samples.file_tracker import FileTracker
 from atdata._shards.records import Records
-from atdata._workers.pickling import portable
 
 _MOST_ROWS = 1024
 _MOST_BYTES = 1 << 20
@@ -140,5 +140,5 @@ class Work:
             made = encoded(self.plan, self.options, step, encoder, self.renumber)
         except Exception:
             return None
-        made.error = made.error and portable(made.error)
+        made.error = made.error and _forwarded.module("workers").portable(made.error)
         return made

@@ -7,18 +7,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from atdata import _forwarded
 from atdata._orders import checkpoint as checkpoints
-from atdata._orders.batches import Deal
+from atdata._orders.batches import Deal, Planner
 from atdata._orders.checkpoint import Checkpoint, Method
 from atdata._orders.order import Order
 from atdata._orders.schedule import Schedule, Stage
-from atdata._orders.stream import Stream
 from atdata._reading import prefetch, resuming, streams, weights
 from atdata._reading.branch import after_flat_map
+from atdata._reading.mixtures import Mixture
 from atdata._reading.options import Options, Shuffle, Sizing
 from atdata._reading.plan import Plan
 from atdata._reading.routes import Route, route_of
@@ -29,9 +30,6 @@ from atdata._samples.stacking import Allocate
 from atdata._shards.reader import Chunk, WholeSteps, keep_freed_memory
 from atdata._shards.records import Records
 from atdata.errors import ArgumentError, CheckpointError, UnsupportedError, _warn
-
-if TYPE_CHECKING:
-    from atdata._reading.sizing import Planner
 
 _FEW_SHARDS, _FEW_WINDOWS = 8, 2
 
@@ -64,8 +62,8 @@ class Epoch:
         self.irregular = False
         """Whether a batch was filled up from the next step, so that positions no longer tell the steps."""
         self._window = shuffle.window if shuffle else None
-        self.stream = plan.rows if isinstance(plan.rows, Stream) else None
-        self.origin = self.seed[1] * self.stream.count() if self.stream else 0
+        self.mixture = plan.rows if isinstance(plan.rows, Mixture) else None
+        self.origin = self.seed[1] * self.mixture.count() if self.mixture else 0
         """A mixture's rows in earlier epochs."""
         self.earlier_steps = saved.steps if saved and self.start else []
         self._budgets, self._cuts = (saved.budgets, saved.cuts) if saved and self.start else ([], [])
@@ -85,15 +83,15 @@ class Epoch:
         self._planner = self._planned(options.sizing) if options.sizing else None
 
     def _planned(self, sizing: Sizing) -> Planner:
-        from atdata._reading.sizing import Planner  # It reads the sizes through an epoch of its own.
-
-        cuts = [*self._cuts, *(start - self.origin for start in (self.stream.starts if self.stream else ()))]
-        return Planner.of(self.plan, sizing, self.options.on_error == "raise", self.route, cuts)
+        batching = _forwarded.module("batching", "A Budget or group_by")
+        cuts = [
+            *self._cuts,
+            *(start - self.origin for start in (self.mixture.starts if self.mixture else ())),
+        ]
+        return batching.planner_for(self.plan, sizing, self.options.on_error == "raise", self.route, cuts)
 
     def resumed(self, state: Mapping[str, Any]) -> Epoch:
         """Return the pass that goes on from a saved state."""
-        from atdata._reading.sizing import with_batches
-
         if self._given.flat:
             raise after_flat_map("Resuming")
         saved = checkpoints.parse(state)
@@ -106,7 +104,7 @@ class Epoch:
             batches = planner.identity(saved.position) if planner else None
             if (batches or "").partition("#")[2] == (saved.batches or "").partition("#")[2]:
                 break
-        epoch = Epoch(plan, options, shuffle, with_batches(saved, batches))
+        epoch = Epoch(plan, options, shuffle, resuming.with_batches(saved, batches))
         epoch._given = self._given
         epoch._check()
         return epoch
@@ -119,7 +117,7 @@ class Epoch:
             return None
         if self._saved and self.start:
             return self._saved.virtual_ranks
-        if self.stream and shuffle.window:
+        if self.mixture and shuffle.window:
             return (
                 shuffle.virtual_ranks
                 or options.virtual_ranks
@@ -132,14 +130,14 @@ class Epoch:
     @cached_property
     def route(self) -> Route | None:
         """The rows in this pass's order, if all ranks share one that is no plain permutation."""
-        if not (self.stream or self.virtual_ranks):
+        if not (self.mixture or self.virtual_ranks):
             return None
         return route_of(self.plan, self.shuffle, self.seed[1], self.virtual_ranks or 1)
 
     @cached_property
     def _by_steps(self) -> bool:
-        if self.method != "ordered" or self.stream:
-            return bool(self.stream or self.virtual_ranks) or self.method in ("exact", "lanes")
+        if self.method != "ordered" or self.mixture:
+            return bool(self.mixture or self.virtual_ranks) or self.method in ("exact", "lanes")
         options, plan = self.options, self.plan
         if options.world_size == 1 or (self._saved and not self._saved.is_prefix):
             return False
@@ -195,9 +193,9 @@ class Epoch:
         saved, planner, reach = self._checkpoint(), self._planner, self.position
         if planner:
             saved, reach = saved.but(batches=planner.identity(reach)), planner.depends_on(reach).stop
-        if self.stream is None:
+        if self.mixture is None:
             return saved.but(dataset=self.plan.identity).as_dict()
-        sources, drawn = resuming.drawn_from(self.plan, self.stream, self.origin + reach)
+        sources, drawn = self.mixture.drawn_from(self.plan, self.origin + reach)
         return saved.but(dataset=sources, mixture=drawn).as_dict()
 
     def again(self) -> Epoch:
@@ -285,7 +283,7 @@ class Epoch:
             and self.shuffle
             and (
                 not self.virtual_ranks
-                if self.stream
+                if self.mixture
                 else self.virtual_ranks and not (self._window or weights.keeps_course(self.plan))
             )
         ):

@@ -11,7 +11,6 @@ import numpy as np
 from atdata._ints import Ints, ranges
 from atdata._orders.choices import Without
 from atdata._reading import views
-from atdata._reading.measures import check_count, sample_at
 from atdata._reading.plan import Plan
 from atdata._reading.stored_cells import StoredCells
 from atdata._samples.cells import IDENTITY, Cells
@@ -35,7 +34,7 @@ class KeyTable:
     @staticmethod
     def of(plan: Plan, purpose: str) -> KeyTable:
         if "keys" not in plan.memo:
-            check_count(plan, purpose)
+            views.check_count(plan, purpose)
             numbers = np.empty(count := plan.rows.count(), np.int64)
             stored = StoredCells(count)
             for start in range(0, count, _AT_ONCE):
@@ -83,7 +82,9 @@ def positions_of(plan: Plan, keys: Sequence[Any], history: str, purpose: str) ->
         more = f", nor {len(absent) - 1:,} more of those given" * (len(absent) > 1)
         raise DatasetNotFoundError(f"No sample of {history} has the key {keys[absent[0]]!r}{more}.")
     if len(twice := np.flatnonzero(counts > 1)):
-        first, second = (f"row {at:,} is {sample_at(plan, at)}" for at in positions[which == twice[0]][:2])
+        first, second = (
+            f"row {at:,} is {views.sample_at(plan, at)}" for at in positions[which == twice[0]][:2]
+        )
         raise ArgumentError(
             f"The key {keys[twice[0]]!r} is there twice: {first}, and {second}. Take a part of the dataset "
             "first, or use a row number."

@@ -11,9 +11,9 @@ import numpy as np
 from atdata import _kernel
 from atdata._orders.order import MOST_AT_ONCE, Order
 from atdata._orders.rows import Rows
-from atdata._orders.stream import Stream
 from atdata._reading import lookahead
 from atdata._reading.groups import by_groups
+from atdata._reading.mixtures import Mixture
 from atdata._reading.options import AUTO_WINDOW
 from atdata._reading.plan import Plan
 from atdata._shards.ranges import GAP
@@ -73,7 +73,7 @@ def of_pools(plan: Plan, chunks: Iterable[Chunk], order: Order, strict: bool) ->
 def _in_routed_windows(plan: Plan, chunks: Iterable[Chunk], order: Order, strict: bool) -> Iterator[Records]:
     assert order.window is not None
     ranks = order.schedule.ranks if order.schedule else 1
-    sources = len(plan.rows.chain.parts) if isinstance(plan.rows, Stream) else 1
+    sources = len(plan.rows.chain.parts) if isinstance(plan.rows, Mixture) else 1
     # A resumed window has holes. Reading across them is quicker, unless they are other ranks' rows.
     gap = 4 * GAP if order.start and order.virtual_ranks % ranks == 0 else 0
     side_by_side = sources * -(-order.virtual_ranks // ranks)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from atdata._orders.mixture import Mixture, shares_of
+from atdata._nesting import walk
 from atdata._orders.rows import Chain, Pick, Rows, from_recipe
 from atdata._reading.plan import Plan
 from atdata._reading.weights import seed_of_part
@@ -31,7 +30,9 @@ def as_released(plan: Plan) -> Plan | None:
                     if not same and known_by is not part.arguments:
                         vars(parts[part])["arguments"] = known_by
             shards = tuple(parts[part] for part in own.shards)
-            more: dict[str, Any] = {"stream": _mixture, "mix": Mixture, "interleave": _interleave}
+            views = walk(own.rows, lambda view: view.below)
+            more: dict[str, Any] = {view.operation: view.as_released for view in views if view.operation}
+            more["interleave"] = _interleave
             made = replace(
                 own, shards=shards, rows=from_recipe(own.rows.recipe(), ShardCounts(shards), more=more)
             )
@@ -39,17 +40,6 @@ def as_released(plan: Plan) -> Plan | None:
     except (AtdataError, ValueError):
         return None
     return plans[id(plan)]
-
-
-def _mixture(parts: Sequence[Rows], *, weights: list[list[int]], length: int, **others: Any) -> Rows:
-    if len(weights) > 1:
-        raise ValueError("it had no changes")
-    rows: Rows = Mixture(
-        parts, shares=shares_of(weights[0], length), blocks=others["blocks"], seed=others["seed"]
-    )
-    for seed in others["shuffles"]:
-        rows = Pick(rows, "shuffle", seed=seed)
-    return rows
 
 
 def _interleave(chain: Chain, **arguments: Any) -> Rows:

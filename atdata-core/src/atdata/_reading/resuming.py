@@ -2,101 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
 from dataclasses import replace
-from operator import methodcaller
-from typing import Any
 
-import msgspec
-import xxhash
-
-from atdata._orders.checkpoint import Checkpoint, Drawn
-from atdata._orders.stream import Stream
+from atdata._orders.checkpoint import MOST_CHANGES, Checkpoint
+from atdata._reading.mixtures import Mixture
 from atdata._reading.options import Options, Shuffle
-from atdata._reading.plan import Plan, identity_of
+from atdata._reading.plan import Plan
 from atdata._reading.released import as_released
-from atdata._reading.routes import shards_of
-from atdata._shards.counts import over
 from atdata.errors import CheckpointError
 
+_MOST = re.compile(r"(?<=, )[-+.e0-9]+(?=\), group_by=)")
 _OTHER_DATA = (
     "The checkpoint is of other data: the shards, or the views of them, differ from those it was saved "
     "with. Load the same dataset, or start the epoch afresh."
 )
 
 
-def _digest(facts: Iterable[Any]) -> str:
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(list(facts)))
-
-
-def drawn_from(plan: Plan, stream: Stream, reach: int) -> tuple[str, Drawn]:
-    """Return what stands for the sources, and for all else, on which a mixture's first rows depend."""
-    count = stream.stretches_before(reach)
-    if ("drawn", count) not in (known := plan.memo.setdefault("mixture", {})):
-        names, lines = list(map(str, stream.names)), stream.weights[:count]
-        used = [number for number in stream.turn if any(line[number] for line in lines)]
-        shards = shards_of(plan, stream.chain)
-        parts = list(dict.fromkeys(part for number in used for part in shards[number]))
-        prints = dict(zip(parts, over(methodcaller("fingerprint"), parts), strict=True))
-        data = [
-            identity_of([prints[part] for part in shards[n]], stream.chain.parts[n], plan.filtered)
-            for n in used
-        ]
-        course = [
-            [names[n] for n in used],
-            stream.starts[:count],
-            [[line[n] for n in used] for line in lines],
-        ]
-        known["drawn", count] = _digest(data), _digest(course)
-    data, course = known["drawn", count]
-    return data, Drawn(stream.count(), reach, count, course, [stream.seed, *stream.shuffles[-1:]])
-
-
 def plan_for(plan: Plan, saved: Checkpoint) -> Plan:
     """Return the plan as the checkpoint knows it, or refuse."""
-    if saved.mixture and isinstance(plan.rows, Stream):
-        _check_mixture(plan, plan.rows, saved, saved.mixture)
+    if saved.mixture and isinstance(plan.rows, Mixture):
+        if plan.rows.check_state(plan, saved, saved.mixture) != saved.dataset:
+            raise CheckpointError(_OTHER_DATA)
         return plan
     if saved.mixture is None:
         if same := plan.known_as(saved.dataset):
-            if isinstance(same.rows, Stream):
+            if isinstance(same.rows, Mixture):
                 raise CheckpointError(_OTHER_DATA)
             return same
         if (earlier := as_released(plan)) and (same := earlier.known_as(saved.dataset)):
             return same
     raise CheckpointError(_OTHER_DATA)
-
-
-def _check_mixture(plan: Plan, stream: Stream, saved: Checkpoint, then: Drawn) -> None:
-    data, now = drawn_from(plan, stream, then.reach)
-    if saved.epoch and now.length != then.length:
-        raise CheckpointError(
-            f"The checkpoint is in epoch {saved.epoch} of a mixture of {then.length:,} samples, and epochs "
-            f"of {now.length:,} begin at other rows. Pass num_samples={then.length}, and add epochs."
-        )
-    if now.length < then.reach - saved.epoch * then.length:
-        raise CheckpointError(
-            f"The checkpoint has drawn {then.reach:,} rows, and this mixture has {now.length:,}. "
-            "Raise num_samples."
-        )
-    if now.course != then.course:
-        ahead = " A Budget or group_by plans that far ahead." * (saved.batches is not None)
-        what = (
-            f"has a change at row {stream.starts[now.stretches - 1]:,} or before that the run had not"
-            if now.stretches > then.stretches
-            else "has other weights, changes or names of sources before that row"
-        )
-        raise CheckpointError(
-            f"The checkpoint has drawn up to row {then.reach:,}, and this mixture {what}.{ahead} Keep what "
-            f"the run had until then, and steer with changes={{{then.reach}: ...}} or at a later row."
-        )
-    if then.reach and now.seeds != then.seeds:
-        raise CheckpointError(
-            f"The checkpoint is of a mixture with seed={', then shuffled by '.join(map(str, then.seeds))}. "
-            "Pass the same."
-        )
-    if data != saved.dataset:
-        raise CheckpointError(_OTHER_DATA)
 
 
 def shuffle_for(shuffle: Shuffle | None, options: Options, saved: Checkpoint) -> Shuffle | None:
@@ -134,3 +70,27 @@ def options_for(options: Options, saved: Checkpoint) -> list[Options]:
     if not (options.sizing and options.sizing.budget and saved.position):
         return [options]
     return [replace(options, sizing=replace(options.sizing, first_axis=first)) for first in (False, True)]
+
+
+def with_batches(saved: Checkpoint, now: str | None) -> Checkpoint:
+    """Return the checkpoint for batches of the identity `now`, in which only the budget may differ."""
+    then = saved.batches
+    if not saved.position:
+        return saved
+    if _MOST.sub("", then or "") != _MOST.sub("", now or ""):
+        then, now = ((text or "a plain batch_size").partition(" #")[0] for text in (then, now))
+        changed = _MOST.sub("", then) == _MOST.sub("", now)
+        raise CheckpointError(
+            f"The checkpoint was saved with {then}, and can't resume with {now}"
+            f"{', since the sizes, the groups or num_samples have changed' * changed}. Pass the same, or "
+            "start the epoch afresh."
+        )
+    most = _MOST.search(then or "")
+    if most is None or then == now or any(end == saved.position for _, end in saved.budgets):
+        return saved
+    if len(saved.budgets) >= MOST_CHANGES:
+        raise CheckpointError(
+            f"The Budget has changed {MOST_CHANGES} times in this epoch, and a checkpoint holds no more. "
+            f"Keep {most[0]} until the next epoch."
+        )
+    return saved.but(budgets=[*saved.budgets, (float(most[0]), saved.position)])

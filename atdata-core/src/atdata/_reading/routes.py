@@ -8,27 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from atdata._ints import Ints, grouped
-from atdata._orders.permutation import key_of, permute
+from atdata._orders.permutation import permute
 from atdata._orders.rows import ALL, Chain, Pick, Recipe, Rows, Whole
-from atdata._orders.stream import MOST_DRAWN, Stream
 from atdata._orders.windows import Windows
 from atdata._reading.groups import by_groups
+from atdata._reading.mixtures import Mixture
 from atdata._reading.options import Shuffle
 from atdata._reading.plan import Plan
 from atdata._reading.steps import pass_key
 from atdata._reading.weights import seed_of_part, weighted_interleave
 from atdata._samples.markers import KEY
 from atdata._shards.part import Part
-from atdata.errors import ArgumentError
 
-_SMALL_SOURCE = 256 << 10
-"""Bytes that one request brings, so that they are shuffled exactly."""
 _WINDOWS_IN_A_PASS, _BLOCKS_AT_ONCE = 16, 32
 _LARGE_BLOCK = 1 << 20
 """Bytes that are worth the neighbours that come with them, where rows are compressed or packed."""
@@ -78,16 +75,8 @@ def _planned(
     plan: Plan, shuffle: Shuffle | None, epoch: int, ranks: int
 ) -> tuple[Rows, Callable[[Ints], Ints]]:
     rows, count = plan.rows, plan.rows.count()
-    if isinstance(rows, Stream):
-        if (epoch + 1) * count > MOST_DRAWN:
-            raise ArgumentError(
-                f"A mixture has {MOST_DRAWN:,} rows in all, so epoch {epoch:,} is past its end."
-            )
-        if shuffle and shuffle.window:
-            places = _WindowedPasses(plan, rows, shuffle.seed, shuffle.window, ranks).places
-        else:
-            places = (rows.passes(shuffle.seed) if shuffle else rows.own_passes).places
-        return rows.chain, partial(_of_stream, rows, places, epoch * count, ranks)
+    if isinstance(rows, Mixture):
+        return rows.chain, rows.order(plan, shuffle, epoch, ranks)
     assert shuffle is not None
     if chain := weighted_interleave(rows):
         assert isinstance(rows, Pick)
@@ -95,7 +84,7 @@ def _planned(
         for number, (part, shards) in enumerate(zip(chain.parts, shards_of(plan, chain), strict=True)):
             key = pass_key(seed_of_part(shuffle.seed, number), epoch)
             if shuffle.window and part.count():
-                orders.append(_of_source(shards, part, shuffle.window // len(chain.parts), 1, key).at)
+                orders.append(windows_of_source(shards, part, shuffle.window // len(chain.parts), 1, key).at)
             else:
                 orders.append(partial(permute, count=part.count(), key=key))
         return chain, partial(_within_parts, rows, chain, orders)
@@ -113,12 +102,6 @@ def shards_of(plan: Plan, chain: Chain) -> list[Sequence[Part]]:
     return [plan.shards[a:b] for a, b in pairwise([0, *accumulate(part.width for part in chain.parts)])]
 
 
-def _of_stream(
-    stream: Stream, places: Callable[[Ints, Ints], Ints], origin: int, ranks: int, positions: Ints
-) -> Ints:
-    return places(*stream.course(ranks).draws(positions + origin))
-
-
 def _within_parts(view: Pick, chain: Chain, orders: list[Callable[[Ints], Ints]], positions: Ints) -> Ints:
     places = np.array(view.choice()[positions])
     firsts = np.cumsum([0, *(part.count() for part in chain.parts)])
@@ -127,7 +110,7 @@ def _within_parts(view: Pick, chain: Chain, orders: list[Callable[[Ints], Ints]]
     return places
 
 
-def _of_source(shards: Sequence[Part], rows: Rows, window: int, ranks: int, key: int) -> Windows:
+def windows_of_source(shards: Sequence[Part], rows: Rows, window: int, ranks: int, key: int) -> Windows:
     """A pass has many windows, since one that a run only begins takes a request for every few samples."""
     while isinstance(rows, Whole) and len(shards) == 1 and (origin := shards[0].origin(KEY)) and origin.child:
         shards, rows = origin.child.shards, origin.child.rows  # A tag or an edit has its child's rows.
@@ -139,40 +122,3 @@ def _of_source(shards: Sequence[Part], rows: Rows, window: int, ranks: int, key:
     block = max(block // size, 1)
     windows = Windows(rows.count(), size, block * size * blocks, ranks, key, True, given_block=block)
     return by_groups(shards, rows, windows)
-
-
-@dataclass
-class _WindowedPasses:
-    plan: Plan
-    stream: Stream
-    seed: int
-    window: int
-    ranks: int
-
-    def __post_init__(self) -> None:
-        self._exact = self.stream.passes(self.seed)
-
-    @cached_property
-    def _windows(self) -> dict[int, Windows]:
-        """A source has its share of the window, by its first weight, since later ones may yet change."""
-        stream, found = self.stream, {}
-        weights, keys = np.array(stream.weights), stream.keys(self.seed)
-        firsts, totals = (weights > 0).argmax(0).tolist(), weights.sum(1).tolist()
-        for number, shards in enumerate(shards_of(self.plan, stream.chain)):
-            if weight := stream.weights[firsts[number]][number]:
-                window = self.window * weight // totals[firsts[number]]
-                own = _of_source(shards, stream.chain.parts[number], window, self.ranks, keys[number])
-                if own.count * own.sample_size > _SMALL_SOURCE:
-                    found[number] = own
-        return found
-
-    def places(self, sources: Ints, draws: Ints) -> Ints:
-        places = self._exact.places(sources, draws)
-        for number, here in grouped(sources).items():
-            if (windows := self._windows.get(number)) is None:
-                continue
-            passes, turns = np.divmod(draws[here], windows.count)
-            for count, among in grouped(passes - (least := int(passes.min()))).items():
-                own = replace(windows, key=key_of(windows.key, least + count))
-                places[here[among]] = self._exact.firsts[number] + own.at(turns[among])
-        return places

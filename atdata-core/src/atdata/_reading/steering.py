@@ -33,20 +33,15 @@ def skipped(epoch: Epoch, steps: int) -> tuple[Epoch, int]:
 
 
 def drawn(epoch: Epoch) -> dict[Any, int]:
-    if (stream := epoch.stream) is None:
+    if (mixture := epoch.mixture) is None:
         raise UnsupportedError(
             "drawn() counts the sources of a mixture, and this dataset is none, or is a view of one that "
             "takes other rows. Call atdata.mix last. For any dataset, samples_at(step) tells the samples."
         )
-    course = stream.course(epoch.virtual_ranks or 1)
+    ranks = epoch.virtual_ranks or 1
     if not epoch.options.sizing:
-        totals = course.totals(epoch.origin + epoch.position)
-    else:
-        assert isinstance(epoch.schedule, Deal)
-        taken = epoch.schedule.batches.positions[: epoch.position].astype(np.int64)
-        own = np.bincount(course.draws(taken + epoch.origin)[0], minlength=len(stream.names))
-        totals = course.totals(epoch.origin) + own
-    return dict(zip(stream.names, totals.tolist(), strict=True))
+        return mixture.totals(ranks, epoch.origin + epoch.position, np.empty(0, np.int64))
+    return mixture.totals(ranks, epoch.origin, epoch.origin + _positions(epoch, 0, epoch.position))
 
 
 def samples_at(epoch: Epoch, step: int) -> Plan:

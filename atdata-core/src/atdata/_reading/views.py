@@ -22,7 +22,7 @@ from atdata._reading.branch import Branch, Map, Operation
 from atdata._reading.iterator import Skipped
 from atdata._reading.options import OnError, Options, seed_of
 from atdata._reading.plan import Plan
-from atdata._reading.scan import ViewBlock, scan
+from atdata._reading.scan import ViewBlock, read, scan
 from atdata._reading.seeding import Seeding, drawn_seed
 from atdata._reading.steps import Step, draws_at, pass_key
 from atdata._reading.unfolding import note_fold
@@ -30,6 +30,9 @@ from atdata.errors import ArgumentError, RowError, UnsupportedError, _warn
 
 if TYPE_CHECKING:
     from atdata._workers.runner import Runner
+
+MOST_NUMBERED = 1 << 30
+"""Rows for which a table may keep a number each."""
 
 
 def as_base(plan: Plan) -> Plan:
@@ -187,3 +190,16 @@ def samples_at(plan: Plan, rows: Ints) -> list[Any]:
     if draws is not None and len(np.unique(rows)) < len(rows):
         draws = draws ^ scramble(np.arange(len(rows)), 0)
     return ViewBlock(plan, Step(plan.reader(strict=True).read(chunk), 0, len(rows), draws)).samples()
+
+
+def sample_at(plan: Plan, position: int) -> str:
+    """Name a sample, for an error."""
+    return read(plan, np.array([position])).where(0)
+
+
+def check_count(plan: Plan, purpose: str, most: int = MOST_NUMBERED) -> None:
+    if (count := plan.exact_length(purpose)) > most:
+        raise ArgumentError(
+            f"{purpose} keeps a number for each sample, so here it takes up to {most:,}, not {count:,}. "
+            "Use a part of the dataset."
+        )

@@ -8,7 +8,7 @@ import numpy as np
 
 from atdata._nesting import walk
 from atdata._orders.rows import Chain, Pick, Rows
-from atdata._orders.stream import Stream
+from atdata._reading.mixtures import Mixture
 from atdata._reading.plan import Plan
 from atdata.errors import UnsupportedError
 
@@ -22,7 +22,7 @@ def weighted_interleave(rows: Rows) -> Chain | None:
 
 def keeps_course(plan: Plan) -> bool:
     """Whether a shuffle of it stays within each source."""
-    return isinstance(plan.rows, Stream) or weighted_interleave(plan.rows) is not None
+    return isinstance(plan.rows, Mixture) or weighted_interleave(plan.rows) is not None
 
 
 def seed_of_part(seed: int, number: int) -> int:
@@ -31,7 +31,7 @@ def seed_of_part(seed: int, number: int) -> int:
 
 def shuffled_within(plan: Plan, seed: int) -> Plan:
     """Return a view that `keeps_course`, in the order of its exact shuffle."""
-    if isinstance(rows := plan.rows, Stream):
+    if isinstance(rows := plan.rows, Mixture):
         return replace(plan, rows=rows.shuffled(seed))
     assert isinstance(rows, Pick) and isinstance(rows.parent, Chain)
     parts = [Pick(part, "shuffle", seed=seed_of_part(seed, n)) for n, part in enumerate(rows.parent.parts)]
@@ -48,14 +48,14 @@ def has_changes(plan: Plan) -> bool:
 
 def _below(rows: Rows) -> list[Rows]:
     """`mix` has seen to its sources. A slice or a select of a mixture answers for it."""
-    return [] if isinstance(rows, Stream) or _ends(rows) else list(rows.below)
+    return [] if isinstance(rows, Mixture) or _ends(rows) else list(rows.below)
 
 
-def _ends(rows: Rows) -> tuple[Stream, int, int] | None:
+def _ends(rows: Rows) -> tuple[Mixture, int, int] | None:
     """Return the mixture whose rows a view takes directly, and the first and the last of them."""
-    if isinstance(rows, Stream):
+    if isinstance(rows, Mixture):
         return rows, 0, rows.count() - 1
-    if isinstance(rows, Pick) and isinstance(rows.parent, Stream) and len(choice := rows.choice()):
+    if isinstance(rows, Pick) and isinstance(rows.parent, Mixture) and len(choice := rows.choice()):
         if isinstance(choice, range):
             return rows.parent, min(choice[0], choice[-1]), max(choice[0], choice[-1])
         if isinstance(choice, np.ndarray):
@@ -77,7 +77,7 @@ def check_changes(plan: Plan, cause: str) -> None:
 
 
 def check_shuffle(plan: Plan) -> None:
-    if isinstance(plan.rows, Stream):
+    if isinstance(plan.rows, Mixture):
         return
     check_changes(plan, "Shuffling")
     chain = weighted_interleave(plan.rows)

@@ -8,8 +8,7 @@ from functools import partial
 import xxhash
 
 from atdata._storage import urls
-from atdata._storage.cached_source import CachedSource
-from atdata._storage.local import DiskCopy, LocalSource
+from atdata._storage.local import DiskCopy, DiskSource, LocalSource
 from atdata._storage.readahead import BUDGET, RANGE, ReadAhead
 from atdata._storage.source import FileInfo, Source
 from atdata.errors import FormatError, ShardError
@@ -48,7 +47,7 @@ class File:
     @property
     def on_disk(self) -> bool:
         """Whether reads are quick enough to need no read-ahead. Orders must not depend on this."""
-        return self.local or (isinstance(self.source, CachedSource) and self.source.holds(self.info))
+        return self.local or (isinstance(self.source, DiskSource) and self.source.holds(self.info))
 
     @property
     def ranged(self) -> bool:
@@ -77,13 +76,13 @@ class File:
 
     def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         """Read several ranges, one after the other."""
-        if isinstance(self.source, LocalSource | CachedSource):
+        if isinstance(self.source, DiskSource):
             return self.source.read_many(self.info, starts, lengths)
         return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
 
     def disk_copy(self) -> DiskCopy | None:
         """Return where this version lies whole on this disk, for a reader that is about to open it."""
-        if isinstance(self.source, LocalSource | CachedSource) and self.ranged:
+        if isinstance(self.source, DiskSource) and self.ranged:
             return self.source.disk_copy(self.info)
         return None
 

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import repeat
@@ -39,7 +40,31 @@ _WORTH_A_SYNC = 8 << 20
 _ATTEMPTS = 100
 
 
-class LocalSource(Source):
+class DiskSource(Source):
+    """A source whose files may lie on this disk: the disk itself, or a cache."""
+
+    @property
+    def origin(self) -> Source:
+        """The source to write through, and to ask about the present state."""
+        return self
+
+    @abstractmethod
+    def holds(self, file: FileInfo) -> bool:
+        """Whether all of this version lies on this disk."""
+
+    @abstractmethod
+    def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        """Like `read` for several ranges, with the file opened once."""
+
+    @abstractmethod
+    def disk_copy(self, file: FileInfo) -> DiskCopy | None:
+        """Return where the kernel can read this version, if it can."""
+
+    def read(self, file: FileInfo, start: int, stop: int) -> bytes:
+        return self.read_many(file, [start], [stop - start])[0]
+
+
+class LocalSource(DiskSource):
     """No descriptor outlives a call, so any number of shards, threads and forks are safe."""
 
     def stat(self, url: str) -> FileInfo:
@@ -49,8 +74,8 @@ class LocalSource(Source):
             raise MissingFileError(f"{url} is a folder, not a file.")
         return FileInfo(url, status.st_size, str(status.st_mtime_ns))
 
-    def read(self, file: FileInfo, start: int, stop: int) -> bytes:
-        return self.read_many(file, [start], [stop - start])[0]
+    def holds(self, file: FileInfo) -> bool:
+        return True
 
     def read_many(self, file: FileInfo, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         # pread, not mmap: a mapped file that is truncated kills the process.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from atdata._storage.cached_source import CachedSource
 from atdata._storage.file import File
+from atdata._storage.local import DiskSource
 from atdata._storage.readahead import BUDGET
 from atdata._storage.remote import replaced
 from atdata._storage.scratch import Allowance, Scratch
@@ -26,7 +26,7 @@ class Replay(File):
     @staticmethod
     def of(file: File) -> Replay | None:
         size = file.info.size or 0
-        if file.local or isinstance(file.source, CachedSource) or not file.ranged or not _ON_DISK.has(size):
+        if isinstance(file.source, DiskSource) or not file.ranged or not _ON_DISK.has(size):
             return None
         with suppress(OSError):
             replay = Replay(file, Scratch("replay", size))

@@ -5,16 +5,11 @@ A fresh buffer of many megabytes costs more in page faults than reading into it 
 
 from __future__ import annotations
 
-import ctypes
 import math
-import mmap
-import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import count
 from typing import Any
 
@@ -28,7 +23,7 @@ _MOST_BLOCKS = 128
 _LONGEST_IDLE = 256
 
 
-class _Memory:
+class Memory:
     """NumPy keeps this alive for as long as any array or tensor shows its bytes."""
 
     def __init__(self, address: int, size: int, owner: object = None) -> None:
@@ -47,33 +42,9 @@ def address_of(data: NDArray[Any]) -> int:
 
 def watched(data: NDArray[np.uint8], when_gone: Callable[..., object], *arguments: Any) -> NDArray[np.uint8]:
     """Return a view of `data`, and call `when_gone`, on any thread, after the last view of that."""
-    memory = _Memory(address_of(data), len(data), data)
+    memory = Memory(address_of(data), len(data), data)
     weakref.finalize(memory, when_gone, *arguments).atexit = False
     return np.asarray(memory)
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_void_p
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-    return libc
-
-
-def mapped(descriptor: int, size: int) -> NDArray[np.uint8]:
-    """Map a file. Python's `mmap` would hold a descriptor for each batch that the caller keeps."""
-    address = _libc().mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
-    if address == ctypes.c_void_p(-1).value:
-        raise MemoryError(f"Can't map {size:,} bytes for a batch: {os.strerror(ctypes.get_errno())}.")
-    memory = _Memory(address, size)
-    weakref.finalize(memory, _libc().munmap, address, size).atexit = False
-    return np.asarray(memory)
-
-
-def memory_file() -> Any:
-    """Return a file without a name. It takes no room in /dev/shm, and goes with its last user."""
-    return open(os.memfd_create("atdata"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 @dataclass(eq=False)
@@ -127,48 +98,3 @@ class Buffers:
 
 def _last_taken(block: Slab) -> int:
     return block.last_taken
-
-
-class SharedBuffers(Buffers):
-    """Buffers that one other process can map, and borrow."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._files: dict[int, Any] = {}
-        self._dropped: list[int] = []
-
-    def _new(self, number: int, size: int) -> NDArray[np.uint8]:
-        file = memory_file()
-        file.truncate(size)
-        data, self._files[number] = mapped(file.fileno(), size), file
-        return data
-
-    def _drop(self, number: int) -> None:
-        super()._drop(number)
-        if file := self._files.pop(number, None):
-            file.close()
-        else:
-            self._dropped.append(number)
-
-    def news(self) -> tuple[dict[int, Any], list[int]]:
-        """Return the files of the blocks that were made since the last call, and those that have gone."""
-        with self._lock:
-            news, self._files, self._dropped = (self._files, self._dropped), {}, []
-        return news
-
-    def lend(self, data: NDArray[np.uint8]) -> tuple[int, int, int] | None:
-        """Return the block, offset and size of `data`, unless it lies elsewhere."""
-        address = address_of(data)
-        with self._lock:
-            for block in self._blocks.values():
-                if block.users and 0 <= (offset := address - address_of(block.data)) < len(block.data):
-                    block.users.append(None)
-                    return block.number, offset, len(data)
-        return None
-
-    def take_back(self, number: int, reusable: bool) -> None:
-        with self._lock:
-            if reusable and number in self._blocks:
-                self._blocks[number].users.pop()
-            elif number in self._blocks:
-                self._drop(number)

@@ -1,58 +1,39 @@
-"""What a worker does with the steps that it is sent."""
+"""What is done with each step of an epoch, and doing it in this process."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Generator
+from dataclasses import dataclass
 from typing import Any
 
+from atdata import _forwarded
+from atdata._orders.permutation import key_of
+from atdata._reading.epoch import Epoch
 from atdata._reading.options import Options
 from atdata._reading.plan import Plan
 from atdata._reading.run_step import Outcome, run_step
-from atdata._reading.steps import Step
+from atdata._reading.steps import Ready, Step
 from atdata._samples.batch import SampleBatch
-from atdata._samples.columns import array_type
-from atdata._samples.decoder import Decoder
 from atdata._samples.stacking import Allocate
-from atdata._shards.reader import WholeSteps
-from atdata._shards.records import Records
+from atdata._workers.buffers import Buffers
 
 
-@dataclass
-class Task:
-    """Consecutive steps, which travel together since each journey has a cost."""
+def outcomes(epoch: Epoch, num_workers: int) -> Generator[Outcome]:
+    """Run an epoch's steps. This process decides every step, so no batch depends on where that happens."""
+    if num_workers:
+        return _forwarded.module("workers", "num_workers").outcomes(epoch, num_workers)
+    return StepJob(epoch.plan, epoch.options).run_here(epoch, Buffers().allocate)
 
-    steps: list[Step]
-    fetched: bool
-    """Whether their records hold data, or only name the rows."""
-    key: int
-    """Stands for the seed, the epoch and the rank."""
+
+def rank_key(epoch: Epoch) -> int:
+    """Return what the draws depend on that belong to no row, such as those of a `collate_fn`."""
+    return key_of("functions", *epoch.seed, epoch.options.rank)
 
 
 @dataclass(frozen=True)
 class StepJob:
     plan: Plan
     options: Options
-
-    @property
-    def calls_functions(self) -> bool:
-        return bool(self.plan.functions)
-
-    @property
-    def only_decodes(self) -> bool:
-        plain = self.plan.streamable and self.plan.only_decodes is not None
-        return plain and self.options.batch_size is not None and not self.calls_functions
-
-    @property
-    def in_kernel(self) -> bool:
-        """Whether the batches are columns as they are stored, which the kernel makes."""
-        return self.only_decodes and self.plan.listed and _plain(self.plan.branches[0].decoder)
-
-    @property
-    def releases_gil(self) -> bool:
-        decoder = self.plan.branches[0].decoder
-        return self.in_kernel or (self.only_decodes and decoder.releases_gil)
 
     def outcome(self, step: Step, allocate: Allocate, key: int) -> Outcome:
         return run_step(self.plan, step, self.options, allocate)
@@ -61,47 +42,12 @@ class StepJob:
         """For a batch that the kernel made as it read."""
         return Outcome(batch, start, stop)
 
-    def outcomes(self, allocate: Allocate, task: Task) -> list[Outcome]:
-        """They end with the first that has an error."""
-        outcomes: list[Outcome] = []
-        try:
-            for step in task.steps if task.fetched else self._read(task.steps, allocate):
-                if isinstance(step, Outcome):
-                    outcomes.append(step)
-                    continue
-                outcomes.append(self.outcome(step, allocate, task.key))
-                if outcomes[-1].error is not None:
-                    break
-        except Exception as error:  # It belongs after the steps before it.
-            failed = task.steps[len(outcomes)]
-            outcomes.append(Outcome([], failed.start, failed.stop, error=error))
-        return outcomes
-
-    def _read(self, steps: list[Step], allocate: Allocate) -> Iterator[Step | Outcome]:
-        """Yield the steps with their data, or as outcomes where the kernel decodes them as it reads."""
-        reader, size = self.plan.reader(strict=self.options.on_error == "raise"), len(steps[0].records)
-        wanted = Records.join([step.records for step in steps])
-        chunk, fused = (wanted.shards, wanted.rows), None
-        if self.in_kernel and all(len(step.records) == size for step in steps):
-            example = reader.read((wanted.shards[:1], wanted.rows[:1]))
-            fused = WholeSteps(self.plan.branches[0].decoder, size, 0, allocate).fused_like(example)
-        waiting = deque(steps)
-        for read in reader.read_batches(chunk, fused) if fused else [reader.read(chunk)]:
-            if isinstance(read, SampleBatch):
-                step, read._keys = waiting.popleft(), None  # The process that sent the step finds the keys.
-                yield self.ready(read, step.start, step.stop)
+    def run_here(self, epoch: Epoch, allocate: Allocate) -> Generator[Outcome]:
+        key, batched = rank_key(epoch), epoch.options.batch_size is not None
+        for step in epoch.steps_or_batches(allocate):
+            if isinstance(step, Ready):
+                yield self.ready(step.batch, step.start, step.stop)
                 continue
-            at = 0
-            while at < len(read):
-                step = waiting.popleft()
-                yield replace(step, records=read[at : at + len(step.records)])
-                at += len(step.records)
-
-
-def _plain(decoder: Decoder) -> bool:
-    layout = decoder.layout
-    if decoder.media or decoder.codec not in (None, "msgpack"):
-        return False
-    if not (layout and layout.inert and decoder.transposer):
-        return False
-    return all(field.is_key or field.kind.wire is not Any or array_type(field) for field in layout.fields)
+            made = [self.outcome(step, allocate, key)]
+            made[0].keys = epoch.plan.keys_later(step.records) if batched else None
+            yield made.pop()  # So the batch's memory goes as soon as the caller lets it.

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         read,
         runner,
         scan,
+        split_of,
         view,
         write_parts,
     )
@@ -50,6 +51,7 @@ _EXPORTS = {
         "read",
         "runner",
         "scan",
+        "split_of",
         "view",
         "write_parts",
     ),
@@ -57,7 +59,7 @@ _EXPORTS = {
 __all__ = [
     "Block", "Composite", "Destination", "Job", "Layout", "Listing", "Output", "Part", "Plan", "Runner",
     "Schema", "SchemaField", "Written", "dataset", "destination", "history_of", "plan_of", "read", "runner",
-    "scan", "view", "write_parts",
+    "scan", "split_of", "view", "write_parts",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # Type checkers would take any name for valid.

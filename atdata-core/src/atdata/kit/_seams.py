@@ -16,6 +16,7 @@ from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._shards.part import Part
+from atdata._workers.engines import cluster_for, runner_for
 from atdata._workers.runner import Runner
 from atdata.errors import ArgumentError
 
@@ -34,6 +35,11 @@ def history_of(dataset: Dataset[Any]) -> str:
     return dataset._history
 
 
+def split_of(dataset: Dataset[Any]) -> str | None:
+    """Return the split that `dataset` was loaded as."""
+    return dataset._split
+
+
 def view(dataset: Dataset[Any], plan: Plan, words: str, split: str | None = None) -> Dataset[Any]:
     """Return a `plan` that was made from that of `dataset`, as a dataset of the same or another `split`.
 
@@ -44,8 +50,15 @@ def view(dataset: Dataset[Any], plan: Plan, words: str, split: str | None = None
     return made
 
 
-def dataset(parts: Part | Iterable[Part], history: str | None = None) -> Dataset[Any]:
-    """Return the rows of some `parts`, one after the other, under one schema. `history` is its lineage."""
+def dataset(
+    parts: Part | Iterable[Part] | Plan, history: str | None = None, split: str | None = None
+) -> Dataset[Any]:
+    """Return the rows of a plan, or of some `parts` one after the other, under one schema.
+
+    `history` is its lineage, and `split` the split that it counts as.
+    """
+    if isinstance(parts, Plan):
+        return Dataset._of(parts, history or ", ".join(map(str, parts.shards[:3])), split)
     listed = [parts] if isinstance(parts, Part) else list(parts)
     if not listed or not all(isinstance(part, Part) for part in listed):
         raise ArgumentError("dataset takes a Part, or a list of one or more.")
@@ -53,7 +66,7 @@ def dataset(parts: Part | Iterable[Part], history: str | None = None) -> Dataset
         Plan.of([part], Decoder.of(schema.sample_type if schema else None), schema.classes if schema else {})
         for part, schema in ((part, part.schema) for part in listed)
     ]
-    return Dataset._of(Plan.chain(unified(plans)), history or ", ".join(map(str, listed[:3])))
+    return dataset(Plan.chain(unified(plans)), history, split)
 
 
 def scan(
@@ -95,9 +108,6 @@ def read(
 
 def runner(num_workers: int = 0, engine: str = "local") -> Runner:
     """Return what runs tasks: this process, `num_workers` others, or the cluster of a plugin's `engine`."""
-    from atdata._workers.engines import cluster_for
-    from atdata._workers.processes import runner_for
-
     return cluster_for(engine) or runner_for(whole_number("num_workers", num_workers, 0), ahead=4, balanced=1)
 
 

@@ -8,4 +8,6 @@ from atdata._shards.paging import IN_MEMORY as OFFSETS_IN_MEMORY
 from atdata._shards.part import asked_gap
 from atdata._shards.scan import Scan
 
-__all__ = ["OFFSETS_IN_MEMORY", "ForwardReader", "Scan", "Undecoded", "asked_gap", "sorting", "watcher"]
+__all__ = [
+    "OFFSETS_IN_MEMORY", "ForwardReader", "Scan", "Undecoded", "asked_gap", "sorting", "watcher",
+]  # fmt: skip

@@ -1,1 +1,0 @@
-"""Datasets with names."""
