@@ -7,6 +7,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _LARGEST_FOOTER = 256 << 20
 _GAP = 256
 _PIECE = 1 << 20
 """Bytes that are decoded at once. More would outgrow the processor's cache."""
+_RUN = 4 << 20
+"""Bytes of one column that are read in one call. Each call costs as much as decoding 100 KB."""
 
 
 def _libraries() -> tuple[Any, Any]:
@@ -76,8 +79,21 @@ class Parquet(atdata.ShardFormat):
     def read(
         self, file: atdata.RangedFile, outline: atdata.Outline, group: int, columns: Sequence[str]
     ) -> Any:
+        return self.read_run(file, outline, [group], columns)
+
+    def runs(self, outline: atdata.Outline, column: str) -> list[list[int]]:
+        """Return the groups that have rows, in runs of which one `column` is small enough to read at once."""
+        sizes = outline.state.spans[:, outline.state.leaves[column], 2].sum(1) if outline.groups else ()
+        filled = [group for group, count in enumerate(outline.groups) if count]
+        starts = np.cumsum(sizes) - sizes
+        return [list(run) for _, run in groupby(filled, lambda group: starts[group] // _RUN)]
+
+    def read_run(
+        self, file: atdata.RangedFile, outline: atdata.Outline, groups: list[int], columns: Sequence[str]
+    ) -> Any:
         (pa, parquet), footer = _libraries(), outline.state
-        spans = footer.spans[group, [number for name in columns for number in footer.leaves[name]]].tolist()
+        leaves = [number for name in columns for number in footer.leaves[name]]
+        spans = footer.spans[groups][:, leaves].reshape(-1, 3).tolist()
         opened = parquet.ParquetFile(
             _Fetched(file, _ranges(spans)),
             metadata=footer.metadata,
@@ -85,10 +101,11 @@ class Parquet(atdata.ShardFormat):
             page_checksum_verification=True,
             **_OPTIONS,
         )
-        rows = outline.groups[group]
-        rows = min(rows, rows * _PIECE // (sum(size for _, _, size in spans) + 1) + 1)
+        rows = sum(outline.groups[group] for group in groups)
+        piece = _PIECE if len(groups) == 1 else 2 * _RUN
+        rows = min(rows, rows * piece // (sum(size for _, _, size in spans) + 1) + 1)
         # Arrow's own threads would call back into Python, and atdata reads several groups at once anyway.
-        return pa.Table.from_batches(list(opened.iter_batches(rows, [group], columns, use_threads=False)))
+        return pa.Table.from_batches(list(opened.iter_batches(rows, groups, columns, use_threads=False)))
 
 
 def _end_of(file: atdata.RangedFile) -> bytes:

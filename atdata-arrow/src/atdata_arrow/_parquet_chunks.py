@@ -58,6 +58,10 @@ def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
             number, at = _value(data, at, _I16)
         if kind <= _FALSE:
             fields[number] = kind == _TRUE
+        elif kind == _STRUCT:
+            fields[number], at = _struct(data, at)
+        elif _I16 <= kind <= _I64 and (folded := data[at]) < 128:  # Most fields are such, and a call is slow.
+            fields[number], at = (folded >> 1) ^ -(folded & 1), at + 1
         else:
             fields[number], at = _value(data, at, kind)
     return fields, at + 1
@@ -88,10 +92,9 @@ def _value(data: bytes, at: int, kind: int) -> tuple[Any, int]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte, at = data[at], at + 1
-        value |= (byte & 127) << shift
-        if byte < 128:
-            return value, at
-    raise ValueError("its footer is malformed")
+    value = shift = 0
+    while (byte := data[at]) >= 128:
+        value, shift, at = value | (byte & 127) << shift, shift + 7, at + 1
+        if shift > 63:
+            raise ValueError("its footer is malformed")
+    return value | byte << shift, at + 1

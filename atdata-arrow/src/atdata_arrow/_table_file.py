@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -37,6 +38,7 @@ class FormatShard(Part):
         self.file, self.format, self.partitions, self._cache = file, format, partitions, cache
         self._outline: Outline | None = None
         self._next_row = -1
+        self._reader: Any = format if hasattr(format, "read_run") else _OneByOne(format)
 
     @property
     def access(self) -> Access:
@@ -126,16 +128,18 @@ class FormatShard(Part):
             or not _cells.serves(schema.field(name).type, self._features.get(name), ask)
         ):
             return None
-        filled = [group for group, count in enumerate(self.outline.groups) if count]
 
-        def of_group(group: int) -> Cells:
-            table = self._group(group, (name,))
+        def of_run(groups: list[int]) -> Cells:
+            table = self._groups(groups, (name,))
+            if isinstance(table, Lost) and len(groups) > 1:  # Only the damaged ones are lost.
+                return Cells.join([of_run([group]) for group in groups])
             if isinstance(table, Lost):
-                return Cells.blank(self.outline.groups[group], LOST)
+                return Cells.blank(self.outline.groups[groups[0]], LOST)
             with _at_work():
                 return _cells.cells_of_column(table.column(0), self._features.get(name), field, ask)
 
-        return Cells.join(list(each(of_group, filled)) or [Cells.blank(0)])
+        runs = self._reader.runs(self.outline, name)
+        return Cells.join(list((each if len(runs) > 1 else map)(of_run, runs)) or [Cells.blank(0)])
 
     def read(self, rows: Ints, fields: Fields) -> ArrowBlock:
         borders, stored = self.borders, self.outline.schema.names
@@ -168,13 +172,15 @@ class FormatShard(Part):
             return table if isinstance(table, Lost) else taken(table, rows)
 
     def _wanted(self, group: int, names: tuple[str, ...]) -> tuple[Hashable, Callable[[], Any], int]:
-        return (id(self), group, names), partial(self._group, group, names), self.outline.groups[group]
+        return (id(self), group, names), partial(self._groups, [group], names), self.outline.groups[group]
 
-    def _group(self, group: int, names: tuple[str, ...]) -> Any:
-        start, stop = self.borders[group : group + 2]
+    def _groups(self, groups: list[int], names: tuple[str, ...]) -> Any:
+        start, stop = self.borders[[groups[0], groups[-1] + 1]]
         try:
             with _at_work(), self._judging(f"its rows {start:,} to {stop - 1:,}"):
-                table = self.format.read(RangedFile(self.file), self.outline, group, names).select(names)
+                table = self._reader.read_run(RangedFile(self.file), self.outline, groups, names).select(
+                    names
+                )
                 if len(table) != stop - start:
                     raise ValueError(f"there are {len(table):,} of them")
                 return arrow.without_dictionaries(table)
@@ -193,6 +199,22 @@ class FormatShard(Part):
                 f"{self}: {what} can't be read as {self.format.name} ({cause}). The file is damaged or of "
                 "another format; copy or download it again."
             ) from error
+
+
+@dataclass(frozen=True)
+class _OneByOne:
+    """Gives any format the two methods by which Parquet reads several groups in one call."""
+
+    format: ShardFormat
+
+    def runs(self, outline: Outline, column: str) -> list[list[int]]:
+        return [[group] for group, count in enumerate(outline.groups) if count]
+
+    def read_run(
+        self, file: RangedFile, outline: Outline, groups: list[int], columns: tuple[str, ...]
+    ) -> Any:
+        [group] = groups
+        return self.format.read(file, outline, group, columns)
 
 
 class TableFiles:
