@@ -8,6 +8,7 @@ import numpy as np
 
 from atdata.errors import FormatError
 from atdata_convert._picture import Picture
+from atdata_media import extent_of, misfit
 
 SIZE, CLASSES = "__size__", "__classes__"
 TYPES = {
@@ -28,22 +29,18 @@ def with_boxes(row: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def _stored(corners: Any, size: Any, picture: Picture, where: str) -> Any:
-    stored, orientation = picture.size, picture.orientation
     if size is None:
         return corners
+    # A PNG may state its turn behind its pixels, where a look at the header doesn't find it.
+    extent = extent_of(memoryview(picture.data)) if picture.data else picture.extent
+    stored, upright = (extent.width, extent.height), extent.upright[::-1]
     if size != "shares":
-        if _is_like(size, stored):
+        if misfit(size, stored) <= 1:
             return corners * np.divide(stored, size)
-        if orientation <= 4 or not _is_like(size, stored[::-1]):
+        if misfit(size, upright) > 1:
             raise FormatError(
                 f"{where} is {stored[0]} x {stored[1]}, and its boxes were drawn on a picture of "
                 f"{size[0]:g} x {size[1]:g}. Correct its width and height in the annotations, or remove it."
             )
         corners = corners / size
-    corners = np.where([orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)], 1 - corners, corners)
-    return (corners[..., ::-1] if orientation > 4 else corners) * stored
-
-
-def _is_like(size: tuple[float, float], other: tuple[int, ...]) -> bool:
-    """Whether two sizes have one aspect, but for rounding."""
-    return abs(size[0] * other[1] - size[1] * other[0]) <= max(sum(size), sum(other))
+    return extent.points_back(corners * upright)

@@ -10,12 +10,13 @@ from typing import Any, BinaryIO
 from atdata.errors import AtdataError, FormatError, require
 from atdata.kit.samples import Mismatch, extensions
 from atdata_arrow.tables import StoredPicture
+from atdata_media import Extent, orientation_of
 
 EXTENSIONS = {
     "JPEG": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp", "GIF": "gif", "TIFF": "tif", "PPM": "ppm",
 }  # fmt: skip
 _ENDS = {"jpg": b"\xff\xd9", "png": b"IEND\xaeB`\x82", "gif": b"\0;"}
-_ORIENTATION = 0x0112
+_NO_EXTENT = Extent(0, 0)
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,8 @@ class Picture(StoredPicture):
     """Equal for pictures whose arrays can be stacked."""
     indexed: bool = False
     """Whether it has a palette that it didn't need, as a mask has."""
-    size: tuple[int, int] = (0, 0)
-    """Its width and its height, as stored."""
-    orientation: int = 1
-    """What its EXIF says of turning it upright."""
+    extent: Extent = _NO_EXTENT
+    """As its header tells it."""
 
     def pixels(self) -> Any:
         try:
@@ -52,10 +51,11 @@ def identify(file: BinaryIO, where: str, *, whole: bool = False) -> Picture:
             extension = EXTENSIONS.get(image.format, "jpg")
             pages = 1 if extension == "jpg" else getattr(image, "n_frames", 1)
             deep = any("16" in str(tile[3]) for tile in image.tile[:1]) and extension != "jpg"
-            orientation = _orientation(image)
+            orientation = orientation_of(image, quick=True)
             form = (image.size, image.mode, image.has_transparency_data, pages, deep, orientation > 4)
             size = (image.tag_v2[256], image.tag_v2[257]) if extension == "tif" else image.size
-            found = Picture(b"", extension, form, image.mode == "P" and extension != "gif", size, orientation)
+            indexed = image.mode == "P" and extension != "gif"
+            found = Picture(b"", extension, form, indexed, Extent(size[1], size[0], orientation))
             # A file that ends as its format demands is not cut short. Of any other, decoding tells.
             end = _ENDS.get(extension)
             file.seek(-len(end or b""), io.SEEK_END)
@@ -82,14 +82,6 @@ def _check_jpeg(data: bytes) -> None:
     except ValueError as error:
         if "premature end" in str(error).lower():  # Its other complaints are of files that do decode.
             raise
-
-
-def _orientation(image: Any) -> int:
-    try:
-        found = _pillow().Image.getexif(image).get(_ORIENTATION)  # A PNG's own method would decode it.
-    except (SyntaxError, TypeError, ValueError):
-        return 1
-    return int(found) if found in range(1, 9) else 1
 
 
 def _pillow() -> Any:

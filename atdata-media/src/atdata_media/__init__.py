@@ -8,19 +8,25 @@ from __future__ import annotations
 import atdata
 from atdata.kit.samples import PICTURES
 from atdata_media._boxes import Boxes, Points
+from atdata_media._crops import Extent, misfit
 from atdata_media._frames import Frames
+from atdata_media._headers import extent_of
 from atdata_media._picture import Picture
-from atdata_media._pixels import PictureCodec, open_picture, pillow, read_picture
+from atdata_media._pixels import PictureCodec, open_picture, orientation_of, pillow, read_picture
 from atdata_media._resizing import resize
 from atdata_media._sound import Sound
 
 __all__ = [
     "Boxes",
+    "Extent",
     "Frames",
     "Picture",
     "Points",
     "Sound",
+    "extent_of",
+    "misfit",
     "open_picture",
+    "orientation_of",
     "pillow",
     "read_picture",
     "resize",

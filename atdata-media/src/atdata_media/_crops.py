@@ -23,7 +23,7 @@ _WIDEST = 4 / 3
 
 
 class Extent(NamedTuple):
-    """A picture's size as it is stored, and the EXIF orientation that turns it upright."""
+    """A picture's `height` and `width` as it is stored, and the EXIF `orientation` that turns it upright."""
 
     height: int
     width: int
@@ -49,11 +49,21 @@ class Extent(NamedTuple):
         box = self._reflected(box)
         return (box[1], box[0], box[3], box[2]) if self.orientation > 4 else box
 
+    def points_back(self, points: NDArray[Any]) -> NDArray[Any]:
+        """Return where some `points` of the upright picture, each x and y, lie in its stored pixels."""
+        points = np.where([self.mirrored, self.upside_down], np.subtract(self.upright[::-1], points), points)
+        return points[..., ::-1] if self.orientation > 4 else points
+
     def _reflected(self, box: Box) -> Box:
         (left, top, right, bottom), (height, width) = box, self.upright
         left, right = (width - right, width - left) if self.mirrored else (left, right)
         top, bottom = (height - bottom, height - top) if self.upside_down else (top, bottom)
         return left, top, right, bottom
+
+
+def misfit(size: tuple[float, float], other: tuple[float, float]) -> float:
+    """Return by about how many pixels of the smaller one a `size` and an `other` differ in their aspect."""
+    return abs(size[0] * other[1] - size[1] * other[0]) / max(sum(size), sum(other))
 
 
 @dataclass(frozen=True)

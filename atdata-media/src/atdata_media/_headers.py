@@ -39,8 +39,8 @@ def picture_header(file: memoryview) -> dict[str, Any]:
     }
 
 
-def extent_of(stored: memoryview | NDArray[Any], upright: bool) -> Extent:
-    """Without `upright`, the orientation is 1."""
+def extent_of(stored: memoryview | NDArray[Any], upright: bool = True) -> Extent:
+    """Return the size and the orientation of a `stored` file or array. Without `upright`, that is 1."""
     if not isinstance(stored, memoryview):
         return Extent(*stored.shape[:2])
     if len(stored) > 24 and (frame := _plain_frame(stored)):

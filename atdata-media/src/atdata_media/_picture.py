@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
 from atdata.media import MediaType, StoredMedia
-from atdata_media._crops import AREA, Cropping, Extent, Geometry
+from atdata_media._crops import AREA, Cropping, Extent, Geometry, misfit
 from atdata_media._headers import extent_of, picture_header
 from atdata_media._jpeg import Jpeg
 from atdata_media._masks import mask_numbers
@@ -82,7 +82,7 @@ class Picture(Cropping):
     def _crops_like(self, other: Picture) -> bool:
         if (self.crop, self.flip, self.area, self.zoom) != (other.crop, other.flip, other.area, other.zoom):
             return False
-        return self.crop in (None, "random") or _misfit(self.size or (1, 1), other.size or (1, 1)) == 0
+        return self.crop in (None, "random") or misfit(self.size or (1, 1), other.size or (1, 1)) == 0
 
     def geometry_of(self, media: StoredMedia) -> Geometry:
         first = next(iter(media.others), None)
@@ -92,8 +92,8 @@ class Picture(Cropping):
         own, annotates = extent_of(media.stored, self.upright), self._annotates(leader)
         # A mask that says nothing of its own turn may have been drawn on the stored pixels, or the upright.
         ways = [own._replace(orientation=lead.extent.orientation)] * (annotates and own.orientation == 1)
-        extent = min(*ways, own, key=lambda way: _misfit(way.upright, lead.extent.upright)) if ways else own
-        if _misfit(extent.upright, lead.extent.upright) <= 1:
+        extent = min(*ways, own, key=lambda way: misfit(way.upright, lead.extent.upright)) if ways else own
+        if misfit(extent.upright, lead.extent.upright) <= 1:
             return lead.of(extent, self.size or (lead.size if leader.crop else extent.upright))
         if self.mode == "index" or (annotates and self.crop):
             raise TypeError(
@@ -192,11 +192,6 @@ def _png(image: Any, **options: Any) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=3, **options)
     return file.getvalue()
-
-
-def _misfit(size: tuple[int, int], other: tuple[int, int]) -> float:
-    """Return by about how many pixels of the smaller one two sizes differ in their aspect."""
-    return abs(size[0] * other[1] - size[1] * other[0]) / max(sum(size), sum(other))
 
 
 def _placed(

@@ -66,9 +66,13 @@ def read_picture(
     return pages[0] if count == 1 else np.stack(pages), mode, count
 
 
-def orientation_of(image: Any) -> int:
+def orientation_of(image: Any, *, quick: bool = False) -> int:
+    """Return the EXIF orientation of an open `image`, from 1 to 8.
+
+    With `quick`, a PNG is not decoded to look for notes behind its pixels.
+    """
     try:
-        found = image.getexif().get(_ORIENTATION)
+        found = (pillow().Image.getexif(image) if quick else image.getexif()).get(_ORIENTATION)
     except (SyntaxError, TypeError, ValueError):  # Notes that can't be read say nothing about the pixels.
         return 1
     return int(found) if found in range(1, 9) else 1

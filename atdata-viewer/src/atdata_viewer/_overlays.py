@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from atdata.kit.samples import fields_of, is_sample_type, kinds_of, media_in
-from atdata_media import Boxes, Points, open_picture
+from atdata_media import Boxes, Points, extent_of
 from atdata_viewer._catalog import Split
 from atdata_viewer._samples import Sample
 from atdata_viewer._values import Json, file_in, value_at
@@ -25,7 +25,6 @@ _NAMES = {
 _MARKERS: dict[type, str] = {Boxes: "boxes", Points: "points"}
 _LABELS = ("labels", "label", "classes", "categories", "category", "category_id", "class_name", "name")
 _MOST = 500
-_ORIENTATION = 0x0112
 
 
 def overlays_of(split: Split, sample: Sample, cells: list[tuple[str, Json]]) -> list[Json]:
@@ -56,9 +55,8 @@ def overlays_of(split: Split, sample: Sample, cells: list[tuple[str, Json]]) -> 
 def _turn(sample: Sample, cell: Json) -> int:
     """Return a picture's EXIF orientation. It is shown upright, and coordinates are in its stored pixels."""
     if isinstance(file := file_in(value_at(sample.values, cell["path"])), bytes):
-        with suppress(Exception), open_picture(file) as image:
-            if image.format == "TIFF" or "exif" in image.info:
-                return turn if (turn := image.getexif().get(_ORIENTATION)) in range(1, 9) else 1
+        with suppress(Exception):
+            return extent_of(memoryview(file)).orientation
     return 1
 
 
