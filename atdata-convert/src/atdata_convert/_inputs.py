@@ -16,6 +16,7 @@ from atdata import Compression
 from atdata.errors import ArgumentError, AtdataError, FormatError
 from atdata.kit.files import File, urls
 from atdata.kit.writing import Advance, unwatched
+from atdata_media.ranged import RangedReader
 
 _READ_AHEAD = 32 << 20
 
@@ -100,7 +101,9 @@ class Input:
 
     def open(self, buffer: int = 1 << 20) -> io.BufferedReader:
         """Open the content so that it can seek, if it allows that."""
-        return io.BufferedReader(_Ranged(self.file), buffer) if self.seekable else self.stream()
+        if not self.seekable:
+            return self.stream()
+        return io.BufferedReader(RangedReader(self.file.read, self.size), buffer)
 
     @contextmanager
     def seeking(self) -> Iterator[IO[bytes]]:
@@ -133,33 +136,3 @@ class _Forward(io.RawIOBase):
         count = min(len(buffer), len(held))
         buffer[:count], self._held = held[:count], held[count:]
         return count
-
-
-class _Ranged(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._size, self._at = file, file.info.size or 0, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(offset + (0, self._at, self._size)[whence], 0)
-        return self._at
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._take(1 << 30), b""))
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(min(len(buffer), 1 << 30))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _take(self, most: int) -> bytes:
-        start, stop = self._at, min(self._at + most, self._size)
-        if start >= stop:
-            return b""
-        self._at = stop
-        return self._file.read(start, stop)

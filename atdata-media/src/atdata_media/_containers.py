@@ -10,6 +10,7 @@ from typing import Any
 
 from atdata.errors import require
 from atdata_media._lengths import container_of
+from atdata_media.ranged import RangedReader
 
 MOST_PIXELS = 1 << 26
 """Of one frame. 8K has half as many."""
@@ -20,30 +21,11 @@ def av() -> Any:
     return require("av", extra="video", purpose="Decoding video, m4a and webm")
 
 
-class _InPlace(io.RawIOBase):
-    def __init__(self, file: memoryview) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(offset + (0, self._at, len(self._file))[whence], 0)
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._file[self._at : self._at + len(buffer)]
-        buffer[: len(piece)] = piece
-        self._at += len(piece)
-        return len(piece)
-
-
 def as_file(file: memoryview, in_part: bool) -> Any:
     """Return a file object. A large file of which only a part will be read is not copied."""
-    return _InPlace(file) if in_part and len(file) > 1 << 20 else io.BytesIO(file)
+    if in_part and len(file) > 1 << 20:
+        return RangedReader(lambda start, stop: file[start:stop], len(file))
+    return io.BytesIO(file)
 
 
 @contextmanager
