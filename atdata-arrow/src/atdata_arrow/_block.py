@@ -113,7 +113,7 @@ class ArrowBlock(Block):
         self, places: Ints, decoder: Decoder, allocate: Allocate, draws: Draws
     ) -> SampleBatch[Any] | None:
         layout, draws = decoder.layout, draws if decoder.media else None
-        if layout is None or not layout.inert or layout.links or self._has_lost(places):
+        if layout is None or not layout.inert or self._has_lost(places):
             return None
         columns: dict[str, Any] = {}
         slots, table, shapes = self.index[places, _SLOT], None, {}

@@ -31,6 +31,7 @@ def batch_of(
     plan: Plan, decoder: Decoder, records: Records, allocate: Allocate, draws: Draws
 ) -> SampleBatch[Any] | None:
     """Return None unless the records are sound, and go straight into columns."""
+    # Linked fields are decoded a sample at a time, so no block is asked for a batch of them.
     if decoder.layout and decoder.layout.links:
         return None
     match records.by_block():

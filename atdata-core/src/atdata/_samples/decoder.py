@@ -97,7 +97,7 @@ class Decoder:
         return self._samples(partial(columns_of, opened, reader=self.members), draws)
 
     def _batch(self, find: _Find, count: int, allocate: Allocate, draws: Draws) -> SampleBatch[Any] | None:
-        if self.layout is None or not self.layout.inert or self.layout.links:
+        if self.layout is None or not self.layout.inert:
             return None
         columns: dict[str, Any] = {}
         shapes = {}
