@@ -16,6 +16,7 @@ from atdata._samples.media import Draws, Media, drawing, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.picture_files import plain_picture
+from atdata._samples.rates import rate_of
 from atdata._samples.rebuild import dumps as pickled
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import same
@@ -33,6 +34,6 @@ __all__ = [
     "classes_in", "convert_each", "counted", "derived", "describe", "describe_file", "drawing", "extensions",
     "fields_of", "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type",
     "kinds", "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
-    "plain_picture", "rearranged", "rebuild", "required", "same", "schema_of", "size_text", "stack",
-    "tuple_columns", "weight_of", "without_classes",
+    "plain_picture", "rate_of", "rearranged", "rebuild", "required", "same", "schema_of", "size_text",
+    "stack", "tuple_columns", "weight_of", "without_classes",
 ]  # fmt: skip
