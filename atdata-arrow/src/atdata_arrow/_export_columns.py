@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from atdata.errors import SchemaError
 from atdata.kit import Plan, scan
 from atdata.kit.reading import ViewBlock
-from atdata.kit.samples import KEY, fields_of, is_sample_type, layout_of, weight_of
-from atdata_arrow._export_files import file_of, has_rate
+from atdata.kit.samples import KEY, Mismatch, StoredFile, fields_of, is_sample_type, layout_of, weight_of
+from atdata_arrow._export_files import file_of, linked_files, needs_file
 
 _RUN = 4 << 20
 
@@ -53,7 +54,7 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
     With `stored`, pictures and sound come as their files, and keys that were given as a column.
     """
     fields = {field.name: field for field in plan.layout.fields} if plan.layout else {}
-    sounds = {name for name, field in fields.items() if has_rate(field)}
+    sounds = {name for name, field in fields.items() if needs_file(field)}
     keyed = None if stored else False
     held, weight = Columns({}), 0
     for block, more in runs(plan, seed, stored):
@@ -61,7 +62,7 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
         if samples and weight >= size:
             yield held
             held, weight = Columns({}), 0
-        columns, files = columns_of(samples), block.files() if stored else []
+        columns, files = columns_of(samples), _files_of(block) if stored else []
         for name in {name for own in files for name in own} | (sounds if files else set()):
             pairs = zip(columns.values[name], files, strict=True)
             columns.values[name] = [file_of(value, fields.get(name), own.get(name)) for value, own in pairs]
@@ -72,6 +73,18 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
         held.extend(columns)
         weight += more
     yield held
+
+
+def _files_of(block: ViewBlock) -> list[dict[str, StoredFile]]:
+    files, layout = block.files(), block.plan.layout
+    if layout is None or layout.links is None:
+        return files
+    for row, sample in enumerate(block.sound_samples()):
+        try:
+            files[row] = linked_files(sample, files[row], layout.links)
+        except Mismatch as mismatch:
+            raise SchemaError(f"{block.where(row)}: {mismatch.explain(layout.name)}") from mismatch.__cause__
+    return files
 
 
 def has_key_field(plan: Plan) -> bool:

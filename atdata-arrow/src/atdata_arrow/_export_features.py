@@ -11,10 +11,11 @@ import pyarrow as pa
 from atdata import Schema
 from atdata.errors import SchemaError
 from atdata.kit import Plan
-from atdata.kit.samples import KEY
+from atdata.kit.samples import KEY, Field, Media, media_in, required
 from atdata_arrow import _features as features
 from atdata_arrow._export_arrays import PICTURE, Fields
 from atdata_arrow._export_columns import has_key_field
+from atdata_arrow._export_files import has_span
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
 
@@ -22,7 +23,8 @@ _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "dat
 def with_notes(table: Any, fields: Fields, plan: Plan) -> Any:
     schema, labels = None, _labels(plan, table.schema)
     with suppress(SchemaError):  # What a map returns need not be storable.
-        schema = plan.layout and Schema.of(plan.layout.cls, plan.classes).stored()
+        if plan.layout and not any(map(_has_inner_span, plan.layout.fields)):
+            schema = Schema.of(plan.layout.cls, plan.classes).stored()
     own = fields.features()
     ours = {"version": features.VERSION, "schema": schema, "features": own | labels}
     ours |= {"keys": True} if KEY in table.column_names and not has_key_field(plan) else {}
@@ -30,6 +32,11 @@ def with_notes(table: Any, fields: Fields, plan: Plan) -> Any:
     theirs = {field.name: feature_of(field.type, own.get(field.name)) for field in files}
     notes = {b"huggingface": {"info": {"features": theirs | labels}}, features.KEY: ours}
     return table.replace_schema_metadata({key: json.dumps(value) for key, value in notes.items()})
+
+
+def _has_inner_span(field: Field) -> bool:
+    """Inside a list or a class, a span is exported as its samples, which its marker would cut again."""
+    return not isinstance(required(field.kind), Media) and any(map(has_span, media_in(field.kind)))
 
 
 def _labels(plan: Plan, arrow: Any) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from atdata.kit.samples import Field, Media, StoredFile, format_of, kinds, plain_picture
+from atdata.kit.samples import Field, Media, StoredFile, fields_of, format_of, kinds, plain_picture
 from atdata_arrow._fitting import kind_of_listed_pictures
 
 
@@ -25,35 +26,37 @@ class MediaFile:
     """Its name in HF datasets: Audio or Video."""
 
 
-def has_rate(field: Field) -> bool:
-    """Whether its marker reads sound at a given rate, which only a file can state."""
+def needs_file(field: Field) -> bool:
+    """Whether its marker reads sound at a given rate or between two times, which only a file can state."""
     kind = kinds.required(field.kind)
-    return (
-        isinstance(kind, Media)
-        and kind.field_type.media == "sound"
-        and bool(getattr(kind.field_type, "rate", None))
-    )
+    marker: Any = kind.field_type if isinstance(kind, Media) else None
+    return bool(marker and marker.media == "sound" and (getattr(marker, "rate", None) or has_span(marker)))
+
+
+def has_span(marker: Any) -> bool:
+    return bool(getattr(marker, "span", None))
+
+
+def linked_files(sample: Any, files: Mapping[str, StoredFile], links: Any) -> dict[str, StoredFile]:
+    """Return a sample's files, with those marked as moved that no longer agree with their linked fields."""
+    kept = links.kept(fields_of(sample), files)
+    return {name: kept.get(name) or replace(file, moved=True) for name, file in files.items()}
 
 
 def file_of(value: Any, field: Field | None, file: StoredFile | None) -> Any:
     """Return the file of an array, if a reader of the export gets the array from it. Other values stay."""
     if type(value) is not np.ndarray:
         return value
-    if file is None:
-        return _new_sound(value, field)
-    kind, known = field and kinds.required(field.kind), format_of(file.data)
-    if plain_picture(file, value):
-        # Its boxes are exported upright, and would be turned again by the EXIF of its own file.
-        data = kind.field_type.encode(value) if file.moved and isinstance(kind, Media) else file.data
-        return PictureFile(data, value) if type(data) is bytes else value
-    # Without its file, sound would lose its rate.
-    if kind and kind.name == file.marker and known and known.kind == "sound":
+    if file and (picture := plain_picture(file, value)):
+        return PictureFile(picture[1], value)
+    if field is None:
+        return value
+    kind, known = kinds.required(field.kind), file and format_of(file.data)
+    # Without its file, sound would lose its rate. A span also needs the times of a video that it lies in.
+    holds_it = file and known and (known.kind == "sound" or (needs_file(field) and file.chosen_by))
+    if file and holds_it and kind.name == file.marker and not file.moved:
         return MediaFile(file.data, "Audio")
-    return value
-
-
-def _new_sound(value: Any, field: Field | None) -> Any:
-    return MediaFile(field.kind.encode(value), "Audio") if field and has_rate(field) else value
+    return MediaFile(kind.encode(value), "Audio") if needs_file(field) else value
 
 
 def saved(image: Any) -> PictureFile | None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
+from atdata.kit.samples import rate_of
 from atdata.media import note_rate
 from atdata_media import _tracks
 from atdata_media._marker import LARGEST_RESULT, check_claim
@@ -119,14 +120,16 @@ class Sound(Timed):
         samples = _columns(value)
         if not np.isfinite(samples).all():
             raise ValueError("its values must be finite")
-        if self.rate is None:  # A file would have to claim one.
+        # Only a file has the times that a span needs, and a sound that was decoded has its rate.
+        rate = self.rate or (self.span and rate_of(value))
+        if not rate:  # A file would have to claim one.
             return value
         file, steps = io.BytesIO(), samples * 32768
         narrow = bool((steps == np.rint(steps)).all() and (steps < 32768).all() and (steps >= -32768).all())
         data = steps.astype(np.int16) if narrow else samples
         flac = narrow and len(data) and data.shape[1] <= 8 and "flac" in extensions and extensions[0] != "wav"
         form = "FLAC" if flac else "WAV"
-        library("soundfile").write(file, data, self.rate, "PCM_16" if narrow else "FLOAT", format=form)
+        library("soundfile").write(file, data, rate, "PCM_16" if narrow else "FLOAT", format=form)
         written = bytearray(file.getvalue())
         # This chunk holds the time of writing, and equal samples should give equal bytes.
         if not narrow and (peak := written.find(b"PEAK", 0, 80)) > 0:

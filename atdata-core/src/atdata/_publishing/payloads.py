@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from atdata._publishing.members import Copied, Files, MemberWriter
 from atdata._publishing.originals import Original
 from atdata._samples import extensions, files, kinds
 from atdata._samples.arrays import ArrayType
+from atdata._samples.derived import fields_of
+from atdata._samples.file_tracker import StoredFile
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.lazy_batch import decoded
-from atdata._samples.media import Media, media_in
+from atdata._samples.media import Linked, Media, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.picture_files import plain_picture
 from atdata._samples.sample import same, to_plain
 from atdata._samples.untyped import UNTYPED
+from atdata.errors import SchemaError
 
 Payload = bytes | Files
 
@@ -37,43 +37,19 @@ class Packer:
         self._encode = known.sample_codec("json" if self._members else codec).encode
         fields = self._layout.fields if self._layout else []
         self._media = {field.name for field in fields if any(media_in(field.kind))}
-        links = self._layout.links if self._layout else None
-        self._needs = {field.name: links.needed(field.name) if links else [] for field in fields}
-        self._parts = [f for f in fields if (needs := self._needs[f.name]) and self._media.isdisjoint(needs)]
-        """The fields that are a part of their file, which other fields choose."""
 
     def payload(self, sample: Any, original: Original | None) -> Payload:
         if self._layout is None:
             return self._untyped(sample, original)
         reader = original and original.reader
-        if original and not reader and self._parts:
-            self._check_parts(self._layout, original)
         if original and reader and not self._media and reader.held_document(original.members or ()):
             original = None
-        if not (original and (reader or original.files)) and not (self._members and self._media):
+        carries = original and (reader or original.files or self._layout.links)
+        if not carries and not (self._members and self._media):
             return self.pack(to_plain(self._kind, sample), sample=sample)
         kept, stored = self._kept(self._layout, original) if original else ({}, {})
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
         return self.pack(plain, kept, sample)
-
-    def _check_parts(self, layout: SampleLayout, original: Original) -> None:
-        """A part that a function changed would be stored as the whole, and then could not be cut again."""
-        values = {f.name: getattr(original.sample, f.attribute) for f in layout.fields}
-        for field in self._parts:
-            kind, value = kinds.required(field.kind), values[field.name]
-            if (
-                field.name in original.files
-                or not isinstance(value, np.ndarray)
-                or not isinstance(kind, Media)
-            ):
-                continue
-            others = tuple(values[name] for name in self._needs[field.name])
-            try:
-                media = replace(kind.undecoded(kind.encode(value), 0), others=others)
-                kind.decoded(media, np.empty(*kind.form) if kind.form else None)
-            except Mismatch as mismatch:
-                problem = f"field '{field.name}' is a new array, so it is stored as the whole recording"
-                raise Mismatch(f"{problem}, and then {mismatch.problem}") from mismatch.__cause__
 
     def pack(self, plain: Any, kept: Copied | None = None, sample: Any = None) -> Payload:
         """Return the payload of a typed sample's stored values."""
@@ -128,36 +104,24 @@ class Packer:
     def _of_files(self, layout: SampleLayout, original: Original) -> tuple[Copied, dict[str, Any]]:
         """Keep each file from which its field will be read back as it is now."""
         members, stored = dict[str, tuple[str, bytes]](), dict[str, Any]()
-        for field in (field for field in layout.fields if field.name in original.files):
-            file, kind = original.files[field.name], kinds.required(field.kind)
+        if type(original.sample) is not layout.cls:  # Encoding it says so.
+            return members, stored
+        values = fields_of(original.sample)
+        try:
+            kept = layout.links.kept(values, original.files) if layout.links else original.files
+        except Mismatch as mismatch:
+            raise SchemaError(mismatch.explain(layout.name)) from mismatch.__cause__
+        for field in (field for field in layout.fields if field.name in kept):
+            file, kind = kept[field.name], kinds.required(field.kind)
             if field.name in self._media:
-                if file.moved and self._has_lost_picture(layout, field, original):
-                    continue
-                if file.marker in (kind.name, field.kind.name) or (
-                    file.marker is None and isinstance(kind, Media)
-                ):
+                if _reads_back(field, file, values[field.name]):
                     stored[field.name] = file.data
             elif type(getattr(kind, "field_type", None)) is ArrayType and self._keeps_members:
-                extension = plain_picture(file, getattr(original.sample, field.attribute))
+                extension, data = plain_picture(file, values[field.name]) or ("", b"")
                 member = extension and member_of(field, extension)
                 if member and member not in dict(members.values()):
-                    members[field.name] = member, file.data
-        # Boxes that a function changed lie in the crop, so their picture must be stored as that crop.
-        for group in layout.links.groups if layout.links else ():
-            values = {f.name: getattr(original.sample, f.attribute) for f in layout.fields if f.name in group}
-            changed = any(values[name] is not None for name in group & self._media - stored.keys())
-            if changed and any(original.files[name].moved for name in group & stored.keys()):
-                stored = {name: data for name, data in stored.items() if name not in group}
+                    members[field.name] = member, data
         return members, stored
-
-    def _has_lost_picture(self, layout: SampleLayout, field: Field, original: Original) -> bool:
-        """Whether it followed the crop of a picture that the copy lacks, as a mask does."""
-        kind, groups = kinds.required(field.kind), layout.links.groups if layout.links else []
-        file = original.files[field.name]
-        if not isinstance(kind, Media) or kind.field_type.random or file.marker != kind.name:
-            return False
-        alone = not any(field.name in group for group in groups)
-        return alone and not same(kind.decode(file.data), decoded(getattr(original.sample, field.attribute)))
 
     def _untyped(self, sample: dict[Any, Any], original: Original | None) -> Payload:
         kept: Files = {}
@@ -166,7 +130,7 @@ class Packer:
             sample = dict(sample)
             for name, file in original.files.items():
                 if type(name) is str and self._keeps_members and (found := plain_picture(file, sample[name])):
-                    kept[files.member_for(name, found)] = file.data
+                    kept[files.member_for(name, found[0])] = found[1]
                     del sample[name]
                 else:
                     sample[name] = decoded(sample[name])
@@ -189,6 +153,18 @@ class Packer:
         if not kept:
             return self._document(plain)
         return kept | {"msgpack": self._document(plain)} if plain else kept
+
+
+def _reads_back(field: Field, file: StoredFile, value: Any) -> bool:
+    """Whether a field with a marker gets its value from this file."""
+    kind = kinds.required(field.kind)
+    if not isinstance(kind, Media):
+        return file.marker in (kind.name, field.kind.name)
+    if file.marker not in (None, kind.name):
+        return False
+    # It may have followed the crop of a picture that the copy lacks, as a mask does.
+    followed = file.moved and not isinstance(kind, Linked)
+    return not followed or kind.field_type.random or same(kind.decode(file.data), decoded(value))
 
 
 def member_of(field: Field, extension: str) -> str:

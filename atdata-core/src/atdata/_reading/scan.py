@@ -28,6 +28,7 @@ from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.media import Draws, drawing, media_in
 from atdata._samples.members import Members
+from atdata._samples.mismatch import Mismatch
 from atdata._samples.stacking import Allocate
 from atdata._shards.block import Block, Fields
 from atdata._shards.keys import Keys, keys_again, keys_of
@@ -36,6 +37,7 @@ from atdata._shards.ranges import GAP
 from atdata._shards.reader import ShardReader
 from atdata._shards.records import Records
 from atdata._shards.tar_block import TarBlock
+from atdata.errors import SchemaError
 
 if TYPE_CHECKING:
     from atdata._workers.runner import Runner
@@ -60,7 +62,14 @@ def decoded(plan: Plan, options: Options, tracker: FileTracker | None, step: Ste
             return Decoded(outcome, None if tracker is None else [{}] * len(outcome.items))
         places = range(len(outcome.items)) if outcome.places is None else outcome.places
         draws = [0] * len(places) if step.draws is None else step.draws[list(places)].tolist()
-        return Decoded(outcome, list(map(partial(_files_of, tracker), outcome.items, draws)))
+        tracker.storing, files = True, []
+        for sample, draw, at in zip(outcome.items, draws, places, strict=True):
+            try:
+                files.append(_files_of(tracker, sample, draw))
+            except Mismatch as mismatch:
+                problem = mismatch.explain(type(sample).__name__)
+                raise SchemaError(f"{place(plan, step.records, at)}: {problem}") from mismatch.__cause__
+        return Decoded(outcome, files)
 
 
 def _files_of(tracker: FileTracker, sample: Any, draw: int) -> Files:
@@ -70,8 +79,11 @@ def _files_of(tracker: FileTracker, sample: Any, draw: int) -> Files:
     for own in layout_of(type(sample)).fields if typed and layout_of(type(sample)).has_media else ():
         cls = type(values[own.name])
         if (cls in (list, tuple, dict) or is_sample_type(cls)) and any(media_in(own.kind)):
-            with drawing(draw):
-                files[own.name] = StoredFile(own.kind.encode(values[own.name]), own.kind.name)
+            try:
+                with drawing(draw):
+                    files[own.name] = StoredFile(own.kind.encode(values[own.name]), own.kind.name)
+            except Mismatch as mismatch:
+                raise mismatch.within(f".{own.name}") from mismatch.__cause__
     return files
 
 

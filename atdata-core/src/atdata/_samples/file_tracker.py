@@ -26,6 +26,8 @@ class StoredFile:
     """The name of the marker that decoded it, or None for a picture that was decoded as it is."""
     moved: bool = False
     """Whether it and the fields linked to it were cropped or turned. Then all or none keep their files."""
+    chosen_by: tuple[Any, ...] = ()
+    """The values of the fields that chose a part of it, such as a start and an end."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class FileTracker:
         """Whether the caller takes `Undecoded` values."""
         self.deferred = False
         """Whether there may be some."""
+        self.storing = False
+        """Whether the functions have run, so that whatever is encoded now will be stored."""
         self._files: dict[tuple[Any, ...], list[tuple[int, StoredFile]]] = {}
         self._forms: set[tuple[Any, ...]] = set()
 

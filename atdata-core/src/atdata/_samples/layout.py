@@ -12,13 +12,13 @@ from functools import cached_property, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, TypeGuard, Union, get_args, get_origin
 
-from atdata._samples import extensions, kinds
+from atdata._samples import extensions, file_tracker, kinds
 from atdata._samples.annotations import behind_alias, hints_of, marks_of
 from atdata._samples.extensions import Extensions
 from atdata._samples.kinds import Kind, Refer
 from atdata._samples.links import Held, Links, linked
 from atdata._samples.markers import KEY, ClassNames, Member, Pad, Ragged, StoredAs
-from atdata._samples.media import marked, media_in
+from atdata._samples.media import Linked, marked, media_in, tracked_file
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.untyped import MAX_DEPTH, UNTYPED
 from atdata.errors import SchemaError, _suggest
@@ -86,6 +86,11 @@ class SampleLayout(Kind):
         """`given` has the stored values of fields that need no encoding."""
         if type(value) is not self.cls:
             raise self.refuse(value)
+        if self.links and (tracker := file_tracker.current.get()) and tracker.storing:
+            values = {field.name: getattr(value, field.attribute) for field in self.fields}
+            names = (field.name for field in self.fields if isinstance(kinds.required(field.kind), Linked))
+            files = {name: file for name in names if (file := tracked_file(values[name]))}
+            given = {name: file.data for name, file in self.links.kept(values, files).items()} | {**given}
         stored = {}
         for field in self.fields:
             try:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import xxhash
 
 from atdata._samples import kinds
+from atdata._samples.file_tracker import StoredFile
 from atdata._samples.media import Linked, Media, MediaType, StoredMedia, media_in
 from atdata._samples.mismatch import Mismatch, Unreadable
 from atdata.errors import _suggest
@@ -30,6 +32,16 @@ class _Link:
     needs: tuple[int, ...]
     rivals: tuple[int, ...]
     """The fields before it that may read the same file."""
+
+    def cut(self, stored: Any, times: tuple[Any, ...]) -> Any:
+        """Return the part of a stored recording that the values of the fields it needs choose."""
+        media = replace(self.kind.undecoded(stored, 0), others=times)
+        return self.kind.decoded(media, np.empty(*self.kind.form) if self.kind.form else None)
+
+    def moves(self, file: StoredFile) -> bool:
+        """A picture that was decoded without its boxes has not been asked yet."""
+        marker, alone = self.kind.field_type, file.marker and not self.needs
+        return file.moved or bool(alone and marker.moves(self.kind.undecoded(file.data, 0)))
 
 
 class Links:
@@ -68,6 +80,28 @@ class Links:
                 raise Unreadable.because(f"field '{name}'", error.__cause__ or error) from error.__cause__
         return done
 
+    def kept(self, values: Mapping[str, Any], files: Mapping[str, StoredFile]) -> dict[str, StoredFile]:
+        """Return a sample's files, without those from which a linked field would be read back differently.
+
+        Raise `Mismatch` for a part of a recording that can be stored neither as its file nor as its array.
+        """
+        kept, links = dict(files), {link.name: link for link in self._links.values()}
+        for name, link in links.items():
+            if name in kept and kept[name].marker not in (None, link.kind.name):
+                del kept[name]
+            is_part = link.needs and self._links.keys().isdisjoint(link.needs)
+            if is_part and isinstance(values[name], np.ndarray):
+                times = {self._names[place]: values[self._names[place]] for place in link.needs}
+                if not _is_cut_alike(link, values[name], kept.get(name), tuple(times.values())):
+                    _check_whole(link, values[name], times, name in files and bool(files[name].chosen_by))
+                    kept.pop(name, None)
+        # Boxes that a function changed lie in the crop, so their picture must be stored as that crop.
+        for group in (group & links.keys() for group in self.groups):
+            changed = any(values[name] is not None for name in group - kept.keys())
+            if changed and any(links[name].moves(kept[name]) for name in group & kept.keys()):
+                kept = {name: file for name, file in kept.items() if name not in group}
+        return kept
+
     def _complete(self, place: int, values: Sequence[Any]) -> Any:
         if type(media := values[place]) is not StoredMedia:
             return media
@@ -78,6 +112,28 @@ class Links:
         draw = xxhash.xxh3_64_intdigest(view.to_bytes(8, "little"), media.draw) if view else media.draw
         others = tuple(self._complete(other, values) for other in link.needs)
         return StoredMedia(media.marker, media.stored, draw, view, others)
+
+
+def _is_cut_alike(link: _Link, part: Any, file: StoredFile | None, times: tuple[Any, ...]) -> bool:
+    with suppress(Mismatch):
+        if file is not None:
+            return file.chosen_by == times or np.array_equal(link.cut(file.data, times), part)
+    return False
+
+
+def _check_whole(link: _Link, array: Any, times: Mapping[str, Any], was_cut: bool) -> None:
+    """Refuse an array that its times don't fit, or would cut a second time."""
+    names = " and ".join(map(repr, times))
+    try:
+        again = link.cut(link.kind.encode(array), tuple(times.values()))
+        if was_cut and again.shape != array.shape:
+            raise Mismatch(f"{names} would cut it again. Correct them")
+    except Mismatch as mismatch:
+        cause = f"has new times in {names}" if was_cut else "is a new array"
+        raise Mismatch(
+            f"{cause}, so it is stored as the whole recording, and then {mismatch.problem}: return 0 and its "
+            "length, or a class without span. To take another part of a file, use update or with_column"
+        ).within(f".{link.name}") from mismatch.__cause__
 
 
 def _same_file(media: StoredMedia, other: Any) -> bool:
@@ -124,9 +180,8 @@ def linked(fields: list[Field], held: Collection[int]) -> tuple[list[Field], Lin
     links = {}
     for place, (needs, rivals) in found.items():
         if isinstance(kind := kinds.required(fields[place].kind), Media):
-            links[place] = _Link(names[place], kind, needs, rivals)
-            later: kinds.Kind = Linked(kind.field_type, kind.array)
-            later = later if kind is fields[place].kind else kinds.Nullable(later)
+            links[place] = link = _Link(names[place], Linked(kind.field_type, kind.array), needs, rivals)
+            later = link.kind if kind is fields[place].kind else kinds.Nullable(link.kind)
             fields[place] = replace(fields[place], kind=later)
     return fields, Links(names, links, held) if links else None
 

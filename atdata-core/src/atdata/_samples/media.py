@@ -142,8 +142,9 @@ class Media(kinds.Plugged):
         self.array, self.form = array, field_type.form
 
     def encode(self, value: Any, extensions: tuple[str, ...] = ()) -> Any:
-        tracker = file_tracker.current.get()
-        if tracker and (file := tracker.file_of(value, _draw.get())) and file.marker in (None, self.name):
+        # Whether a linked field keeps its file depends on the others, so `Links` decides that.
+        file = None if isinstance(self, Linked) else tracked_file(value)
+        if file and file.marker in (None, self.name):
             return file.data
         encode = partial(self.field_type.encode, extensions=extensions)
         stored = value if type(value) is bytes else self._call(encode, value)
@@ -182,7 +183,8 @@ class Media(kinds.Plugged):
         if tracker:
             data = npy.dump(stored) if isinstance(stored, np.ndarray) else bytes(stored)
             draw = media.draw if row_draw is None else row_draw
-            tracker.note(array, StoredFile(data, self.name, moved), draw)
+            chosen_by = tuple(other for other in media.others if type(other) is not StoredMedia)
+            tracker.note(array, StoredFile(data, self.name, moved, chosen_by), draw)
         return array
 
 
@@ -191,6 +193,11 @@ class Linked(Media):
 
     def decode(self, stored: Any) -> Any:
         return self.undecoded(stored, _draw.get())
+
+
+def tracked_file(value: Any) -> StoredFile | None:
+    tracker = file_tracker.current.get()
+    return tracker.file_of(value, _draw.get()) if tracker else None
 
 
 def marked(kind: Kind, marks: Iterable[Any]) -> Kind:
