@@ -11,7 +11,8 @@ from atdata_media._boxes import Boxes, Points
 from atdata_media._crops import Extent, misfit
 from atdata_media._frames import Frames
 from atdata_media._headers import extent_of
-from atdata_media._picture import Picture
+from atdata_media._moved import Moved
+from atdata_media._picture import MovedMask, Picture
 from atdata_media._pixels import PictureCodec, open_picture, orientation_of, pillow, read_picture
 from atdata_media._resizing import resize
 from atdata_media._sound import Sound
@@ -35,7 +36,7 @@ __all__ = [
 
 @atdata.hookimpl
 def atdata_field_types() -> list[atdata.FieldType]:
-    return [Picture(), Sound(), Frames(1), Boxes("image"), Points("image")]
+    return [Picture(), Sound(), Frames(1), Boxes("image"), Points("image"), Moved(), MovedMask()]
 
 
 @atdata.hookimpl(trylast=True)

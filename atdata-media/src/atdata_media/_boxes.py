@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -14,6 +13,7 @@ from atdata.errors import ArgumentError
 from atdata.media import MediaType, StoredMedia
 from atdata_media._crops import Cropping, Geometry
 from atdata_media._marker import Marker
+from atdata_media._moved import Moved, numbers_in
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +35,12 @@ class _Coordinates(Marker):
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         return replace(self, of=names.get(self.of, self.of))
+
+    def detached(self, needed: Sequence[MediaType]) -> MediaType | None:
+        pictures = [marker for marker in needed if isinstance(marker, Cropping)]
+        if len(pictures) > 1 or any(picture.size or picture.flip for picture in pictures):
+            return Moved(cropped=True)
+        return Moved() if any(getattr(picture, "upright", True) for picture in pictures) else None
 
     def read(self, stored: memoryview | NDArray[Any], draw: int, out: NDArray[Any] | None) -> NDArray[Any]:
         return self._rows(stored).astype(np.float32)
@@ -60,10 +66,7 @@ class _Coordinates(Marker):
         return geometry.moved(rows)
 
     def _rows(self, stored: Any) -> NDArray[Any]:
-        try:
-            rows = np.asarray(json.loads(bytes(stored)) if isinstance(stored, memoryview) else stored)
-        except (ValueError, RecursionError):
-            raise TypeError("it is neither an array nor JSON's lists of one length") from None
+        rows = numbers_in(stored)
         rows = rows.reshape(0, len(self._columns)) if rows.shape == (0,) else rows
         if rows.dtype.kind not in "iuf" or rows.shape[1:] != (len(self._columns),):
             raise TypeError(

@@ -139,6 +139,10 @@ class Cropping(Marker):
         """Return how the field `media` will be decoded, for the fields that follow it."""
         raise NotImplementedError
 
+    def _true_extent(self, media: StoredMedia) -> Extent:
+        """Return the field's size and the turn that its file states, whether or not this marker makes it."""
+        return self.geometry_of(media).extent
+
     def moves(self, media: StoredMedia) -> bool:
         return self.geometry_of(media).moves
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,8 @@ from atdata_media._crops import AREA, Cropping, Extent, Geometry, misfit
 from atdata_media._headers import extent_of, picture_header
 from atdata_media._jpeg import Jpeg
 from atdata_media._masks import mask_numbers
-from atdata_media._pixels import pillow, read_picture, turned
+from atdata_media._moved import extent_beside
+from atdata_media._pixels import pillow, read_picture, turned, turned_back
 from atdata_media._resizing import resize, resize_nearest
 
 _CHANNELS: dict[str | None, tuple[int, ...]] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
@@ -68,11 +69,27 @@ class Picture(Cropping):
         return (*self.size, *_CHANNELS[self.mode]), np.dtype(np.uint8)
 
     def needs(self, name: str, fields: Mapping[str, MediaType | None]) -> tuple[str, ...]:
-        pictures = {own: marker for own, marker in fields.items() if isinstance(marker, Picture)}
+        if self.is_detached:
+            return ()
+        pictures = {own: m for own, m in fields.items() if isinstance(m, Picture) and not m.is_detached}
         first = min(pictures, key=lambda own: pictures[own].mode == "index")
         leader = pictures[first]
         follows = self._annotates(leader) or (self.crop == "random" and self._crops_like(leader))
         return (first,) if first != name and follows else ()
+
+    def detached(self, needed: Sequence[MediaType]) -> MediaType | None:
+        leader = next(iter(needed), None)
+        if not isinstance(leader, Picture) or not self._annotates(leader):
+            return self
+        cropped = bool(leader.crop or leader.flip)
+        if not (cropped or leader.upright):
+            return self
+        # Beside its picture, options that differ from that one's had no effect.
+        own = self if self._crops_like(leader) else Picture(self.mode, self.size, upright=self.upright)
+        return MovedMask(**asdict(own), cropped=cropped)
+
+    def _true_extent(self, media: StoredMedia) -> Extent:
+        return super()._true_extent(media) if media.others else extent_of(media.stored)
 
     def _annotates(self, leader: Picture) -> bool:
         """Whether it is a mask, or a grey or deep picture that is cropped like one in colour."""
@@ -186,6 +203,24 @@ class Picture(Cropping):
         ):
             return _png(pillow().fromarray(value))
         return value
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class MovedMask(Picture):
+    """A mask that has followed the turn of a picture that its sample lacks, and if `cropped`, its crop."""
+
+    cropped: bool = False
+
+    is_detached = True
+
+    def restored(self, media: StoredMedia) -> memoryview | NDArray[Any]:
+        # One that crops itself alike keeps its file where it can, and only a decoded one has just its size.
+        if not media.others or (self.size and extent_of(media.stored)[:2] != self.size):
+            return media.stored
+        if (extent := extent_beside(media, self.cropped)) is None or extent.orientation == 1:
+            return media.stored
+        stored = self.encode(turned_back(self._of_any(media.stored, True)[0], extent.orientation))
+        return memoryview(stored) if type(stored) is bytes else stored
 
 
 def _png(image: Any, **options: Any) -> bytes:

@@ -85,6 +85,10 @@ def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
+def turned_back(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    return turned(pixels, {6: 8, 8: 6}.get(orientation, orientation))
+
+
 def _page(image: Any, file: bytes | memoryview, upright: bool, colours: bool) -> tuple[NDArray[Any], str]:
     done = orientation_of(image) if image.format == "TIFF" else 1  # Pillow turns these as it decodes.
     pixels, mode = _deep_colour(image, file) or (None, image.mode)
@@ -94,7 +98,7 @@ def _page(image: Any, file: bytes | memoryview, upright: bool, colours: bool) ->
     elif pixels is None:
         pixels = np.array(image)
     if not upright:
-        pixels = turned(pixels, {6: 8, 8: 6}.get(done, done))
+        pixels = turned_back(pixels, done)
     elif image.format != "TIFF":
         pixels = turned(pixels, orientation_of(image))
     return np.ascontiguousarray(pixels), mode

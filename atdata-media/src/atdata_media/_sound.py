@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from atdata.errors import ArgumentError
 from atdata.kit.samples import rate_of
-from atdata.media import note_rate
+from atdata.media import StoredMedia, note_rate
 from atdata_media import _tracks
 from atdata_media._marker import LARGEST_RESULT, check_claim
 from atdata_media._stretches import Span, Timed
@@ -55,6 +55,13 @@ class Sound(Timed):
     @property
     def random(self) -> bool:
         return self.at == "random"
+
+    def restored(self, media: StoredMedia) -> memoryview | NDArray[Any]:
+        # Only at the same rate, since a copy keeps the array and declares the rate of the class that read it.
+        alike = self.rate and isinstance(media.marker, Sound) and media.marker.rate == self.rate
+        if alike and isinstance(media.stored, np.ndarray):
+            return memoryview(self.encode(media.stored))
+        return media.stored
 
     def _read(self, stored: Any, draw: int, out: NDArray[Any] | None, span: Span | None) -> NDArray[Any]:
         if not isinstance(stored, memoryview):

@@ -76,4 +76,12 @@ def fit_after(old: Split, where: str, sample_type: type, classes: Classes) -> Fi
             f"{where} holds {before.__name__} samples, so {sample_type.__name__} samples can't be appended. "
             f"{error}"
         ) from None
+    for field in whole.values():
+        sides = [schema[field.name].type for schema in (Schema.of(before), new) if field.name in schema]
+        if field.rate and any(side.startswith("array") for side in sides):
+            raise SchemaError(
+                f"{where}: {sample_type.__name__} samples can't be appended, since field '{field.name}' is "
+                f"{sides[0]} there and {sides[1]} here, and a plain array has no rate. Write both with a "
+                "marker that has their true rate."
+            )
     return Fit(whole.stored(), {}, Cast(None, cast.numbers))

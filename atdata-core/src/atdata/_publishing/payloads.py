@@ -160,10 +160,10 @@ def _reads_back(field: Field, file: StoredFile, value: Any) -> bool:
     kind = kinds.required(field.kind)
     if not isinstance(kind, Media):
         return file.marker in (kind.name, field.kind.name)
-    if file.marker not in (None, kind.name):
+    if file.marker not in (None, kind.name) and not kind.field_type.is_detached:
         return False
     # It may have followed the crop of a picture that the copy lacks, as a mask does.
-    followed = file.moved and not isinstance(kind, Linked)
+    followed = kind.field_type.is_detached or (file.moved and not isinstance(kind, Linked))
     return not followed or kind.field_type.random or same(kind.decode(file.data), decoded(value))
 
 

@@ -184,7 +184,8 @@ def _is_same(source: kinds.Kind, target: kinds.Kind) -> bool:
     """Two classes or enums of one name may differ."""
     source, target = kinds.required(source), kinds.required(target)
     same_class = getattr(source, "cls", None) is getattr(target, "cls", None)
-    decoded = isinstance(source, Media) and source.array.name == target.name
+    detached = isinstance(target, Media) and target.field_type.is_detached
+    decoded = isinstance(source, Media) and (detached or source.array.name == target.name)
     return target is UNTYPED or decoded or (source.name == target.name and same_class)
 
 

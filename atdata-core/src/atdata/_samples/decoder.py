@@ -13,8 +13,9 @@ from atdata._samples import extensions
 from atdata._samples.batch import SampleBatch, from_columns
 from atdata._samples.columns import DECLINED, Transposer, array_type, values
 from atdata._samples.extensions import Extensions
+from atdata._samples.kinds import required
 from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
-from atdata._samples.media import Draws, Media, media_in
+from atdata._samples.media import Draws, Linked, Media, media_in
 from atdata._samples.member_columns import Opened, StoredColumn, columns_of
 from atdata._samples.members import MEMBERS, MemberReader
 from atdata._samples.mismatch import Mismatch
@@ -22,6 +23,7 @@ from atdata._samples.sample import DictSample
 from atdata._samples.spans import Spans
 from atdata._samples.stacking import Allocate, stack
 from atdata._samples.stored_schema import schema_of
+from atdata._samples.written import reading
 from atdata.errors import ArgumentError
 
 _Find = Callable[[SampleLayout], list[StoredColumn]]
@@ -33,8 +35,12 @@ class Decoder:
     samples one by one. `member_batch` and `member_samples` do the same for records of ordinary members.
     """
 
-    def __init__(self, layout: SampleLayout | None, known: Extensions, codec: str | None) -> None:
-        self.layout, self.known, self.codec = layout, known, codec
+    def __init__(
+        self, layout: SampleLayout | None, known: Extensions, codec: str | None, written: type | None = None
+    ) -> None:
+        """`written` is what `written_type` gives for the schema that the samples were stored with."""
+        layout = reading(layout, layout_of(written, known)) if layout and written else layout
+        self.layout, self.known, self.codec, self.written = layout, known, codec, written
         self.members = MemberReader(layout, known, codec)
         self.sample_type: type = layout.cls if layout else DictSample
         self.needs_keys = layout is None or any(field.is_key for field in layout.fields)
@@ -66,8 +72,18 @@ class Decoder:
         schema_of(layout)  # Refuses a field that can't be stored now, not at the first sample.
         return cls(layout, known, codec)
 
+    def over(self, written: type | None) -> Decoder:
+        """Return the decoder of the same type, for samples that were `written` as another."""
+        return Decoder(self.layout, self.known, self.codec, written) if written else self
+
+    @property
+    def restores(self) -> bool:
+        """Whether it reads a field that was stored detached, so that its own schema would misread that."""
+        own = [required(field.kind) for field in self._fields]
+        return any(isinstance(kind, Linked) and kind.written and kind.written.is_detached for kind in own)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self.layout, self.known, self.codec)
+        return Decoder, (self.layout, self.known, self.codec, self.written)
 
     def _msgpack_is_ours(self) -> bool:
         module = type(self.known.codecs["msgpack"]).__module__

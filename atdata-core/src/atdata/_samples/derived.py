@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from atdata._samples.annotations import hints_of, marks_of
 from atdata._samples.kinds import SCALARS, required
 from atdata._samples.layout import is_sample_type, layout_of
-from atdata._samples.links import Held, marker_of, needs_others
+from atdata._samples.links import Held, marker_of
 from atdata._samples.markers import Ragged, StoredAs
+from atdata._samples.media import MediaType
 from atdata._samples.mismatch import describe
 from atdata._samples.rebuild import _Sample, attribute_names
 from atdata.errors import SchemaError
@@ -101,6 +102,12 @@ def _lacking(column: Borrowed, columns: tuple[Borrowed, ...]) -> list[str]:
     return [name for name in needed if name not in _new_names(column.source, columns)]
 
 
+def _markers_needed(source: type, name: str) -> list[MediaType]:
+    layout = layout_of(source)
+    markers = {field.name: marker_of(field) for field in layout.fields}
+    return list(filter(None, map(markers.get, layout.links.needed(name) if layout.links else ())))
+
+
 def _declaration(column: Borrowed, columns: tuple[Borrowed, ...]) -> tuple[Any, Any]:
     if column.source == "maybe":
         return Any, lambda: LACKING
@@ -113,8 +120,9 @@ def _declaration(column: Borrowed, columns: tuple[Borrowed, ...]) -> tuple[Any, 
     if (marker := marker_of(field)) and layout_of(column.source).links:
         media: Any = required(field.kind)
         marks = [mark for mark in marks_of(annotation) if mark is not marker and mark != marker]
-        # Boxes without their picture are a plain array, so that a copy of them can be read.
-        if not (_lacking(column, columns) and needs_others(marker)):
+        if _lacking(column, columns):
+            marks += filter(None, [marker.detached(_markers_needed(column.source, field.name))])
+        else:
             marks += [marker.renamed(_new_names(column.source, columns)), *[Held()] * column.held]
         array = media.array.annotation
         array = array if media is field.kind else array | None

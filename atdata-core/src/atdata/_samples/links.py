@@ -111,7 +111,7 @@ class Links:
             return media
         draw = xxhash.xxh3_64_intdigest(view.to_bytes(8, "little"), media.draw) if view else media.draw
         others = tuple(self._complete(other, values) for other in link.needs)
-        return StoredMedia(media.marker, media.stored, draw, view, others)
+        return StoredMedia(media.marker, media.stored, draw, view, others, media.written)
 
 
 def _is_cut_alike(link: _Link, part: Any, file: StoredFile | None, times: tuple[Any, ...]) -> bool:
@@ -144,14 +144,6 @@ def _same_file(media: StoredMedia, other: Any) -> bool:
 def marker_of(field: Field) -> MediaType | None:
     kind = kinds.required(field.kind)
     return kind.field_type if isinstance(kind, Media) else None
-
-
-def needs_others(marker: MediaType) -> bool:
-    """Whether it can't decode a field that stands alone."""
-    try:
-        return bool(marker.needs("", {"": marker}))
-    except TypeError:
-        return True
 
 
 def linked(fields: list[Field], held: Collection[int]) -> tuple[list[Field], Links | None]:
@@ -189,7 +181,7 @@ def linked(fields: list[Field], held: Collection[int]) -> tuple[list[Field], Lin
 def _check_items(kind: kinds.Kind) -> None:
     items = [getattr(kinds.required(kind), part, None) for part in ("item", "value")]
     for item in filter(None, (*items, *getattr(kinds.required(kind), "items", ()))):
-        if isinstance(kinds.required(item), Media) and needs_others(marker := next(media_in(item))):
+        if isinstance(kinds.required(item), Media) and not (marker := next(media_in(item))).detached(()):
             raise TypeError(f"{marker.name} must be on a field of its own, beside those that it names")
         _check_items(item)
 

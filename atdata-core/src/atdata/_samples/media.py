@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -40,6 +40,8 @@ class StoredMedia:
     """How many fields before it read the same file."""
     others: tuple[Any, ...] = ()
     """What its marker `needs`: a `StoredMedia` for a field with a marker, and else the field's value."""
+    written: MediaType | None = None
+    """The marker that it was written under, if that says more of it than `stored` does."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -56,6 +58,8 @@ class MediaType(FieldType):
     reads_raw_members = True
     media: str | None = None
     """What it decodes: "picture", "sound" or "video". `ds.schema` tells it."""
+    is_detached: bool = False
+    """Whether it is what `detached` gives: its values have followed fields that their sample lacks."""
 
     @property
     def annotation(self) -> Any:
@@ -104,6 +108,20 @@ class MediaType(FieldType):
         """Return the marker for a sample whose fields have new names. `names` has those by the old ones."""
         return self
 
+    def detached(self, needed: Sequence[MediaType]) -> MediaType | None:
+        """Return the marker of its decoded values in a sample that lacks fields that it needs.
+
+        `needed` has the markers among those fields. With None, the values are plain arrays.
+        """
+        try:
+            return None if self.needs("", {"": self}) else self
+        except TypeError:
+            return None
+
+    def restored(self, media: StoredMedia) -> memoryview | NDArray[Any]:
+        """Return a value that was written under this marker, as the marker of `media` must find it stored."""
+        return media.stored
+
     def describe(self, file: bytes) -> str | None:
         """Return a few words on a `file` of this kind, such as "sound, 2.5 s", or else None."""
         if not (facts := self.header(memoryview(file))):
@@ -136,6 +154,7 @@ class MediaType(FieldType):
 
 class Media(kinds.Plugged):
     field_type: MediaType
+    written: MediaType | None = None
 
     def __init__(self, field_type: MediaType, array: ArrayType) -> None:
         super().__init__(field_type)
@@ -165,12 +184,14 @@ class Media(kinds.Plugged):
             stored = self._call(np.array, stored)
         elif not isinstance(stored, np.ndarray):
             raise Mismatch(f"is {describe(stored)}, where the bytes of a file are expected", self.name)
-        return StoredMedia(self.field_type, stored, draw)
+        return StoredMedia(self.field_type, stored, draw, written=self.written)
 
     def decoded(self, media: StoredMedia, out: NDArray[Any] | None, row_draw: int | None = None) -> Any:
         """`row_draw` is given for a field that is linked to others. Its own draw may be another."""
         marker, stored, tracker = self.field_type, media.stored, file_tracker.current.get()
         try:
+            if media.written:
+                media = replace(media, stored=(stored := media.written.restored(media)))
             read = marker.read_linked(media, out) if media.others else marker.read(stored, media.draw, out)
             array = self.array.check(read)
             moved = bool(tracker) and row_draw is not None and marker.moves(media)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from atdata._samples import kinds
+from atdata._samples import kinds, npy
 from atdata._samples.arrays import ArrayType
 from atdata._samples.extensions import Extensions
 from atdata._samples.file_tracker import StoredFile, Undecoded, note_picture
@@ -285,7 +285,8 @@ def _file_in(
     kind = kinds.required(field.kind)
     if type(kind) is Media:  # One that is linked to other fields is decoded with them.
         data = bytes(members[member]) if member else document.get(field.name)
-        return StoredFile(data, kind.name) if type(data) is bytes else None
+        # An array is read at once, since its marker may refuse it for having no rate.
+        return StoredFile(data, kind.name) if type(data) is bytes and not npy.may_be_array(data) else None
     plain = type(getattr(kind, "field_type", None)) is ArrayType
     return StoredFile(bytes(members[member])) if plain and member and _is_picture(member) else None
 
