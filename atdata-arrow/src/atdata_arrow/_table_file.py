@@ -20,7 +20,7 @@ from atdata.errors import AtdataError, FormatError, ShardError, UnsupportedError
 from atdata.kit import Part
 from atdata.kit.columns import LOST, Ask, Cells, cells_of
 from atdata.kit.files import File, ReadAhead, each, partition_texts, scrub, urls
-from atdata.kit.samples import KEY, Decoder, Field, SchemaField, classes_in
+from atdata.kit.samples import KEY, Decoder, Field, SchemaField, StoredSchema, classes_in
 from atdata.kit.shards import Access, Fields, Ints, Lost
 from atdata_arrow import _cells
 from atdata_arrow import _values as arrow
@@ -86,10 +86,14 @@ class FormatShard(Part):
         return {name: text for name, text in texts.items() if name not in self.outline.schema.names}
 
     @property
+    def stated(self) -> StoredSchema | None:  # type: ignore[override]
+        return stated_schema(self.outline.schema)
+
+    @property
     def schema(self) -> Schema:  # type: ignore[override]
         """Of this file alone. A dataset's type is made from all its files at once."""
         stored, noted = self.outline.schema, features_of(self.outline.schema)
-        stated = classes_in(stated_schema(stored))
+        stated = classes_in(self.stated)
         fields = [field for field in stored if field.name != KEY or not hides_keys(stored)]
         return Schema([
             SchemaField(f.name, str(f.type), classes_of(noted.get(f.name)) or list(stated.get(f.name, ())) or

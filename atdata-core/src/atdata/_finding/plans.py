@@ -17,6 +17,7 @@ from atdata._reading.plan import Plan
 from atdata._samples.decoder import Decoder
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Classes
+from atdata._samples.written import written_type
 from atdata._shards.manifest import Split
 from atdata._storage import urls
 from atdata._storage.source import Source
@@ -65,16 +66,17 @@ def finders(
 
 
 def _plan(found: Sequence[Found], sample_type: type | None, where: str, empty: Split | None = None) -> Plan:
-    runs = [list(run) for _, run in groupby(found, key=lambda item: (id(item.stored), _own_classes(item)))]
+    alike = groupby(found, key=lambda item: (id(item.stored), _own_classes(item), item.shard.stated))
+    runs = [list(run) for _, run in alike]
     plans = []
     for run in runs or [[]]:
         stored = run[0].stored if run else empty
         schema = stored and stored.schema
         cls = sample_type or (rebuild(schema, f"The manifest of {where}") if schema else None)
         classes = stored.class_names if stored else _own_classes(run[0]) if run else {}
-        plans.append(
-            Plan.of([item.shard for item in run], Decoder.of(cls, stored.codec if stored else None), classes)
-        )
+        written = written_type(schema or (run[0].shard.stated if run else None))
+        decoder = Decoder.of(cls, stored.codec if stored else None).over(written)
+        plans.append(Plan.of([item.shard for item in run], decoder, classes))
     return Plan.chain(unified(plans))
 
 

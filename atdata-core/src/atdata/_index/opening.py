@@ -32,6 +32,7 @@ from atdata._samples.decoder import Decoder
 from atdata._samples.layout import layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import classes_in
+from atdata._samples.written import written_type
 from atdata._shards.counts import ShardCounts
 from atdata._shards.manifest import ShardEntry
 from atdata._shards.part import Part
@@ -125,11 +126,14 @@ class _Opener:
     def plan(self, stored: SavedSplit, sample_type: type | None) -> Plan:
         if sample_type is None and stored.schema is not None:
             sample_type = rebuild(stored.schema, self.origin.reference)
-        runs = [(how, len(list(run))) for how, run in groupby((s.codec, s.numbers) for s in stored.shards)]
+        # A record has the schema that its shards were read with, and another program's shards had none.
+        how = ((s.codec, s.numbers, bool(s.digest or s.format)) for s in stored.shards)
+        runs, written = [(own, len(list(run))) for own, run in groupby(how)], written_type(stored.schema)
         classes = classes_in(stored.schema) or {name: tuple(names) for name, names in stored.classes.items()}
         branches = []
-        for (codec, numbers), width in runs or [((None, ()), 0)]:
-            branch = Branch.of(width, Decoder.of(sample_type, codec), classes)
+        for (codec, numbers, vouched), width in runs or [((None, (), False), 0)]:
+            decoder = Decoder.of(sample_type, codec).over(written if vouched else None)
+            branch = Branch.of(width, decoder, classes)
             branches.append(branch.then(Renumber(dict(numbers))) if numbers else branch)
         try:
             arguments.check(stored.rows["op"], stored.rows)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from atdata._dataset.dataset import Dataset
@@ -17,11 +18,14 @@ from atdata._index.names import is_name
 from atdata._index.pins import PinnedFile, pinned
 from atdata._index.record import Record, SavedShard, SavedSplit, SavedView
 from atdata._index.store import FOLDER, Store
-from atdata._reading import views
+from atdata._reading import cells, columns, views
 from atdata._reading.branch import Branch, Convert, Map
 from atdata._reading.plan import Plan
 from atdata._reading.weights import has_changes
+from atdata._samples.cells import ARRAY
+from atdata._samples.decoder import Decoder
 from atdata._samples.schema import Schema
+from atdata._shards.field_cells import Ask
 from atdata._shards.part import Part
 from atdata._storage import urls
 from atdata.errors import ArgumentError, UnsupportedError, _warn
@@ -71,6 +75,7 @@ def copied(dataset: Dataset[Any], split: str, store: Store, folder: str) -> Plan
 def described(plan: Plan) -> SavedSplit:
     """Describe a plan that only picks rows. A lazy filter is run here."""
     plan = views.settled(plan)
+    _check_rates(plan)
     recipe = plan.rows.recipe()
     files = [shard for shard in plan.shards if shard.operation is None]
     pins = iter(pinned(files))
@@ -92,11 +97,31 @@ def described(plan: Plan) -> SavedSplit:
     return SavedSplit(count, schema, shards, record.packed(recipe), classes)
 
 
+def _check_rates(plan: Plan) -> None:
+    """A record's schema gives arrays their rate. Reading one that has none raises the error."""
+    names = {name for branch in plan.branches for name in _newly_rated(branch.decoder)}
+    if not names or not any(shard.entry or (shard.file and not shard.streamable) for shard in plan.shards):
+        return
+    columns.first_fields(plan)
+    for name in names if plan.listed and plan.rows.count() else ():
+        found = cells.cells(plan.retyped(dict), [Ask(name, (), frozenset())], seed=0)
+        arrays = np.flatnonzero(np.concatenate([own.forms for [own] in found]) == ARRAY)
+        views.samples_at(plan, arrays[np.unique(plan.rows.resolve(arrays)[0], return_index=True)[1]])
+
+
+def _newly_rated(decoder: Decoder) -> list[str]:
+    """Return the fields whose marker has a rate that they were not written with."""
+    rates = {name: own.rate for name, own in Schema.of(decoder.written).items()} if decoder.written else {}
+    fields = Schema.of(decoder.sample_type).values() if decoder.layout else ()
+    return [field.name for field in fields if field.rate not in (None, rates.get(field.name))]
+
+
 def needs_copy(plan: Plan) -> bool:
     """Whether a record can't say what its samples are: they come of code, or of parts that can't be saved."""
     parts = (part for below in plan.tree for part in below.shards)
     deep = plan.depth + max(below.rows.depth for below in plan.tree) > _DEEPEST
-    return deep or plan.has(Map | Convert) or any(not (part.file or part.operation) for part in parts)
+    restores = any(branch.decoders[-1].restores for below in plan.tree for branch in below.branches)
+    return deep or restores or plan.has(Map | Convert) or any(not (p.file or p.operation) for p in parts)
 
 
 def _with_branch(saved: SavedShard, branch: Branch) -> SavedShard:

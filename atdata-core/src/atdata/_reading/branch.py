@@ -107,7 +107,8 @@ class Branch:
     @property
     def untouched(self) -> bool:
         """Whether its samples hold just what is stored."""
-        return all(isinstance(operation, Filter | Retype) for operation in self.operations)
+        only_read = all(isinstance(operation, Filter | Retype) for operation in self.operations)
+        return only_read and not self.decoders[-1].restores
 
     @property
     def numbers(self) -> Numbers:
@@ -124,12 +125,24 @@ class Branch:
             decoded = self.then(Retype(Decoder.of(wide, operation.decoder.codec)))
             return decoded.then(Convert(operation.decoder.sample_type))
         if isinstance(operation, Retype):
+            if self._reads_again(operation.decoder):
+                kept = tuple(step for step in self.operations if isinstance(step, Renumber))
+                return replace(self, operations=kept).then(operation)
+            operation = Retype(operation.decoder.over(self.decoder.written))
             classes = _following(classes, operation.decoder.sample_type)
             if all(isinstance(step, Renumber) for step in self.operations):
                 return replace(self, decoder=operation.decoder, classes=classes)
         elif isinstance(operation, Map) and operation.returns is not self.sample_type:
             classes = {**classes, **_following({}, operation.returns)}
         return replace(self, operations=(*self.operations, operation), classes=classes)
+
+    def _reads_again(self, decoder: Decoder) -> bool:
+        """Whether it only leaves out a picture, and the new type wants what followed that as it is stored."""
+        steps = [step for step in self.operations if not isinstance(step, Renumber)]
+        if not (decoder.layout and decoder.layout.links) or any(own.is_detached for own in decoder.media):
+            return False
+        types = [step.returns for step in steps if isinstance(step, Convert)]
+        return 0 < len(types) == len(steps) and wider(types[0]) is self.decoder.sample_type
 
     def unfiltered(self) -> Branch:
         branch = Branch(self.width, self.decoder)
@@ -146,6 +159,7 @@ class Branch:
     def is_like(self, other: Branch) -> bool:
         codecs = {self.decoder.codec or "msgpack", other.decoder.codec or "msgpack"}
         same_type = self.decoder.sample_type is other.decoder.sample_type and len(codecs) == 1
+        same_type &= self.decoder.written is other.decoder.written
         return same_type and (self.operations, self.classes) == (other.operations, other.classes)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from atdata._samples.decoder import Decoder
     from atdata._samples.layout import Field
     from atdata._samples.schema import Schema
+    from atdata._samples.stored_schema import StoredSchema
     from atdata._shards.field_cells import Ask
     from atdata._shards.forward import ForwardReaders
     from atdata._shards.gather import DiskRows
@@ -106,6 +107,8 @@ class Part(ABC):
 
     schema: Schema | None = None
     """Of its rows, if that is known without reading them."""
+    stated: StoredSchema | None = None
+    """The schema that its file says it was written with."""
     children: Sequence[Plan] = ()
     """The plans whose rows it is made of. `plan_of` gives a dataset's."""
     file: File | None = None
