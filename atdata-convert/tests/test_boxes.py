@@ -140,6 +140,16 @@ def test_boxes_lie_on_their_objects_in_a_picture_that_exif_turns(kind, orientati
     assert np.allclose(row.boxes, [outline(row.image)]) and outline(row.image) == [x0, y0, x1, y1]
 
 
+def test_a_png_may_state_its_turn_behind_its_pixels():
+    data = picture(3)
+    start, stop, end = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4, data.index(b"IEND") - 4
+    late = data[:start] + data[stop:end] + data[start:stop] + data[end:]
+    [row] = atdata.convert(write({"images/a.png": late, "labels/a.txt": "0 0.75 0.5 0.3 0.2"}), "shards")[
+        "train"
+    ]
+    assert np.allclose(row.boxes, [outline(row.image)]) and outline(row.image) == [60, 20, 90, 30]
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from atdata.errors import FormatError
+from atdata.errors import FormatError, SchemaError
+from atdata.kit.samples import Decoder, StoredSchema, written_type
 from atdata_convert._picture import Picture
 from atdata_media import extent_of, misfit
 
@@ -26,6 +27,18 @@ def with_boxes(row: dict[str, Any], where: str) -> dict[str, Any]:
     size, boxes = row.pop(SIZE), np.array(row["boxes"], np.float64).reshape(-1, 2, 2)
     row["boxes"] = np.sort(_stored(boxes, size, row["image"], where), axis=1).reshape(-1, 4)
     return row | {name: np.array(row[name], dtype) for name, dtype in EACH_BOX.items() if name in row}
+
+
+def decoder_over(decoder: Decoder, stored: StoredSchema | None, where: str) -> Decoder:
+    """Return the decoder for an input's rows. They are copied as they are, so none may need turning back."""
+    decoder = decoder.over(written_type(stored))
+    if decoder.restores:
+        raise SchemaError(
+            f"{where} has boxes, points or masks that have followed their picture already, and under "
+            f"{decoder.sample_type.__name__} they would follow it again. Leave out sample_type, or use "
+            "write_dataset(load_dataset(path, sample_type))."
+        )
+    return decoder
 
 
 def _stored(corners: Any, size: Any, picture: Picture, where: str) -> Any:

@@ -14,6 +14,7 @@ from atdata.kit.samples import (
     MEMBERS,
     TOO_DEEP,
     ArrayType,
+    Decoder,
     Field,
     Kind,
     Media,
@@ -26,6 +27,7 @@ from atdata.kit.samples import (
 )
 from atdata.kit.shards import ShardsWriter, tar
 from atdata.kit.writing import Packer, SplitEncoder, checked_key, member_of
+from atdata_convert._boxes import decoder_over
 from atdata_convert._cells import SPELLINGS
 from atdata_convert._declared import as_stored, cell_reader
 from atdata_convert._picture import Picture
@@ -81,6 +83,8 @@ class Sink:
     def __init__(self, target: Target, shards: ShardsWriter, first: int) -> None:
         assert target.sample_type is not None and target.codec is not None
         self._target, self._layout = target, layout_of(target.sample_type)
+        for stated in filter(None, target.survey.stated):
+            decoder_over(Decoder.of(target.sample_type), stated, "The input")
         self._encoder = SplitEncoder(shards, target.codec, "The input", first=first)
         self._encode: Callable[..., Any]
         if target.codec == MEMBERS:

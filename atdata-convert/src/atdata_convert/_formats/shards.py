@@ -23,6 +23,7 @@ from atdata.kit.shards import (
     tar,
 )
 from atdata.kit.writing import Advance
+from atdata_convert._boxes import decoder_over
 from atdata_convert._inputs import Input
 from atdata_convert._parts import Part, PartedImporter
 
@@ -87,9 +88,8 @@ class Copier:
     """Of the open shard."""
 
     def copy(self, part: Copy, after_each_shard: Callable[[], None]) -> None:
-        decoder = self.sample_type and Decoder.of(
-            self.sample_type, part.stored.codec if part.stored else None
-        )
+        codec, schema = (part.stored.codec, part.stored.schema) if part.stored else (None, None)
+        decoder = self.sample_type and decoder_over(Decoder.of(self.sample_type, codec), schema, str(part))
         shards, keys, done = self.shards, self._keys, 0
         for piece in ShardReader([part.shard], strict=True).stream(0):
             single, found = piece.records.single, keys_in(piece.records)

@@ -26,6 +26,7 @@ from atdata._samples.stacking import Allocate, stack
 from atdata._samples.stored_schema import VERSION, StoredSchema, schema_of, without_classes
 from atdata._samples.untyped import UNTYPED, Untyped
 from atdata._samples.weight import weight_of
+from atdata._samples.written import written_type
 
 __all__ = [
     "KEY", "MEMBERS", "PICTURES", "SCALARS", "TOO_DEEP", "UNTYPED", "VERSION", "Allocate", "ArrayType",
@@ -35,5 +36,5 @@ __all__ = [
     "fields_of", "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type",
     "kinds", "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
     "plain_picture", "rate_of", "rearranged", "rebuild", "required", "same", "schema_of", "size_text",
-    "stack", "tuple_columns", "weight_of", "without_classes",
+    "stack", "tuple_columns", "weight_of", "without_classes", "written_type",
 ]  # fmt: skip
