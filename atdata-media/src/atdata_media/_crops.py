@@ -23,7 +23,7 @@ _WIDEST = 4 / 3
 
 
 class Extent(NamedTuple):
-    """A picture's size as it is stored, and the EXIF orientation that turns it upright."""
+    """A picture's `height` and `width` as it is stored, and the EXIF `orientation` that turns it upright."""
 
     height: int
     width: int
@@ -49,11 +49,21 @@ class Extent(NamedTuple):
         box = self._reflected(box)
         return (box[1], box[0], box[3], box[2]) if self.orientation > 4 else box
 
+    def points_back(self, points: NDArray[Any]) -> NDArray[Any]:
+        """Return where some `points` of the upright picture, each x and y, lie in its stored pixels."""
+        points = np.where([self.mirrored, self.upside_down], np.subtract(self.upright[::-1], points), points)
+        return points[..., ::-1] if self.orientation > 4 else points
+
     def _reflected(self, box: Box) -> Box:
         (left, top, right, bottom), (height, width) = box, self.upright
         left, right = (width - right, width - left) if self.mirrored else (left, right)
         top, bottom = (height - bottom, height - top) if self.upside_down else (top, bottom)
         return left, top, right, bottom
+
+
+def misfit(size: tuple[float, float], other: tuple[float, float]) -> float:
+    """Return by about how many pixels of the smaller one a `size` and an `other` differ in their aspect."""
+    return abs(size[0] * other[1] - size[1] * other[0]) / max(sum(size), sum(other))
 
 
 @dataclass(frozen=True)
@@ -128,6 +138,10 @@ class Cropping(Marker):
     def geometry_of(self, media: StoredMedia) -> Geometry:
         """Return how the field `media` will be decoded, for the fields that follow it."""
         raise NotImplementedError
+
+    def _true_extent(self, media: StoredMedia) -> Extent:
+        """Return the field's size and the turn that its file states, whether or not this marker makes it."""
+        return self.geometry_of(media).extent
 
     def moves(self, media: StoredMedia) -> bool:
         return self.geometry_of(media).moves

@@ -66,9 +66,13 @@ def read_picture(
     return pages[0] if count == 1 else np.stack(pages), mode, count
 
 
-def orientation_of(image: Any) -> int:
+def orientation_of(image: Any, *, quick: bool = False) -> int:
+    """Return the EXIF orientation of an open `image`, from 1 to 8.
+
+    With `quick`, a PNG is not decoded to look for notes behind its pixels.
+    """
     try:
-        found = image.getexif().get(_ORIENTATION)
+        found = (pillow().Image.getexif(image) if quick else image.getexif()).get(_ORIENTATION)
     except (SyntaxError, TypeError, ValueError):  # Notes that can't be read say nothing about the pixels.
         return 1
     return int(found) if found in range(1, 9) else 1
@@ -81,6 +85,10 @@ def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
+def turned_back(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    return turned(pixels, {6: 8, 8: 6}.get(orientation, orientation))
+
+
 def _page(image: Any, file: bytes | memoryview, upright: bool, colours: bool) -> tuple[NDArray[Any], str]:
     done = orientation_of(image) if image.format == "TIFF" else 1  # Pillow turns these as it decodes.
     pixels, mode = _deep_colour(image, file) or (None, image.mode)
@@ -90,7 +98,7 @@ def _page(image: Any, file: bytes | memoryview, upright: bool, colours: bool) ->
     elif pixels is None:
         pixels = np.array(image)
     if not upright:
-        pixels = turned(pixels, {6: 8, 8: 6}.get(done, done))
+        pixels = turned_back(pixels, done)
     elif image.format != "TIFF":
         pixels = turned(pixels, orientation_of(image))
     return np.ascontiguousarray(pixels), mode

@@ -19,7 +19,7 @@ from atdata.kit.files import Location, Suffixes, open_source, urls
 from atdata.kit.hooks import every_answer, failures
 from atdata.kit.orders import Rows, from_recipe
 from atdata.kit.reading import Branch, Renumber, choose
-from atdata.kit.samples import Decoder, classes_in, differences, layout_of, rebuild
+from atdata.kit.samples import Decoder, classes_in, differences, layout_of, rebuild, written_type
 from atdata.kit.shards import Shard, ShardCounts, ShardEntry
 from atdata_names import _arguments, _record, _references
 from atdata_names._index import Index
@@ -125,11 +125,14 @@ class _Opener:
     def plan(self, stored: SavedSplit, sample_type: type | None) -> Plan:
         if sample_type is None and stored.schema is not None:
             sample_type = rebuild(stored.schema, self.origin.reference)
-        runs = [(how, len(list(run))) for how, run in groupby((s.codec, s.numbers) for s in stored.shards)]
+        # A record has the schema that its shards were read with, and another program's shards had none.
+        how = ((s.codec, s.numbers, bool(s.digest or s.format)) for s in stored.shards)
+        runs, written = [(own, len(list(run))) for own, run in groupby(how)], written_type(stored.schema)
         classes = classes_in(stored.schema) or {name: tuple(names) for name, names in stored.classes.items()}
         branches = []
-        for (codec, numbers), width in runs or [((None, ()), 0)]:
-            branch = Branch.of(width, Decoder.of(sample_type, codec), classes)
+        for (codec, numbers, vouched), width in runs or [((None, (), False), 0)]:
+            decoder = Decoder.of(sample_type, codec).over(written if vouched else None)
+            branch = Branch.of(width, decoder, classes)
             branches.append(branch.then(Renumber(dict(numbers))) if numbers else branch)
         try:
             _arguments.check(stored.rows["op"], stored.rows)

@@ -7,15 +7,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from atdata import Dataset, Schema, write_dataset
 from atdata.errors import ArgumentError, UnsupportedError
 from atdata.kit import Part, Plan, plan_of, split_of
+from atdata.kit.columns import ARRAY, Ask, cells, first_fields
 from atdata.kit.files import in_order, urls
 from atdata.kit.hooks import warn
 from atdata.kit.orders import has_changes
 from atdata.kit.reading import Branch, Convert, Map, views
+from atdata.kit.samples import Decoder
 from atdata_names import _record
 from atdata_names._pins import PinnedFile, pinned
 from atdata_names._record import Record, SavedShard, SavedSplit, SavedView
@@ -67,6 +70,7 @@ def copied(dataset: Dataset[Any], split: str, store: Store, folder: str) -> Plan
 def described(plan: Plan) -> SavedSplit:
     """Describe a plan that only picks rows. A lazy filter is run here."""
     plan = views.settled(plan)
+    _check_rates(plan)
     recipe = plan.rows.recipe()
     files = [shard for shard in plan.shards if shard.operation is None]
     pins = iter(pinned(files))
@@ -88,11 +92,31 @@ def described(plan: Plan) -> SavedSplit:
     return SavedSplit(count, schema, shards, _record.packed(recipe), classes)
 
 
+def _check_rates(plan: Plan) -> None:
+    """A record's schema gives arrays their rate. Reading one that has none raises the error."""
+    names = {name for branch in plan.branches for name in _newly_rated(branch.decoder)}
+    if not names or not any(shard.entry or (shard.file and not shard.streamable) for shard in plan.shards):
+        return
+    first_fields(plan)
+    for name in names if plan.listed and plan.rows.count() else ():
+        found = cells(plan.retyped(dict), [Ask(name, (), frozenset())], seed=0)
+        arrays = np.flatnonzero(np.concatenate([own.forms for [own] in found]) == ARRAY)
+        views.samples_at(plan, arrays[np.unique(plan.rows.resolve(arrays)[0], return_index=True)[1]])
+
+
+def _newly_rated(decoder: Decoder) -> list[str]:
+    """Return the fields whose marker has a rate that they were not written with."""
+    rates = {name: own.rate for name, own in Schema.of(decoder.written).items()} if decoder.written else {}
+    fields = Schema.of(decoder.sample_type).values() if decoder.layout else ()
+    return [field.name for field in fields if field.rate not in (None, rates.get(field.name))]
+
+
 def needs_copy(plan: Plan) -> bool:
     """Whether a record can't say what its samples are: they come of code, or of parts that can't be saved."""
     parts = (part for below in plan.tree for part in below.shards)
     deep = plan.depth + max(below.rows.depth for below in plan.tree) > _DEEPEST
-    return deep or plan.has(Map | Convert) or any(not (part.file or part.operation) for part in parts)
+    restores = any(branch.decoders[-1].restores for below in plan.tree for branch in below.branches)
+    return deep or restores or plan.has(Map | Convert) or any(not (p.file or p.operation) for p in parts)
 
 
 def _with_branch(saved: SavedShard, branch: Branch) -> SavedShard:

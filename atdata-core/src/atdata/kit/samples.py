@@ -18,6 +18,7 @@ from atdata._samples.media import Draws, Media, drawing, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.picture_files import plain_picture
+from atdata._samples.rates import rate_of
 from atdata._samples.rebuild import _Pickler as Pickler
 from atdata._samples.rebuild import dumps as pickled
 from atdata._samples.rebuild import rebuild
@@ -29,6 +30,7 @@ from atdata._samples.stacking import Allocate, stack
 from atdata._samples.stored_schema import VERSION, StoredSchema, schema_of, without_classes
 from atdata._samples.untyped import UNTYPED, Untyped
 from atdata._samples.weight import weight_of
+from atdata._samples.written import written_type
 
 __all__ = [
     "BUFFER", "DECLINED", "KEY", "MEMBERS", "PICTURES", "SCALARS", "START", "STOP", "TOO_DEEP", "UNTYPED",
@@ -38,6 +40,6 @@ __all__ = [
     "counted", "derived", "describe", "describe_file", "differences", "drawing", "extensions", "fields_of",
     "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type", "kinds",
     "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
-    "plain_picture", "rearranged", "rebuild", "required", "same", "schema_of", "size_text", "stack",
-    "tuple_columns", "weight_of", "without_classes",
+    "plain_picture", "rate_of", "rearranged", "rebuild", "required", "same", "schema_of", "size_text",
+    "stack", "tuple_columns", "weight_of", "without_classes", "written_type",
 ]  # fmt: skip
