@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from PIL import Image
 
 import atdata
+from atdata import _forwarded
 from support.cloud import gcs_bucket, gcs_server, s3_bucket, s3_server  # noqa: F401
 from support.installing import ROOT, copied, install, python, script
 
@@ -70,11 +71,21 @@ def imported_by(plugin):
     return {*names, *(name.name for node in nodes if isinstance(node, ast.Import) for name in node.names)}
 
 
+def forwarded_to(plugin):
+    """Return the modules behind the names, such as `Index`, that it imports from `atdata`."""
+    trees = (ast.parse(path.read_text()) for path in (ROOT / plugin / "src").rglob("*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree) if getattr(node, "module", "") == "atdata")
+    names = {name.name for node in nodes for name in node.names} & _forwarded.NAMES.keys()
+    return {_forwarded._MODULES[_forwarded.NAMES[name]] for name in names}
+
+
 @pytest.mark.parametrize("plugin", PLUGINS)
 def test_a_plugin_declares_the_siblings_that_it_imports_and_takes_only_their_public_modules(plugin):
     own = plugin.replace("-", "_")
     others = {
-        name for name in imported_by(plugin) if name.startswith("atdata_") and name.split(".")[0] != own
+        name
+        for name in imported_by(plugin) | forwarded_to(plugin)
+        if name.startswith("atdata_") and name.split(".")[0] != own
     }
     assert [name for name in others if "._" in name] == []
     needed = {"atdata-core", *(name.split(".")[0].replace("_", "-") for name in others)}

@@ -21,13 +21,12 @@ from atdata._reading.plan import Plan
 from atdata._reading.seeding import caller_of
 from atdata._samples import file_tracker
 from atdata._samples.batch import SampleBatch, from_samples
-from atdata._samples.casts import converted, renumbered
+from atdata._samples.casts import converted, renumbered, retyped
 from atdata._samples.derived import fields_of
 from atdata._samples.lazy_batch import LazyBatch
 from atdata._samples.media import Draws
 from atdata._samples.mismatch import Mismatch
-from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
-from atdata._samples.written import reading
+from atdata._samples.sample import DictSample
 from atdata._shards.block import Failed, keyed
 from atdata._shards.keys import Keys, keys_of
 from atdata._shards.records import Records
@@ -225,10 +224,7 @@ class Operations:
             elif kind is Convert:
                 sample, mapped = _converted(sample, operation), True
             elif mapped:
-                source, target = kind_of(type(sample)), kind_of(operation.decoder.sample_type)
-                plain = to_plain(source, dict(sample) if isinstance(sample, Mapping) else sample)
-                sample = from_plain(reading(target, source), plain)
-                sample = DictSample(sample) if type(sample) is dict else sample
+                sample = retyped(sample, operation.decoder.sample_type)
             else:  # The new type may read fields that the old one left out.
                 one = slice(number, number + 1)
                 [sample] = decode(

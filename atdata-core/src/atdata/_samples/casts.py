@@ -14,15 +14,16 @@ import numpy as np
 
 from atdata._samples import kinds
 from atdata._samples.derived import fields_of, is_made
-from atdata._samples.layout import Field, is_sample_type, layout_of
-from atdata._samples.media import Media
+from atdata._samples.layout import Field, SampleLayout, is_sample_type, kinds_of, layout_of
+from atdata._samples.media import Media, media_in
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.rebuild import rebuild
-from atdata._samples.sample import DictSample
+from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
 from atdata._samples.schema import Schema
 from atdata._samples.stored_schema import StoredSchema, schema_of, without_classes
 from atdata._samples.untyped import UNTYPED
 from atdata._samples.widening import Clash, widened
+from atdata._samples.written import reading
 from atdata.errors import SchemaError
 
 Numbers = Mapping[str, tuple[int, ...]]
@@ -178,6 +179,29 @@ def converted(sample: Any, cls: type) -> Any:
     for target, value in zip(layout.fields, found, strict=True):
         object.__setattr__(result, target.attribute, value)
     return result
+
+
+def retyped(sample: Any, cls: type) -> Any:
+    """Return a function's result as `cls` would read it, were it stored. No marker decodes a value twice."""
+    source = kind_of(type(sample))
+    target = reading(kind_of(cls), source)
+    values = dict(sample) if isinstance(sample, Mapping) else sample
+    if not (isinstance(source, SampleLayout) and isinstance(target, SampleLayout) and target.has_media):
+        made = from_plain(target, to_plain(source, values))
+        return DictSample(made) if type(made) is dict else made
+    own, values = kinds_of(source), fields_of(sample)
+    marked = {field.name: field.kind for field in target.fields if any(media_in(field.kind))}
+    done = {name for name, kind in marked.items() if name in own and _is_same(own[name], kind)}
+    done &= {name for name, kind in own.items() if any(media_in(kind))}
+    for group in target.links.groups if target.links else ():  # New boxes must follow their picture's crop.
+        done -= group if (group & marked.keys()) - done else set()
+    try:
+        plain = source.encode(sample, dict.fromkeys(done))
+        return target.build(
+            [values[f.name] if f.name in done else target.read_field(f, plain) for f in target.fields]
+        )
+    except Mismatch as mismatch:
+        raise SchemaError(mismatch.explain(target.name)) from mismatch.__cause__
 
 
 def _is_same(source: kinds.Kind, target: kinds.Kind) -> bool:
