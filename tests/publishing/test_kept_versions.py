@@ -131,8 +131,9 @@ def test_another_persons_writes_and_removals_free_nothing_that_this_index_needs(
     assert numbers(named("x")) == [0, 1, 2, 3]
 
 
-def test_the_indexes_of_the_environment_are_asked_too(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("ATDATA_INDEXES", f"lab={tmp_path}/catalog")
+@pytest.mark.parametrize("prefix", ["lab", " @lab "])
+def test_the_indexes_of_the_environment_are_asked_too(folder, tmp_path, monkeypatch, prefix):
+    monkeypatch.setenv("ATDATA_INDEXES", f"{prefix}={tmp_path}/catalog")
     atdata.open_index("lab").save("x", write(folder, 4))
     write(folder, 10, 14)
     assert numbers(load_dataset("@lab/x", split="train")) == [0, 1, 2, 3]

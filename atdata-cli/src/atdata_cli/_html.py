@@ -10,7 +10,16 @@ from typing import Any
 from atdata import Dataset, DatasetDict, SampleBatch
 from atdata.kit import Plan, history_of, plan_of
 from atdata.kit.reading import views
-from atdata.kit.samples import KEY, Kind, SampleLayout, counted, is_sample_type, kinds_of, layout_of
+from atdata.kit.samples import (
+    KEY,
+    Kind,
+    SampleLayout,
+    class_name,
+    counted,
+    is_sample_type,
+    kinds_of,
+    layout_of,
+)
 from atdata_cli._embedding import Embedder
 from atdata_cli._first_rows import HeadRow, TooFew, head_rows
 from atdata_cli._preview import cells_of, field_types, printable, summary, words_for
@@ -136,7 +145,7 @@ def _named(value: Any, classes: Sequence[str]) -> Any:
     """Give labels the names of their classes."""
     if classes and isinstance(value, list):
         return [_named(label, classes) for label in value]
-    return f"{classes[value]} ({value})" if type(value) is int and 0 <= value < len(classes) else value
+    return value if (name := class_name(value, classes)) is None else f"{name} ({value})"
 
 
 def _cell(value: Any, file: bytes | None, kind: Kind | None, embedder: Embedder) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import atdata
 from atdata.errors import ArgumentError
+from atdata.kit.hooks import index_entries
 
 if TYPE_CHECKING:
     from atdata_index_folder._index import FolderIndex
@@ -18,8 +18,7 @@ _FORM = 'Write it as in ATDATA_INDEXES="team=s3://bucket/catalog,lab=/shared/cat
 
 @atdata.hookimpl
 def atdata_index(name: str) -> atdata.Index | None:
-    entries = [entry.partition("=") for entry in os.environ.get("ATDATA_INDEXES", "").split(",")]
-    pairs = [(prefix.strip().removeprefix("@"), location.strip()) for prefix, _, location in entries]
+    pairs = index_entries()
     locations = {location for prefix, location in pairs if prefix == name and location}
     if len(locations) > 1:
         raise ArgumentError(f"ATDATA_INDEXES gives '{name}' {len(locations)} locations. Keep one.")

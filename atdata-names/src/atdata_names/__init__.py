@@ -2,7 +2,7 @@
 
 from atdata_names._index import Index
 from atdata_names._opening import index_of, open_name
-from atdata_names._prefixes import open_index
+from atdata_names._prefixes import open_index, reference_to
 from atdata_names._record import Entry
 from atdata_names._references import checked as checked_name
 from atdata_names._references import is_name
@@ -17,4 +17,5 @@ __all__ = [
     "open_index",
     "open_name",
     "parse_reference",
+    "reference_to",
 ]

@@ -1,4 +1,4 @@
-"""`open_index`: from a prefix to the index that a plugin gives for it."""
+"""From a prefix to the index that a plugin gives for it, and from an entry to its full name."""
 
 from __future__ import annotations
 
@@ -6,6 +6,11 @@ from atdata.errors import DatasetNotFoundError
 from atdata.kit.hooks import failures, first_answer
 from atdata_names import _references
 from atdata_names._index import Index
+from atdata_names._record import Entry
+
+
+def reference_to(index: Index, entry: Entry) -> str:
+    return index._reference(entry.name, entry.version)
 
 
 def open_index(prefix: str) -> Index:

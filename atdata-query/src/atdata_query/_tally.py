@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from atdata.kit.columns import BOOL, FLOAT, INT, NONE, TEXT, Cells
+from atdata.kit.samples import class_name
 from atdata_query._statistics import Statistics
 
 MOST_VALUES = 1000
@@ -117,6 +118,6 @@ class Tally:
             )
             named: Counter[Any] = Counter()
             for value, rows in ranked:  # Two classes may have one name.
-                named[classes[value] if type(value) is int and 0 <= value < len(classes) else value] += rows
+                named[value if (name := class_name(value, classes)) is None else name] += rows
             found.counts = dict(named.most_common())
         return found

@@ -12,7 +12,8 @@ from atdata import Dataset, DatasetDict, Index, load_dataset, open_index
 from atdata.errors import AccessError, ArgumentError, AtdataError, MissingFileError, UnsupportedError
 from atdata.kit import Plan, plan_of
 from atdata.kit.files import is_index_name, urls
-from atdata_names import Entry, index_of, is_name, parse_reference
+from atdata.kit.hooks import index_prefixes
+from atdata_names import Entry, index_of, is_name, parse_reference, reference_to
 from atdata_viewer._loose import converted
 from atdata_viewer._problems import in_words
 
@@ -107,13 +108,7 @@ class Catalog:
 
 
 def prefixes() -> list[str]:
-    entries = (entry.partition("=") for entry in os.environ.get("ATDATA_INDEXES", "").split(","))
-    found = (prefix.strip().removeprefix("@") for prefix, _, location in entries if location)
-    return list(dict.fromkeys(["local", *filter(is_name, found)]))
-
-
-def reference_to(index: Index, entry: Entry) -> str:
-    return f"@{index.prefix}/{entry.name}@{entry.version}"
+    return list(filter(is_name, index_prefixes()))
 
 
 def facts_of(index: Index, entry: Entry) -> dict[str, Any]:

@@ -15,9 +15,19 @@ from atdata import Dataset, open_index
 from atdata.errors import ArgumentError, SchemaError
 from atdata.kit import read
 from atdata.kit.columns import positions_of
-from atdata.kit.samples import UNTYPED, ArrayType, Kind, Media, Mismatch, Unreadable, kinds_of, required
-from atdata_names import checked_name
-from atdata_viewer._catalog import Opened, Split, prefixes, reference_to
+from atdata.kit.samples import (
+    UNTYPED,
+    ArrayType,
+    Kind,
+    Media,
+    Mismatch,
+    Unreadable,
+    class_name,
+    kinds_of,
+    required,
+)
+from atdata_names import checked_name, reference_to
+from atdata_viewer._catalog import Opened, Split, prefixes
 from atdata_viewer._samples import Sample
 from atdata_viewer._values import Json, Limits, shown
 
@@ -109,7 +119,7 @@ def cell_for(split: Split, change: Change) -> Json:
 def class_name_for(split: Split, change: Change, samples: Iterable[Sample]) -> Change | None:
     """`convert` gives a folder's pictures their class's name beside its number, and the two must agree."""
     label, classes = value_of(split, change), split.plan.classes.get(change.field, ())
-    if type(label) is not int or not 0 <= label < len(classes):
+    if class_name(label, classes) is None:
         return None
     names = [own.values.get(_CLASS_NAME) for own in samples]
     agree = all(type(name) is str and name in classes for name in names)

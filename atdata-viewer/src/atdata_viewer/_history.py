@@ -10,7 +10,7 @@ from typing import Any
 import atdata
 from atdata.errors import ArgumentError
 from atdata.kit.columns import positions_of
-from atdata.kit.samples import same
+from atdata.kit.samples import class_name, same
 from atdata_names import index_of, parse_reference
 from atdata_viewer._catalog import Opened, Split, facts_of
 from atdata_viewer._rows import brief
@@ -78,7 +78,7 @@ def _changed(old: tuple[Split, Sample], new: tuple[Split, Sample]) -> list[str]:
 
     def value(split: Split, sample: Sample, name: Any) -> Any:
         own, classes = sample.values.get(name), split.plan.classes.get(name, ())
-        return classes[own] if type(own) is int and 0 <= own < len(classes) else own
+        return own if (named := class_name(own, classes)) is None else named
 
     fields = {**old[1].values, **new[1].values}
     return [str(name) for name in fields if not same(value(*old, name), value(*new, name))]

@@ -16,6 +16,7 @@ import atdata_media
 from atdata.errors import ArgumentError
 from atdata.kit.samples import (
     as_python,
+    class_name,
     describe_file,
     fields_of,
     format_of,
@@ -89,7 +90,7 @@ def shown(value: Any, path: Path, limits: Limits, classes: Sequence[str] = (), s
         return {"kind": "word", "text": str(value.name) if isinstance(value, Enum) else value.isoformat()}
     if isinstance(value, bool):
         return {"kind": "word", "text": str(value)}
-    if type(value) is int and 0 <= value < len(classes):
+    if class_name(value, classes) is not None:
         return {"kind": "label", "text": classes[value], "number": value}
     if isinstance(value, int | float):  # JavaScript would round a large int, and JSON has no NaN.
         return {"kind": "number", "text": repr(value) if limits.depth >= WHOLE.depth else number_text(value)}

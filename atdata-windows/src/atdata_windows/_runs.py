@@ -9,7 +9,7 @@ import numpy as np
 from atdata.errors import ArgumentError, SchemaError
 from atdata.kit import Plan, read
 from atdata.kit.columns import FLOAT, IDENTITY, ask_for, cells
-from atdata.kit.shards import Ints
+from atdata.kit.shards import Ints, ranges
 
 
 def run_borders(plan: Plan, within: str | None) -> Ints:
@@ -82,17 +82,13 @@ class Centres:
         ordered, breaks = self.take(np.argsort(self.rows)), np.flatnonzero(offsets[1:] != offsets[:-1] + 1)
         starts, counts = _merged(ordered.at(offsets[:1])[:, 0], ordered.at(offsets[-1:])[:, 0] + 1)
         if not len(breaks) or 8 * counts.sum() <= len(self.rows) * len(offsets):
-            return _ranges(starts, counts)
+            return ranges(starts, counts)
         lowest, highest = offsets[np.append(0, breaks + 1)], offsets[np.append(breaks, -1)]
         # Starts and stops may be sorted apart, since that leaves the same rows covered.
-        return _ranges(*_merged(np.sort(ordered.at(lowest), None), np.sort(ordered.at(highest), None) + 1))
+        return ranges(*_merged(np.sort(ordered.at(lowest), None), np.sort(ordered.at(highest), None) + 1))
 
 
 def _merged(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """Return the starts and lengths of ascending ranges, each without what the one before covers."""
     starts[1:] = np.maximum(starts[1:], stops[:-1])
     return starts, stops - starts
-
-
-def _ranges(starts: Ints, counts: Ints) -> Ints:
-    return np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)

@@ -11,7 +11,7 @@ from atdata.errors import AtdataError
 from atdata_cli._commands import output
 from atdata_cli._commands.asking import differences
 from atdata_cli._preview import summary
-from atdata_names import Entry, index_of, parse_reference
+from atdata_names import Entry, index_of, parse_reference, reference_to
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As in digits, digits@2 or @team/digits.")]
 
@@ -49,7 +49,7 @@ def log(name: Name, as_json: output.Json = False) -> None:
             continue
         if entry is not entries[0]:
             output.line()
-        output.line(f"{_reference(index, entry)}  {_created(entry)}  {_splits(entry)}", "bold")
+        output.line(f"{reference_to(index, entry)}  {_created(entry)}  {_splits(entry)}", "bold")
         for text in filter(None, (_about(entry), _in_words(changes), *lineage)):
             output.line(f"  {text}")
 
@@ -70,7 +70,7 @@ def save(
     index = _index_of(name)
     data = load_dataset(path, split=split, name=config)
     entry = index.save(name, data, description=description, tags=tags or (), copy=copy)
-    output.line(f"Saved as {_reference(index, entry)}: {_splits(entry)}")
+    output.line(f"Saved as {reference_to(index, entry)}: {_splits(entry)}")
 
 
 def rm(name: Name) -> None:
@@ -86,7 +86,7 @@ def _changes(index: Index, entry: Entry) -> dict[str, int] | str | None:
         return None
     try:
         found = differences(
-            *(load_dataset(_reference(index, own), index=index) for own in (earlier[-1], entry))
+            *(load_dataset(reference_to(index, own), index=index) for own in (earlier[-1], entry))
         )
     except AtdataError as error:
         return f"not compared: {error}"
@@ -107,10 +107,6 @@ def _index_of(name: str) -> Index:
     return index_of(name if name.startswith("@") else "@local/" + name)
 
 
-def _reference(index: Index, entry: Entry) -> str:
-    return f"@{index.prefix}/{entry.name}@{entry.version}"
-
-
 def _splits(entry: Entry) -> str:
     return ", ".join(
         name if count is None else f"{name} ({count:,})" for name, count in entry.num_samples.items()
@@ -129,7 +125,7 @@ def _facts(index: Index, entry: Entry) -> dict[str, Any]:
     return {
         "name": entry.name,
         "version": entry.version,
-        "path": _reference(index, entry),
+        "path": reference_to(index, entry),
         "splits": dict(entry.num_samples),
         "description": entry.description,
         "tags": list(entry.tags),

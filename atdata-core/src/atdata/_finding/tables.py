@@ -22,12 +22,9 @@ def type_of(shards: Sequence[Part], where: str) -> type | None:
     tables: list[Any] = [shard for shard in shards if not shard.streamable]
     if not tables or len(tables) < len(shards):
         return None
-    if not all(
-        hasattr(type(table), "outline") for table in tables
-    ):  # Those of a `PartFormat` have their own type.
+    counts = list((map if tables[0].file.local else each)(lambda table: table.count(), tables))
+    if any(table.schema.sample_type for table in tables):  # A `PartFormat` gives each part its class.
         return Schema.unify(*(table.schema for table in tables))[0].sample_type
-    schema_of_tables = _forwarded.module("tables").schema_of_tables
-
-    counts = (map if tables[0].file.local else each)(lambda table: table.count(), tables)
     filled = [table for table, count in zip(tables, counts, strict=True) if count]
-    return rebuild(schema_of_tables([(t.outline.schema, t.constants) for t in filled or tables]), where)
+    outlines = [(table.outline.schema, table.constants) for table in filled or tables]
+    return rebuild(_forwarded.module("tables").schema_of_tables(outlines), where)

@@ -27,6 +27,7 @@ from atdata._storage.conditional import look
 from atdata._storage.file import File
 from atdata._storage.local import TEMPORARY
 from atdata._storage.lock import Hold
+from atdata._switches import index_prefixes
 from atdata.errors import AtdataError, NotInstalledError, ShardError, _warn
 
 KEPT = ".atdata-kept"
@@ -59,7 +60,7 @@ def versions_needing(home: Folder, shards: set[str]) -> list[str]:
     """Return the versions that need any of these kept paths, in words."""
     found, here = [], _place(home.url)
     asked: list[str] = []
-    for prefix in _prefixes():
+    for prefix in index_prefixes():
         try:
             if index := _open(prefix):
                 for name, version, text in index.records(latest=False):
@@ -223,7 +224,7 @@ def _ask(
     claims: dict[str, set[str]] = {}
     asked: set[str] = set()
     failures = []
-    indexes: list[Catalogue | str] = [*more, *_prefixes()]
+    indexes: list[Catalogue | str] = [*more, *index_prefixes()]
     for given in indexes:
         try:
             index = _open(given) if isinstance(given, str) else given
@@ -241,11 +242,6 @@ def _ask(
             prefix = urls.redact(given) if isinstance(given, str) else given.prefix
             failures.append(f"The index @{prefix} can't be asked which shards it needs: {error}")
     return claims, asked, failures
-
-
-def _prefixes() -> list[str]:
-    listed = (item.partition("=")[0].strip() for item in os.environ.get("ATDATA_INDEXES", "").split(","))
-    return list(dict.fromkeys(["local", *filter(None, listed)]))
 
 
 def _open(prefix: str) -> Catalogue | None:

@@ -63,12 +63,12 @@ def as_sample(value: Any, returns: type | None) -> Any:
         value = value if isinstance(value, DictSample) else DictSample(value)
     if value is None or (returns and not isinstance(value, returns)):
         raise Unfit(f"{describe(value)}, not {returns.__name__ if returns else 'a sample'}")
-    count = _field_count(type(value))  # type: ignore[arg-type]
+    count = field_count(type(value))  # type: ignore[arg-type]
     return value if count is None or len(value.__dict__) <= count else _with_new_fields(value, returns)
 
 
 @lru_cache(maxsize=256)
-def _field_count(cls: type) -> int | None:
+def field_count(cls: type | None) -> int | None:
     """Return None unless any further attribute of such a sample must have been set from outside."""
     return (
         len(layout_of(cls).fields)

@@ -16,7 +16,7 @@ import numpy as np
 from atdata._ints import grouped
 from atdata._reading.branch import Branch, Convert, Filter, Map, Operation, Renumber
 from atdata._reading.decoding import batch_of, decode, place, samples_of, taken
-from atdata._reading.functions import Unfit, as_sample, as_samples
+from atdata._reading.functions import Unfit, as_sample, as_samples, field_count
 from atdata._reading.plan import Plan
 from atdata._reading.seeding import caller_of
 from atdata._samples import file_tracker
@@ -203,8 +203,12 @@ class Operations:
                     if function(sample):
                         add((number, sample))
             else:
+                cls, fields = operation.returns, field_count(operation.returns)
                 for number, sample in rest:
-                    add((number, as_sample(function(sample), operation.returns)))
+                    made = function(sample)
+                    if not (fields and type(made) is cls and len(made.__dict__) == fields):
+                        made = as_sample(made, cls)
+                    add((number, made))
         except Exception as error:
             add((number, self._failure(error, number, "map")))
         return [] if done and self._stops(done[-1][1]) else list(rest)

@@ -175,3 +175,8 @@ def _observed(name: Any, value: Any) -> SchemaField:
     return SchemaField(
         name, "None" if value is None else type(value).__name__, media=file.kind if file else None
     )
+
+
+def class_name(label: Any, classes: Sequence[str]) -> str | None:
+    """Return the name of a label's class. A label may have none, as -1 has."""
+    return classes[label] if type(label) is int and 0 <= label < len(classes) else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,12 +29,23 @@ def open_records(records: Records, decoder: Decoder) -> Opened | None:
         table[:, START] += single.skip
         keys = [key_of(record, single) for record in records.views()] if decoder.needs_keys else []
         return Opened(keys, {single.extension: Spans(records.buffers, table)}, np.ones((count, 1), bool))
-    if any(isinstance(buffer, Lost | Block) for buffer in records.buffers) or not (
-        found := members_of(records)
-    ):
+    if not (found := _if_sound(records)):
         return None
     names, members, present = found
     return Opened([text(bytes(key)) for key in names.views()] if decoder.needs_keys else [], members, present)
+
+
+def open_each(records: Records) -> list[tuple[str, dict[str, Any]]] | None:
+    """Return what `open_record` gives for each record, if all have the same members."""
+    if not (found := len(records) and _if_sound(records)) or not found[2].all():
+        return None
+    keys, members = [text(bytes(key)) for key in found[0].views()], found[1]
+    rows = zip(*(spans.views() for spans in members.values()), strict=True)
+    return [(key, dict(zip(members, row, strict=True))) for key, row in zip(keys, rows, strict=True)]
+
+
+def _if_sound(records: Records) -> Found | None:
+    return None if any(isinstance(b, Lost | Block) for b in records.buffers) else members_of(records)
 
 
 def members_of(records: Records) -> Found | None:

@@ -19,7 +19,7 @@ from atdata._samples.stacking import Allocate
 from atdata._shards import tar
 from atdata._shards.block import Block, Failed
 from atdata._shards.grouping import key_of, open_record, split_name, text
-from atdata._shards.opening import open_records
+from atdata._shards.opening import open_each, open_records
 from atdata._shards.records import Lost, Records
 from atdata.errors import AtdataError, SchemaError, ShardError
 
@@ -87,15 +87,21 @@ class TarBlock(Block):
         if samples is not None:
             return samples
         numbers = [0] * len(records) if draws is None else draws.tolist()
-        return [self._one(decoder, records, place, draw, defer) for place, draw in enumerate(numbers)]
+        each: Sequence[Any] = (defer and records.single is None and open_each(records)) or [None] * len(
+            records
+        )
+        return [self._one(decoder, records, at, draw, defer, each[at]) for at, draw in enumerate(numbers)]
 
-    def _one(self, decoder: Decoder, records: Records, place: int, draw: int, defer: bool) -> Any:
+    def _one(
+        self, decoder: Decoder, records: Records, place: int, draw: int, defer: bool, opened: Any
+    ) -> Any:
         record, single = records.record(place), records.single
         if isinstance(record, Lost):
             return Failed(ShardError(record.problem))
         try:
             if single is None:
-                return decoder.members.sample(*open_record(record), draw, defer)
+                key, members = opened or open_record(record)
+                return decoder.members.sample(key, members, draw, defer)
             key = key_of(record, single) if decoder.needs_keys or single.extension != decoder.codec else ""
             return decoder.members.sample(key, {single.extension: record[single.skip :]}, draw, defer)
         except (Mismatch, RecursionError, Unreadable, EOFError, tar.BadHeader) as problem:

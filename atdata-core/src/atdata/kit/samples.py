@@ -23,7 +23,7 @@ from atdata._samples.rebuild import _Pickler as Pickler
 from atdata._samples.rebuild import dumps as pickled
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import same
-from atdata._samples.schema import SchemaField, classes_in
+from atdata._samples.schema import SchemaField, class_name, classes_in
 from atdata._samples.showing import counted, describe_file, is_pillow_image, size_text
 from atdata._samples.spans import BUFFER, START, STOP, Spans
 from atdata._samples.stacking import Allocate, stack
@@ -36,10 +36,10 @@ __all__ = [
     "BUFFER", "DECLINED", "KEY", "MEMBERS", "PICTURES", "SCALARS", "START", "STOP", "TOO_DEEP", "UNTYPED",
     "VERSION", "Allocate", "ArrayType", "Borrowed", "Decoder", "Draws", "Extensions", "Field", "Kind",
     "Media", "Mismatch", "Moment", "Msgpack", "Pickler", "SampleLayout", "SchemaField", "Spans", "StoredFile",
-    "StoredSchema", "Unreadable", "Untyped", "array_type", "as_python", "classes_in", "convert_each",
-    "counted", "derived", "describe", "describe_file", "differences", "drawing", "extensions", "fields_of",
-    "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type", "kinds",
-    "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
+    "StoredSchema", "Unreadable", "Untyped", "array_type", "as_python", "class_name", "classes_in",
+    "convert_each", "counted", "derived", "describe", "describe_file", "differences", "drawing", "extensions",
+    "fields_of", "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type",
+    "kinds", "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
     "plain_picture", "rate_of", "rearranged", "rebuild", "required", "same", "schema_of", "size_text",
     "stack", "tuple_columns", "weight_of", "without_classes", "written_type",
 ]  # fmt: skip
