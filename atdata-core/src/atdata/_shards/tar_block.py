@@ -87,10 +87,10 @@ class TarBlock(Block):
         if samples is not None:
             return samples
         numbers = [0] * len(records) if draws is None else draws.tolist()
-        each: Sequence[Any] = (defer and records.single is None and open_each(records)) or [None] * len(
-            records
-        )
-        return [self._one(decoder, records, at, draw, defer, each[at]) for at, draw in enumerate(numbers)]
+        each = open_each(records) if defer and records.single is None else None
+        return [
+            self._one(decoder, records, n, draw, defer, each and each[n]) for n, draw in enumerate(numbers)
+        ]
 
     def _one(
         self, decoder: Decoder, records: Records, place: int, draw: int, defer: bool, opened: Any
