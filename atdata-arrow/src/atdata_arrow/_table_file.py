@@ -111,10 +111,6 @@ class FormatShard(Part):
     def fingerprint(self) -> str:
         return "/".join([self.outline.fingerprint, *(f"{k}={v}" for k, v in self.constants.items())])
 
-    def reopen(self) -> None:
-        if self._outline is None:
-            self.file = self.file.afresh()
-
     def sizes(self, rows: Ints) -> Ints:
         """A group's last row stands for all of it, so that a cut by size never falls inside a group."""
         group = np.searchsorted(self.borders, rows, "right")
