@@ -19,6 +19,7 @@ from atdata.kit.samples import (
     Draws,
     Mismatch,
     SampleLayout,
+    decoded_already,
     fields_of,
 )
 from atdata.kit.shards import Failed, Fields, Ints, keyed
@@ -142,9 +143,10 @@ class WindowBlock(Block):
                 if type(row) is not Failed:
                     row[mask_of(window.name)] = mask.copy()
         wanted = targets(shape, layout) if layout else []
+        given = {name: cls for name, cls in self.unread.plan.given.items() if name not in shape.new}
         for at, row in enumerate(rows):
             try:
-                rows[at] = row if type(row) is Failed else _sample(row, keys[at], layout, wanted)
+                rows[at] = row if type(row) is Failed else _sample(row, keys[at], layout, wanted, given)
             except Mismatch as mismatch:
                 rows[at] = _failed(held, centres.rows[at], mismatch.explain(decoder.sample_type.__name__))
         return rows
@@ -236,17 +238,21 @@ def _failed(held: Held, centre: int, problem: str) -> Failed:
 
 
 def _sample(
-    row: Mapping[str, Any], key: str | None, layout: SampleLayout | None, wanted: list[Target]
+    row: Mapping[str, Any],
+    key: str | None,
+    layout: SampleLayout | None,
+    wanted: list[Target],
+    given: Mapping[str, type],
 ) -> Any:
     if layout is None:
         return keyed(DictSample(row), key)
-    values = []
+    values, done = [], decoded_already(row, layout, given) if given else {}
     for target in wanted:
         field = target.field
         name = next((name for name in (target.source, field.name, *field.members) if name in row), None)
         if name is None:
             values.append(layout.read_field(field, dict.fromkeys(row) | {KEY: key}))
-        elif target.kind is None:
+        elif target.kind is None or field.name in done:
             values.append(row[name])
         else:
             values.append(layout.read_field(field, {field.name: target.kind.encode(row[name])}))

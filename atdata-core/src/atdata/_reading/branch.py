@@ -11,6 +11,7 @@ from typing import Any
 from atdata._samples.casts import Numbers, new_numbers
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import wider
+from atdata._samples.given import Given
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.schema import Classes
 from atdata._shards.block import Fields
@@ -45,6 +46,8 @@ class Retype:
     """Reads the stored sample as another type. After a function, it converts the result."""
 
     decoder: Decoder
+    given: Given = field(default_factory=dict)
+    """Of the functions before it."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Convert:
     returns: type
     names: tuple[str, ...] = ()
     """The fields to keep, if the result has no class."""
+    given: Given = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -122,13 +126,13 @@ class Branch:
     def then(self, operation: Operation) -> Branch:
         classes = self.classes
         if isinstance(operation, Retype) and (wide := wider(operation.decoder.sample_type)):
-            decoded = self.then(Retype(Decoder.of(wide, operation.decoder.codec)))
+            decoded = self.then(replace(operation, decoder=Decoder.of(wide, operation.decoder.codec)))
             return decoded.then(Convert(operation.decoder.sample_type))
         if isinstance(operation, Retype):
             if self._reads_again(operation.decoder):
                 kept = tuple(step for step in self.operations if isinstance(step, Renumber))
                 return replace(self, operations=kept).then(operation)
-            operation = Retype(operation.decoder.over(self.decoder.written))
+            operation = replace(operation, decoder=operation.decoder.over(self.decoder.written))
             classes = _following(classes, operation.decoder.sample_type)
             if all(isinstance(step, Renumber) for step in self.operations):
                 return replace(self, decoder=operation.decoder, classes=classes)

@@ -39,7 +39,7 @@ def unified(plans: Sequence[Plan], *, check_untyped: bool = False) -> list[Plan]
             "select_columns, as_type or map."
         )
     cast_of = dict(zip(schemas, casts, strict=True))
-    return [plan.with_branches(partial(_cast, cast_of[id(plan)], whole.classes)) for plan in plans]
+    return [plan.with_branches(partial(_cast, cast_of[id(plan)], whole.classes, plan)) for plan in plans]
 
 
 def numbered_alike(plans: Sequence[Plan]) -> list[Plan]:
@@ -48,7 +48,7 @@ def numbered_alike(plans: Sequence[Plan]) -> list[Plan]:
         return list(plans)
     whole, casts = Schema.unify(*(Schema.of_labels(plan.classes) for plan in plans))
     return [
-        plan.with_branches(partial(_cast, cast, {name: whole.classes[name] for name in plan.classes}))
+        plan.with_branches(partial(_cast, cast, {name: whole.classes[name] for name in plan.classes}, plan))
         if cast.numbers
         else plan
         for plan, cast in zip(plans, casts, strict=True)
@@ -71,9 +71,9 @@ def _has_fields(plan: Plan) -> bool:
         return False
 
 
-def _cast(cast: Cast, classes: Classes, branch: Branch) -> Branch:
+def _cast(cast: Cast, classes: Classes, plan: Plan, branch: Branch) -> Branch:
     if (cls := cast.sample_type) and not branch.transforms and reads_alike(branch.sample_type, cls):
-        branch = branch.then(Retype(Decoder.of(cls, branch.decoder.codec)))
+        branch = branch.then(Retype(Decoder.of(cls, branch.decoder.codec), plan.given))
     elif cls:
-        branch = branch.then(Convert(cls))
+        branch = branch.then(Convert(cls, given=plan.given))
     return replace(branch.then(Renumber(cast.numbers)) if cast.numbers else branch, classes=classes)

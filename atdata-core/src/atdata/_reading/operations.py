@@ -23,6 +23,7 @@ from atdata._samples import file_tracker
 from atdata._samples.batch import SampleBatch, from_samples
 from atdata._samples.casts import converted, renumbered, retyped
 from atdata._samples.derived import fields_of
+from atdata._samples.given import with_markers
 from atdata._samples.lazy_batch import LazyBatch
 from atdata._samples.media import Draws
 from atdata._samples.mismatch import Mismatch
@@ -224,7 +225,8 @@ class Operations:
             elif kind is Convert:
                 sample, mapped = _converted(sample, operation), True
             elif mapped:
-                sample = retyped(sample, operation.decoder.sample_type)
+                cls = operation.decoder.sample_type
+                sample = retyped(with_markers(sample, cls, operation.given), cls)
             else:  # The new type may read fields that the old one left out.
                 one = slice(number, number + 1)
                 [sample] = decode(
@@ -323,6 +325,6 @@ class Operations:
 
 def _converted(sample: Any, operation: Convert) -> Any:
     if operation.returns is not DictSample:
-        return converted(sample, operation.returns)
+        return converted(with_markers(sample, operation.returns, operation.given), operation.returns)
     fields = fields_of(sample)
     return DictSample({name: fields.get(name) for name in operation.names})

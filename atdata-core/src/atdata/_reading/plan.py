@@ -21,6 +21,7 @@ from atdata._orders.rows import Chain, Recipe, Rows, Whole
 from atdata._reading.branch import Branch, Filter, Map, Operation, Retype, after_flat_map
 from atdata._reading.unfolding import unfolded
 from atdata._samples.decoder import Decoder
+from atdata._samples.given import Given
 from atdata._samples.layout import SampleLayout, is_sample_type, layout_of
 from atdata._samples.schema import Classes
 from atdata._shards.block import Fields
@@ -34,7 +35,7 @@ from atdata._storage.readahead import each
 from atdata.errors import ArgumentError, AtdataError, UnsupportedError
 
 _children: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
-_NOT_PICKLED = ("memo", "tree", "_twin")
+_NOT_PICKLED = ("memo", "tree", "given", "_twin")
 
 
 @dataclass(frozen=True)
@@ -241,8 +242,18 @@ class Plan:
         decoders = (decoder for plan in self.tree for branch in plan.branches for decoder in branch.decoders)
         return bool(self.functions) or any(decoder.needs_draws for decoder in decoders)
 
+    @cached_property
+    def given(self) -> Given:
+        """The fields with markers that the functions of the whole tree get, each with its class."""
+        branches = (branch for plan in self.tree for branch in plan.branches)
+        maps = ((b, n) for b in branches for n, step in enumerate(b.operations) if isinstance(step, Map))
+        types = (replace(b, operations=b.operations[:n]).sample_type for b, n in maps)
+        return {name: cls for cls in types if is_sample_type(cls) for name in layout_of(cls).marked}
+
     def retyped(self, sample_type: type) -> Plan:
-        return self.with_branches(lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec))))
+        return self.with_branches(
+            lambda b: b.then(Retype(Decoder.of(sample_type, b.decoder.codec), self.given))
+        )
 
     @cached_property
     def filtered(self) -> bool:

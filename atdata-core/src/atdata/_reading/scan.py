@@ -24,9 +24,10 @@ from atdata._samples.batch import SampleBatch
 from atdata._samples.decoder import Decoder
 from atdata._samples.derived import fields_of
 from atdata._samples.file_tracker import FileTracker, StoredFile
-from atdata._samples.layout import is_sample_type, layout_of
+from atdata._samples.given import Given
+from atdata._samples.layout import is_sample_type, kinds_of, layout_of
 from atdata._samples.markers import KEY
-from atdata._samples.media import Draws, drawing, media_in
+from atdata._samples.media import Draws, drawing
 from atdata._samples.members import Members
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.stacking import Allocate
@@ -65,25 +66,27 @@ def decoded(plan: Plan, options: Options, tracker: FileTracker | None, step: Ste
         tracker.storing, files = True, []
         for sample, draw, at in zip(outcome.items, draws, places, strict=True):
             try:
-                files.append(_files_of(tracker, sample, draw))
+                files.append(_files_of(tracker, sample, draw, plan.given))
             except Mismatch as mismatch:
                 problem = mismatch.explain(type(sample).__name__)
                 raise SchemaError(f"{place(plan, step.records, at)}: {problem}") from mismatch.__cause__
         return Decoded(outcome, files)
 
 
-def _files_of(tracker: FileTracker, sample: Any, draw: int) -> Files:
+def _files_of(tracker: FileTracker, sample: Any, draw: int, given: Given) -> Files:
     typed = is_sample_type(type(sample))
     values = fields_of(sample) if typed or isinstance(sample, Mapping) else {}
     files = {name: file for name, value in values.items() if (file := tracker.file_of(value, draw))}
-    for own in layout_of(type(sample)).fields if typed and layout_of(type(sample)).has_media else ():
-        cls = type(values[own.name])
-        if (cls in (list, tuple, dict) or is_sample_type(cls)) and any(media_in(own.kind)):
+    marked = dict.fromkeys(layout_of(type(sample)).marked, type(sample)) if typed else given
+    for name, value in values.items() if marked else ():
+        if name in marked and (type(value) in (list, tuple, dict) or is_sample_type(type(value))):
+            kind = kinds_of(layout_of(marked[name]))[name]
             try:
                 with drawing(draw):
-                    files[own.name] = StoredFile(own.kind.encode(values[own.name]), own.kind.name)
+                    files[name] = StoredFile(kind.encode(value), kind.name)
             except Mismatch as mismatch:
-                raise mismatch.within(f".{own.name}") from mismatch.__cause__
+                if typed:  # A dict may hold anything under that name.
+                    raise mismatch.within(f".{name}") from mismatch.__cause__
     return files
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -15,7 +15,8 @@ import numpy as np
 from atdata._samples import kinds
 from atdata._samples.derived import fields_of, is_made
 from atdata._samples.layout import Field, SampleLayout, is_sample_type, kinds_of, layout_of
-from atdata._samples.media import Media, media_in
+from atdata._samples.lazy_batch import decoded
+from atdata._samples.media import Media, crops_again
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.rebuild import rebuild
 from atdata._samples.sample import DictSample, from_plain, kind_of, to_plain
@@ -154,8 +155,11 @@ def _same_source(old: Field, new: Field) -> bool:
     return defaults and old.members in ((), new.members)
 
 
-def converted(sample: Any, cls: type) -> Any:
-    """Return a sample as one of `cls`, which has its fields or some of them. No constructor runs again."""
+def converted(sample: Any, cls: type, kept: Collection[str] = ()) -> Any:
+    """Return a sample as one of `cls`, which has its fields or some of them. No constructor runs again.
+
+    The fields in `kept` have their values as they are.
+    """
     if type(sample) is cls:
         return sample
     values = fields_of(sample)
@@ -167,9 +171,11 @@ def converted(sample: Any, cls: type) -> Any:
             name = next((name for name in (target.name, *target.members) if name in values), None)
             value = (target.default or type(None))() if name is None else values[name]
             kind = own.get(target.name, UNTYPED)
-            if name is not None and not _is_same(kind, target.kind):
+            if target.name in layout.marked and (inner := _inner_class(target, value)):
+                value = converted(value, inner)
+            elif name is not None and target.name not in kept and not _is_same(kind, target.kind):
                 try:
-                    value = target.kind.decode(kind.encode(value))
+                    value = target.kind.decode(kind.encode(decoded(value)))
                 except Mismatch as mismatch:
                     raise mismatch.within(target.name) from None
             found.append(value)
@@ -186,15 +192,19 @@ def retyped(sample: Any, cls: type) -> Any:
     source = kind_of(type(sample))
     target = reading(kind_of(cls), source)
     values = dict(sample) if isinstance(sample, Mapping) else sample
-    if not (isinstance(source, SampleLayout) and isinstance(target, SampleLayout) and target.has_media):
+    if not (isinstance(source, SampleLayout) and isinstance(target, SampleLayout) and source.marked):
         made = from_plain(target, to_plain(source, values))
         return DictSample(made) if type(made) is dict else made
-    own, values = kinds_of(source), fields_of(sample)
-    marked = {field.name: field.kind for field in target.fields if any(media_in(field.kind))}
-    done = {name for name, kind in marked.items() if name in own and _is_same(own[name], kind)}
-    done &= {name for name, kind in own.items() if any(media_in(kind))}
-    for group in target.links.groups if target.links else ():  # New boxes must follow their picture's crop.
-        done -= group if (group & marked.keys()) - done else set()
+    own, wanted, values = kinds_of(source), kinds_of(target), dict(fields_of(sample))
+    done = {n for n in source.marked if wanted.get(n, UNTYPED) is not UNTYPED and _is_same(own[n], wanted[n])}
+    for field in target.fields:
+        if inner := _inner_class(field, values.get(field.name)):
+            values[field.name], done = retyped(values[field.name], inner), done | {field.name}
+    for group in links.groups if (links := target.links) else ():
+        # New boxes lie in the picture that the function gave. Both are decoded, unless that crops it again.
+        new, again = (group & target.marked) - done, {n for n in group & done if crops_again(wanted[n])}
+        stay = links and all(name in own and again.intersection(links.needed(name)) for name in new)
+        done = done | new if stay else done - group
     try:
         plain = source.encode(sample, dict.fromkeys(done))
         return target.build(
@@ -204,13 +214,19 @@ def retyped(sample: Any, cls: type) -> Any:
         raise SchemaError(mismatch.explain(target.name)) from mismatch.__cause__
 
 
+def _inner_class(field: Field, value: Any) -> type | None:
+    """Return the field's class if that has markers, and the value is a sample, perhaps of another class."""
+    kind = kinds.required(field.kind) if is_sample_type(type(value)) else None
+    return kind.cls if isinstance(kind, SampleLayout) and kind.marked else None
+
+
 def _is_same(source: kinds.Kind, target: kinds.Kind) -> bool:
     """Two classes or enums of one name may differ."""
     source, target = kinds.required(source), kinds.required(target)
     same_class = getattr(source, "cls", None) is getattr(target, "cls", None)
     detached = isinstance(target, Media) and target.field_type.is_detached
-    decoded = isinstance(source, Media) and (detached or source.array.name == target.name)
-    return target is UNTYPED or decoded or (source.name == target.name and same_class)
+    as_array = isinstance(source, Media) and (detached or source.array.name == target.name)
+    return target is UNTYPED or as_array or (source.name == target.name and same_class)
 
 
 def renumbered(sample: Any, numbers: Numbers) -> Any:

@@ -78,9 +78,9 @@ class SampleLayout(Kind):
             self._constructible = False
 
     @cached_property
-    def has_media(self) -> bool:
-        """Whether any field has a marker, at any depth."""
-        return any(media_in(self))
+    def marked(self) -> frozenset[str]:
+        """The names of the fields that have a marker, at any depth."""
+        return frozenset(field.name for field in self.fields if any(media_in(field.kind)))
 
     def encode(self, value: Any, given: Mapping[str, Any] = _NONE_GIVEN) -> dict[str, Any]:
         """`given` has the stored values of fields that need no encoding."""

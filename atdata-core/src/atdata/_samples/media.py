@@ -247,6 +247,12 @@ def media_in(kind: Any, seen: set[int] | None = None) -> Iterator[MediaType]:
             yield from media_in(part, seen)
 
 
+def crops_again(kind: Kind) -> bool:
+    """Whether its markers would change a picture that they have given, as a zoom or a random crop does."""
+    pictures = (marker for marker in media_in(kind) if marker.media != "sound")
+    return any(marker.random or getattr(marker, "zoom", 1) != 1 for marker in pictures)
+
+
 @contextmanager
 def drawing(draw: int | None) -> Iterator[None]:
     """Give one number to all markers of the sample that is being decoded, however deep they lie.

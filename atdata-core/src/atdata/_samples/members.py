@@ -45,7 +45,7 @@ class MemberReader:
         """`draw` is the sample's random number, for random crops. With `defer`, files stay `Undecoded`."""
         if self.layout is None:
             return self._untyped(key, members, defer)
-        if draw and self.layout.has_media:
+        if draw and self.layout.marked:
             with drawing(draw):
                 return self._typed(self.layout, key, members, draw, defer)
         return self._typed(self.layout, key, members, draw, defer)

@@ -11,10 +11,11 @@ from atdata._samples.derived import Borrowed, derived, fields_of, is_made
 from atdata._samples.extensions import Extensions
 from atdata._samples.file_tracker import StoredFile, note_picture
 from atdata._samples.files import PICTURES, format_of
+from atdata._samples.given import decoded_already
 from atdata._samples.kinds import SCALARS, Kind, Moment, as_python, convert_each, required
 from atdata._samples.layout import TOO_DEEP, Field, SampleLayout, is_sample_type, kinds_of, layout_of
 from atdata._samples.markers import KEY
-from atdata._samples.media import Draws, Media, drawing, media_in
+from atdata._samples.media import Draws, Media, crops_again, drawing, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch, Unreadable, describe
 from atdata._samples.picture_files import plain_picture
@@ -37,9 +38,10 @@ __all__ = [
     "VERSION", "Allocate", "ArrayType", "Borrowed", "Decoder", "Draws", "Extensions", "Field", "Kind",
     "Media", "Mismatch", "Moment", "Msgpack", "Pickler", "SampleLayout", "SchemaField", "Spans", "StoredFile",
     "StoredSchema", "Unreadable", "Untyped", "array_type", "as_python", "classes_in", "convert_each",
-    "counted", "derived", "describe", "describe_file", "differences", "drawing", "extensions", "fields_of",
-    "format_of", "from_columns", "from_samples", "is_made", "is_pillow_image", "is_sample_type", "kinds",
-    "kinds_of", "layout_of", "media_in", "nested", "note_picture", "npy", "padded_column", "pickled",
-    "plain_picture", "rate_of", "rearranged", "rebuild", "required", "same", "schema_of", "size_text",
-    "stack", "tuple_columns", "weight_of", "without_classes", "written_type",
+    "counted", "crops_again", "decoded_already", "derived", "describe", "describe_file", "differences",
+    "drawing", "extensions", "fields_of", "format_of", "from_columns", "from_samples", "is_made",
+    "is_pillow_image", "is_sample_type", "kinds", "kinds_of", "layout_of", "media_in", "nested",
+    "note_picture", "npy", "padded_column", "pickled", "plain_picture", "rate_of", "rearranged", "rebuild",
+    "required", "same", "schema_of", "size_text", "stack", "tuple_columns", "weight_of", "without_classes",
+    "written_type",
 ]  # fmt: skip
