@@ -162,7 +162,8 @@ class EditedBlock(Block):
         return found
 
     def _untyped(self, sample: Any, own: dict[str, Any], key: str | None) -> Any:
-        if type(sample) is Failed or not (own or self.changes.pairs):
+        # A function without a declared type may give samples of a class. Edited or not, all become dicts.
+        if type(sample) is Failed or (type(sample) is DictSample and not (own or self.changes.pairs)):
             return sample
         row = self.changes.renamed(fields_of(sample))
         return keyed(DictSample(row | {name: UNTYPED.decode(value) for name, value in own.items()}), key)
