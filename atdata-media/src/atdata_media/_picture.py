@@ -110,7 +110,9 @@ class Picture(Cropping):
         # A mask that says nothing of its own turn may have been drawn on the stored pixels, or the upright.
         ways = [own._replace(orientation=lead.extent.orientation)] * (annotates and own.orientation == 1)
         extent = min(*ways, own, key=lambda way: misfit(way.upright, lead.extent.upright)) if ways else own
-        if misfit(extent.upright, lead.extent.upright) <= 1:
+        # A picture that was stored as decoded may have been stretched to another aspect than its mask.
+        decoded = annotates and lead.extent.upright == leader.size and self.size in (None, own.upright)
+        if misfit(extent.upright, lead.extent.upright) <= 1 or (decoded and (self.size or not leader.crop)):
             return lead.of(extent, self.size or (lead.size if leader.crop else extent.upright))
         if self.mode == "index" or (annotates and self.crop):
             raise TypeError(
@@ -212,6 +214,11 @@ class MovedMask(Picture):
     cropped: bool = False
 
     is_detached = True
+
+    def _geometry(self, extent: Extent, draw: int) -> Geometry:
+        if self.cropped and not self.random and extent.upright == self.size:  # It was stored as decoded.
+            return Picture(self.mode, self.size)._geometry(extent, draw)
+        return super()._geometry(extent, draw)
 
     def restored(self, media: StoredMedia) -> memoryview | NDArray[Any]:
         # One that crops itself alike keeps its file where it can, and only a decoded one has just its size.

@@ -127,8 +127,10 @@ class Sound(Timed):
         samples = _columns(value)
         if not np.isfinite(samples).all():
             raise ValueError("its values must be finite")
-        # Only a file has the times that a span needs, and a sound that was decoded has its rate.
-        rate = self.rate or (self.span and rate_of(value))
+        # Only a file has the times that a part needs, and a sound that was decoded has its rate.
+        rate = self.rate or ((self.span or self.seconds) and rate_of(value))
+        if self.seconds and not rate:
+            raise TypeError("an array has no rate to count seconds by. Give the marker its true rate")
         if not rate:  # A file would have to claim one.
             return value
         file, steps = io.BytesIO(), samples * 32768

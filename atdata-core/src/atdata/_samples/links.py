@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 
-from atdata._samples import kinds
+from atdata._samples import extensions, kinds
 from atdata._samples.file_tracker import StoredFile
 from atdata._samples.media import Linked, Media, MediaType, StoredMedia, media_in
 from atdata._samples.mismatch import Mismatch, Unreadable
@@ -40,8 +40,11 @@ class _Link:
 
     def moves(self, file: StoredFile) -> bool:
         """A picture that was decoded without its boxes has not been asked yet."""
-        marker, alone = self.kind.field_type, file.marker and not self.needs
-        return file.moved or bool(alone and marker.moves(self.kind.undecoded(file.data, 0)))
+        marker: Any = self.kind.field_type
+        if file.marker is None:  # It was only turned upright, as by a marker without options.
+            known = extensions.current().field_types
+            marker = next((own for own in known if type(own) is type(marker)), marker)
+        return file.moved or (not self.needs and marker.moves(self.kind.undecoded(file.data, 0)))
 
 
 class Links:
@@ -156,7 +159,10 @@ def linked(fields: list[Field], held: Collection[int]) -> tuple[list[Field], Lin
             if (marker := markers[field.name]) is None:
                 _check_items(field.kind)
                 continue
-            wanted = marker.needs(field.name, markers)
+            wanted: tuple[str, ...] = ()
+            # In the type that a held field is decoded for, the names that it needs may mean other fields.
+            with suppress(TypeError) if place in held else nullcontext():
+                wanted = marker.needs(field.name, markers)
             if (lacking := [name for name in wanted if name not in names]) and place not in held:
                 raise TypeError(
                     f"the class has no field {lacking[0]!r}.{_suggest(lacking[0], names)}".rstrip(".")

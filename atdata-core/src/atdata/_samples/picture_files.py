@@ -17,7 +17,7 @@ def plain_picture(file: StoredFile, value: Any) -> tuple[str, bytes] | None:
     known = format_of(file.data)
     if known is None or (extension := known.extensions[0]) not in PICTURES:
         return None
-    if file.marker is None:
+    if file.marker is None and not file.moved:
         return extension, file.data
     with suppress(KeyError, OSError, TypeError, ValueError):
         codecs, pixels = extensions.current().codecs, decoded(value)
