@@ -29,7 +29,7 @@ from atdata._reading.keys import KeyTable
 from atdata._reading.options import OnError, Options, whole_number
 from atdata._reading.plan import Plan
 from atdata._reading.seeding import plan_seed
-from atdata._samples.layout import is_sample_type
+from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.rebuild import rebuild
 from atdata._samples.schema import Schema
 from atdata._shards.writer import Sharding
@@ -220,7 +220,9 @@ def _own_type(destination: Destination, types: list[Any]) -> type | None:
     stored = (split.schema for split in destination.manifest.splits.values() if split.schema)
     own = {field.name: field.type for field in Schema.of(cls).values()}
     same = all({f.name: f.type for f in Schema.of(rebuild(schema)).values()} == own for schema in stored)
-    return cls if same else None
+    # A split without a class has taken the decoded values, which a marker would decode again.
+    plain = layout_of(cls).marked and not all(split.schema for split in destination.manifest.splits.values())
+    return cls if same and not plain else None
 
 
 @dataclass

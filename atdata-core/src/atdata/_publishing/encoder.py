@@ -141,7 +141,8 @@ class SplitEncoder:
         try:
             if self._fitted.changes:
                 key = _one_key(key, dict.get(sample, KEY)) if isinstance(sample, dict) else key
-                sample, original = self._fitted.applied(sample), original and original.without_members()
+                sample = self._fitted.applied(sample, original.files if original else None)
+                original = original and original.cast_to(sample)
             if self._schema is None:
                 if not isinstance(sample, Mapping):
                     raise SchemaError(f"it is a {type(sample).__name__}, and those before it are dicts.")

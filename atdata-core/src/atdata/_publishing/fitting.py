@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from atdata._samples.casts import Cast
+from atdata._samples.casts import Cast, converted
 from atdata._samples.derived import fields_of
+from atdata._samples.file_tracker import StoredFile
 from atdata._samples.layout import is_sample_type, layout_of
 from atdata._samples.markers import KEY
 from atdata._samples.rebuild import rebuild
@@ -31,7 +32,8 @@ class Fit:
     def changes(self) -> bool:
         return bool(self.cast.sample_type or self.cast.numbers)
 
-    def applied(self, sample: Any) -> Any:
+    def applied(self, sample: Any, files: Mapping[str, StoredFile] | None = None) -> Any:
+        """`files` are those that its untouched fields were decoded from."""
         cls = self.cast.sample_type
         if cls is DictSample:
             return Cast(None, self.cast.numbers)(DictSample(fields_of(sample)))
@@ -48,7 +50,18 @@ class Fit:
                 if f.default is None and not any(n in sample for n in (f.name, *f.members))
             }:
                 raise SchemaError(f"it lacks the field {min(odd)!r}, which {cls.__name__} has.")
+            sample = _as_stored(sample, cls, files or {})
         return self.cast(sample)
+
+
+def _as_stored(sample: Mapping[str, Any], cls: type, files: Mapping[str, StoredFile]) -> Any:
+    """Return a dict as a sample whose markers have not run, since they will when it is read."""
+    marked = layout_of(cls).marked
+    for field in Schema.of(cls).values() if marked else ():
+        marker = files[field.name].marker if field.name in files else None
+        if field.rate and type(sample.get(field.name)) is not bytes and not (marker and marker in field.type):
+            converted(sample, cls, marked - {field.name})  # It refuses an array, which has no rate.
+    return converted(sample, cls, marked)
 
 
 def fit_alone(sample_type: type, classes: Classes) -> Fit:

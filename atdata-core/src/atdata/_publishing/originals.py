@@ -9,6 +9,9 @@ import numpy as np
 
 from atdata._reading.plan import Plan
 from atdata._reading.scan import Files, ViewBlock, scan
+from atdata._samples.layout import is_sample_type, layout_of
+from atdata._samples.links import marker_of
+from atdata._samples.media import crops_again
 from atdata._samples.members import MEMBERS, MemberReader, Members
 from atdata._shards.part import CLASHING
 
@@ -25,9 +28,17 @@ class Original:
     members: Members | None = None
     """Of a sample that is just what a tar record holds."""
     reader: MemberReader | None = None
+    cropped: bool = False
+    """Whether it comes of a function that was given a crop."""
 
-    def without_members(self) -> Original:
-        return replace(self, members=None, reader=None)
+    def cast_to(self, sample: Any) -> Original:
+        """Return it for the `sample` that was made of its own. A field may take a file by a member's name."""
+        fields = layout_of(type(sample)).fields if is_sample_type(type(sample)) else []
+        taken = {f.name: self.files[n] for f in fields for n in f.members if n in self.files} | self.files
+        for field in fields if self.members else ():  # A record's boxes lie in its file, not in the pixels.
+            if field.name in taken and marker_of(field):
+                object.__setattr__(sample, field.attribute, taken.pop(field.name).data)
+        return replace(self, sample=sample, files=taken, members=None, reader=None)
 
 
 def numbers_clash(plan: Plan) -> bool:
@@ -61,6 +72,8 @@ def originals(block: ViewBlock, renumber: bool) -> list[Original]:
             block.files() if block.with_files else [{}] * len(samples),
         )
     )
+    if any(crops_again(layout_of(cls)) for cls in set(plan.given.values())):
+        rows = [replace(row, cropped=True) for row in rows]
     if copies_records(plan):
         readers = [branch.decoders[-1].members for branch in plan.branches]
         branches = plan.branch_numbers(block.step.records.shards).tolist()

@@ -18,6 +18,7 @@ from atdata._reading.plan import Plan
 from atdata._reading.scan import ViewBlock, decoded
 from atdata._reading.steps import Step, draws_at
 from atdata._samples.file_tracker import FileTracker
+from atdata._samples.sample import DictSample
 from atdata._shards.records import Records
 
 _MOST_ROWS = 1024
@@ -90,7 +91,11 @@ def type_of(sample: Any) -> type:
 
 
 def encoded(plan: Plan, options: Options, step: Step, encoder: SplitEncoder, renumber: bool) -> Encoded:
-    tracker = None if copies_records(plan) else FileTracker(may_defer=True)
+    if (copies := copies_records(plan)) and plan.sample_type is DictSample:
+        encoder.declare(dict)
+    # Between dicts and a split with a class, or the other way round, no member is copied as it is.
+    copies &= bool(encoder.written().schema) == bool(plan.layout)
+    tracker = None if copies else FileTracker(may_defer=True)
     result = decoded(plan, options, tracker, step)
     block = ViewBlock(plan, step, options, tracker is not None and not tracker.empty, result)
     samples, outcome, count = block.sound_samples(), result.outcome, encoder.count
