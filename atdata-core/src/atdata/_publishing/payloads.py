@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from atdata._publishing.members import Copied, Files, MemberWriter
 from atdata._publishing.originals import Original
 from atdata._samples import extensions, files, kinds
@@ -15,7 +17,7 @@ from atdata._samples.file_tracker import StoredFile
 from atdata._samples.kinds import Kind
 from atdata._samples.layout import Field, SampleLayout
 from atdata._samples.lazy_batch import decoded
-from atdata._samples.media import Linked, Media, media_in
+from atdata._samples.media import Linked, Media, crops_again, media_in
 from atdata._samples.members import MEMBERS
 from atdata._samples.mismatch import Mismatch
 from atdata._samples.picture_files import plain_picture
@@ -35,8 +37,11 @@ class Packer:
         self._layout = kind if isinstance(kind, SampleLayout) else None
         self._members = MemberWriter(self._layout, known) if codec == MEMBERS else None
         self._encode = known.sample_codec("json" if self._members else codec).encode
+        self._media = self._layout.marked if self._layout else frozenset()
         fields = self._layout.fields if self._layout else []
-        self._media = {field.name for field in fields if any(media_in(field.kind))}
+        self._zoomed = [
+            f for f in fields if crops_again(f.kind) and not any(m.random for m in media_in(f.kind))
+        ]
 
     def payload(self, sample: Any, original: Original | None) -> Payload:
         if self._layout is None:
@@ -44,11 +49,13 @@ class Packer:
         reader = original and original.reader
         if original and reader and not self._media and reader.held_document(original.members or ()):
             original = None
-        carries = original and (reader or original.files or self._layout.links)
+        carries = original and (reader or original.files or original.cropped or self._layout.links)
         if not carries and not (self._members and self._media):
             return self.pack(to_plain(self._kind, sample), sample=sample)
         kept, stored = self._kept(self._layout, original) if original else ({}, {})
         plain = to_plain(_Rest(self._layout, kept, stored), sample)
+        for field in self._zoomed if original and original.cropped else ():
+            _check_zoom(field, getattr(sample, field.attribute), stored)
         return self.pack(plain, kept, sample)
 
     def pack(self, plain: Any, kept: Copied | None = None, sample: Any = None) -> Payload:
@@ -153,6 +160,20 @@ class Packer:
         if not kept:
             return self._document(plain)
         return kept | {"msgpack": self._document(plain)} if plain else kept
+
+
+def _check_zoom(field: Field, value: Any, stored: Mapping[str, Any]) -> None:
+    """Refuse a function's pixels that its marker would enlarge a second time."""
+    if isinstance(kinds.required(field.kind), Media):
+        again = isinstance(value, np.ndarray) and field.name not in stored
+    else:
+        again = field.name in stored and not same(field.kind.decode(stored[field.name]), value)
+    if again:
+        raise SchemaError(
+            f"field '{field.name}' is stored as its crop, since a function has changed that, its boxes or "
+            f"its mask, and {field.kind.name} would zoom into it again. Return a class whose marker has no "
+            "zoom, or change the stored values with update or with_column."
+        )
 
 
 def _reads_back(field: Field, file: StoredFile, value: Any) -> bool:
