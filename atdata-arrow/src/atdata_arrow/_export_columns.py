@@ -64,8 +64,13 @@ def gathered(plan: Plan, size: int, *, stored: bool = False, seed: int | None = 
             held, weight = Columns({}), 0
         columns, files = columns_of(samples), _files_of(block) if stored else []
         for name in {name for own in files for name in own} | (sounds if files else set()):
-            pairs = zip(columns.values[name], files, strict=True)
-            columns.values[name] = [file_of(value, fields.get(name), own.get(name)) for value, own in pairs]
+            column = columns.values[name]
+            for row, own in enumerate(files):
+                try:
+                    column[row] = file_of(column[row], fields.get(name), own.get(name))
+                except Mismatch as mismatch:
+                    problem = mismatch.within(f".{name}").explain(plan.sample_type.__name__)
+                    raise SchemaError(f"{block.where(row)}: {problem}") from mismatch.__cause__
         if keyed is None and samples:
             keyed = _has_given_keys(block)
         if keyed and samples:

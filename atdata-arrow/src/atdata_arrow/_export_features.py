@@ -11,11 +11,11 @@ import pyarrow as pa
 from atdata import Schema
 from atdata.errors import SchemaError
 from atdata.kit import Plan
-from atdata.kit.samples import KEY, Field, Media, media_in, required
+from atdata.kit.samples import KEY, Field, Media, SampleLayout, crops_again, media_in, required
 from atdata_arrow import _features as features
 from atdata_arrow._export_arrays import PICTURE, Fields
 from atdata_arrow._export_columns import has_key_field
-from atdata_arrow._export_files import has_span
+from atdata_arrow._export_files import needs_times
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
 
@@ -25,6 +25,7 @@ def with_notes(table: Any, fields: Fields, plan: Plan) -> Any:
     with suppress(SchemaError):  # What a map returns need not be storable.
         if plan.layout and not any(map(_has_inner_span, plan.layout.fields)):
             schema = Schema.of(plan.layout.cls, plan.classes).stored()
+            schema = _without_markers(schema, _spent(plan.layout))
     own = fields.features()
     ours = {"version": features.VERSION, "schema": schema, "features": own | labels}
     ours |= {"keys": True} if KEY in table.column_names and not has_key_field(plan) else {}
@@ -36,7 +37,24 @@ def with_notes(table: Any, fields: Fields, plan: Plan) -> Any:
 
 def _has_inner_span(field: Field) -> bool:
     """Inside a list or a class, a span is exported as its samples, which its marker would cut again."""
-    return not isinstance(required(field.kind), Media) and any(map(has_span, media_in(field.kind)))
+    return not isinstance(required(field.kind), Media) and any(map(needs_times, media_in(field.kind)))
+
+
+def _spent(layout: SampleLayout) -> set[str]:
+    """An export holds crops. Return the names of the markers that would crop them, or their boxes, again."""
+    markers = media_in(layout) if crops_again(layout) else ()
+    return {own.name for own in markers if own.media != "sound" and (own.media or not own.is_detached)}
+
+
+def _without_markers(described: Any, names: set[str]) -> Any:
+    """Return a stored schema, or a part of one, with plain arrays in place of some markers."""
+    if isinstance(described, list):
+        return [_without_markers(item, names) for item in described]
+    if not isinstance(described, dict):
+        return described
+    if described.keys() == {"plugin", "package"} and described["plugin"] in names:
+        return "array"
+    return {key: _without_markers(item, names) for key, item in described.items()}
 
 
 def _labels(plan: Plan, arrow: Any) -> dict[str, Any]:

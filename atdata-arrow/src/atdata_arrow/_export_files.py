@@ -30,11 +30,13 @@ def needs_file(field: Field) -> bool:
     """Whether its marker reads sound at a given rate or between two times, which only a file can state."""
     kind = kinds.required(field.kind)
     marker: Any = kind.field_type if isinstance(kind, Media) else None
-    return bool(marker and marker.media == "sound" and (getattr(marker, "rate", None) or has_span(marker)))
+    return bool(marker and marker.media == "sound" and (getattr(marker, "rate", None) or needs_times(marker)))
 
 
-def has_span(marker: Any) -> bool:
-    return bool(getattr(marker, "span", None))
+def needs_times(marker: Any) -> bool:
+    """Whether it takes a part that an array alone doesn't tell."""
+    counted = marker.media == "sound" and getattr(marker, "seconds", None) and not marker.rate
+    return bool(getattr(marker, "span", None) or counted)
 
 
 def linked_files(sample: Any, files: Mapping[str, StoredFile], links: Any) -> dict[str, StoredFile]:
