@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,16 @@ def with_column(dataset: Dataset[Any], name: str, values: Any) -> Dataset[Any]:
     if old and old.is_key:
         raise ArgumentError(f"{name!r} is the samples' key, which an edit can't change. Write a copy.")
     cls = layout.cls if layout else None
-    fitted = _fitted(values, old, classes.get(name, ())) if old or name in classes else None
+    try:
+        fitted = _fitted(values, old, classes.get(name, ())) if old or name in classes else None
+    except Mismatch as mismatch:
+        fitted = None
+        # Under another type, boxes would no longer follow their picture, nor a span its times.
+        if layout and layout.links and any(name in group for group in layout.links.groups):
+            raise SchemaError(
+                f"with_column: {mismatch.within(f'.{name}').explain(layout.name)} Correct the value, or to "
+                f"give the field another type, use remove_columns({name!r}) first."
+            ) from None
     if fitted is None:
         classes.pop(name, None)
         new = Borrowed(name, _type_of(values) if layout else "any")
@@ -91,13 +99,11 @@ def _in_row_order(plan: Plan, values: Any, history: str) -> Any:
 
 
 def _fitted(values: Any, field: Field | None, classes: tuple[str, ...]) -> Any:
-    """Return the values as a field that is there stores them, or None if it can't hold them."""
-    with suppress(Mismatch):
-        if isinstance(values, np.ndarray) and len(values):
-            stored(field.kind if field else UNTYPED, classes, values.max())
-            return _encoded(values, field) if field else values
-        return [stored(field.kind if field else UNTYPED, classes, value) for value in values]
-    return None
+    """Return the values as a field that is there stores them. Raise `Mismatch` if it can't hold them."""
+    if isinstance(values, np.ndarray) and len(values):
+        stored(field.kind if field else UNTYPED, classes, values.max())
+        return _encoded(values, field) if field else values
+    return [stored(field.kind if field else UNTYPED, classes, value) for value in values]
 
 
 def _encoded(values: Any, field: Field) -> Any:
