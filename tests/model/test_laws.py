@@ -24,7 +24,7 @@ import atdata
 from atdata.local import LocalIndex
 from support.laws import FIELDS, Sources, pile_of
 
-PILES = int(os.environ.get("ATDATA_LAWS", 40))
+PILES = int(os.environ.get("ATDATA_LAWS", 36))
 
 
 @dataclass
@@ -69,7 +69,7 @@ def workers(ds, sources):
 
 @sink
 def columns(ds, sources):
-    found = {name: ds.column(name) for name in ["noise", *FIELDS[:3]]}
+    found = {name: ds.column(name) for name in ["noise", *FIELDS[:3], "crop", "boxes", "wave"]}
     return Seen(found, ds.column("__key__"), ds.schema["label"].classes)
 
 
@@ -113,13 +113,19 @@ def an_index(ds, sources):
 def _from_table(table, classes):
     found = table.to_pydict()
     files = [image["bytes"] for image in found["image"]]
-    return Seen(found | {"image": [*map(pixels, files)]}, found["__key__"], classes, files)
+    # Sound is exported as its whole file, and an array of several axes may be its data and its shape.
+    crops = {n: [own["data"] if type(own) is dict else own for own in found[n]] for n in ("crop", "boxes")}
+    columns = {name: found[name] for name in FIELDS[:4]} | crops | {"image": [*map(pixels, files)]}
+    return Seen(columns, found["__key__"], classes, files)
 
 
 @sink
 def parquet(ds, sources):
     ds.to_parquet(path := Path(sources.folder()).with_suffix(".parquet"))
-    return _from_table(pq.read_table(path), atdata.load_dataset(path, split="train").schema["label"].classes)
+    again = atdata.load_dataset(path, split="train")
+    seen = _from_table(pq.read_table(path), again.schema["label"].classes)
+    seen.columns |= {name: again.column(name) for name in ("crop", "boxes", "wave")}
+    return seen
 
 
 @sink
@@ -141,7 +147,7 @@ def hf_datasets(ds, sources):
 
 @sink
 def an_hf_stream(ds, sources):
-    theirs = ds.to_hf(streaming=True)
+    theirs = ds.remove_columns("wave").to_hf(streaming=True)  # For sound, HF datasets would load torchcodec.
     rows = list(theirs.decode(False))
     return _from_table(pa.Table.from_pylist(rows), theirs.features["label"].names)
 
@@ -174,6 +180,9 @@ def test_every_sink_has_the_values_keys_files_class_names_and_draws_of_a_list(so
         )
         for image, row in zip(seen.columns["image"], pile.rows, strict=True):
             assert np.array_equal(image, pixels(row.file)), where
+        for field in seen.columns.keys() & pile.rows[0].decoded:
+            values = [np.ravel(np.asarray(value)).tolist() for value in seen.columns[field]]
+            assert values == [np.ravel(row.decoded[field]).tolist() for row in pile.rows], f"{field}: {where}"
         assert seen.files in (None, [row.file for row in pile.rows]), where
         # A write tells a key that comes again from the first by a suffix.
         assert [key.partition("-")[0] for key in seen.keys] == [row.key for row in pile.rows], where

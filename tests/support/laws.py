@@ -3,21 +3,43 @@
 import io
 import json
 import random
+import wave
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count, groupby
+from itertools import chain, count, groupby
+from typing import Annotated
 
 import numpy as np
 import PIL.Image
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 import atdata
 from atdata import kit
 from atdata.local import LocalIndex
+from atdata.media import Boxes, Picture, Sound
 
 ROWS = 9
-FIELDS = ["n", "label", "image", "noise"]
+GROUPS = [["n"], ["label"], ["image"], ["noise"], ["crop", "boxes"], ["wave", "start", "end"]]
+"""The fields that are decoded together."""
+FIELDS = [*chain(*GROUPS)]
+RATE = 16
+
+
+@atdata.packable
+class Row:
+    """Each of its markers gives another value if it runs twice."""
+
+    n: int
+    label: int
+    image: NDArray
+    noise: float
+    crop: Annotated[NDArray, Picture(size=(4, 4), crop="center", zoom=2.0)]
+    boxes: Annotated[NDArray, Boxes(of="crop")]
+    wave: Annotated[NDArray, Sound(RATE, span=("start", "end"))]
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +48,25 @@ class Expected:
     n: int
     label: str
     file: bytes
+    origin: int
+    """The number that its stored picture and sound were made from."""
+    left: int = 3
+    start: int = 1
+
+    @property
+    def stored(self):
+        """The values that choose a part of those."""
+        boxes = [[self.left, 3.0, 5.0, 7.0]]
+        return {"boxes": boxes, "start": float(self.start), "end": self.start + 1.0}
+
+    @property
+    def decoded(self):
+        """What the markers give."""
+        return {
+            "crop": _random(self.origin, 8, 8, 3)[2:6, 2:6],
+            "boxes": [[self.left - 2, 1, 3, 4]],
+            "wave": _random(self.origin, 4, RATE)[self.start] / 32768,
+        }
 
 
 @dataclass(frozen=True)
@@ -36,13 +77,39 @@ class Pile:
     rows: list[Expected]
     noisy: bool = False
     """Whether a function gives each row a new `noise` as it is read."""
+    plain: bool = False
+    """Whether some rows were stored as decoded, without their markers."""
+
+    @property
+    def undecoded(self):
+        """Whether its markers have yet to run."""
+        return not (self.plain or kit.plan_of(self.ds).functions)
 
 
 @cache
-def jpeg(n):
-    pixels = np.random.default_rng(n).integers(0, 256, (8, 8, 3), np.uint8)
-    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+def _random(n, *shape):
+    return np.random.default_rng(n).integers(0, 256, shape, np.uint8)
+
+
+@cache
+def _picture(n, kind):
+    PIL.Image.fromarray(_random(n, 8, 8, 3)).save(file := io.BytesIO(), kind)
     return file.getvalue()
+
+
+def jpeg(n):
+    return _picture(n, "JPEG")
+
+
+def _sound(n):
+    with wave.open(file := io.BytesIO(), "wb") as out:
+        out.setparams((1, 2, RATE, 0, "NONE", ""))
+        out.writeframes(_random(n, 4, RATE).astype("<i2").tobytes())
+    return file.getvalue()
+
+
+def _sides(groups, cut):
+    return [[*chain(*groups[:cut])], [*chain(*groups[cut:])]]
 
 
 class Backwards(kit.Composite):
@@ -71,10 +138,10 @@ class Sources:
     def _pile(self, kind, number):
         classes = random.Random(number).sample(["ant", "bee", "cat", "dog"], 3)
         numbers = range(100 * number, 100 * number + ROWS)
-        rows = [Expected(f"key{n}", n, classes[n % 3], jpeg(n)) for n in numbers]
+        rows = [Expected(f"key{n}", n, classes[n % 3], jpeg(n), n) for n in numbers]
         path = self.folder().with_suffix(".parquet")
         self._table(path, rows, classes)
-        table = atdata.load_dataset(path, split="train").select_columns(FIELDS)
+        table = atdata.load_dataset(path, split="train").as_type(Row)
         if kind == "parquet":
             return Pile(table, rows)
         compression = "gzip" if kind == "gzip" else None
@@ -85,7 +152,7 @@ class Sources:
             return Pile(atdata.join([tar.select_columns(FIELDS[:2]), table.select_columns(FIELDS[2:])]), rows)
         if kind == "arrays":
             arrays = atdata.from_arrays(n=np.array(numbers), noise=np.zeros(ROWS))
-            return Pile(atdata.join([tar.select_columns(["label", "image"]), arrays]), rows)
+            return Pile(atdata.join([tar.remove_columns(["n", "noise"]), arrays]), rows)
         if kind == "plugin":
             part = Backwards([kit.plan_of(tar)], {})
             part.schema = tar.schema
@@ -100,7 +167,9 @@ class Sources:
             "label": [classes.index(row.label) for row in rows],
             "image": [{"bytes": row.file, "path": "a.jpg"} for row in rows],
             "noise": [0.0] * len(rows),
-        }
+            "crop": [_picture(row.origin, "PNG") for row in rows],
+            "wave": [_sound(row.origin) for row in rows],
+        } | {name: [row.stored[name] for row in rows] for name in rows[0].stored}
         features = {"label": {"_type": "ClassLabel", "names": classes}, "image": {"_type": "Image"}}
         metadata = {"huggingface": json.dumps({"info": {"features": features}})}
         pq.write_table(pa.table(columns, metadata=metadata), path, row_group_size=4)
@@ -171,8 +240,17 @@ def _batch_in_place(batch):
 
 
 @view
+def retyped(pile, other, chance, sources):
+    return pile if pile.plain else replace(pile, ds=pile.ds.as_type(Row))
+
+
+@view
 def mapped(pile, other, chance, sources):
+    def declared(row) -> pile.ds.sample_type:
+        return _in_place(row)
+
     ways = [
+        lambda ds: ds.map(declared),
         lambda ds: ds.map(_in_place),
         lambda ds: ds.map(lambda row: {**row, "n": row["n"] + 1000}),
         lambda ds: ds.map(_batch_in_place, batch_size=4),
@@ -191,18 +269,21 @@ def noisy(pile, other, chance, sources):
         lambda ds: ds.map(lambda row: {**row, "noise": held.random()}),
         lambda ds: ds.map(lambda row, rng: {**row, "noise": rng.random()}, rng=True),
     ]
-    return Pile(chance.choice(ways)(pile.ds), pile.rows, noisy=True)
+    return replace(pile, ds=chance.choice(ways)(pile.ds), noisy=True)
 
 
 def _combined(pile, other, combine, sources):
     rows, counting = pile.rows + other.rows, sources.counting
     places = combine([counting[: len(pile.rows)], counting[len(pile.rows) : len(rows)]]).column("n")
-    return Pile(combine([pile.ds, other.ds]), [rows[place] for place in places], pile.noisy and other.noisy)
+    # A marker of one dataset also decodes the plain arrays that another has stored.
+    plain = pile.plain or other.plain
+    both = [own.ds.map(dict) if plain and not own.plain else own.ds for own in (pile, other)]
+    return Pile(combine(both), [rows[place] for place in places], pile.noisy and other.noisy, plain)
 
 
 @view
 def concatenated(pile, other, chance, sources):
-    return Pile(atdata.concatenate([pile.ds, other.ds]), pile.rows + other.rows, pile.noisy and other.noisy)
+    return replace(_combined(pile, other, atdata.concatenate, sources), rows=pile.rows + other.rows)
 
 
 @view
@@ -231,8 +312,15 @@ def tagged(pile, other, chance, sources):
 
 @view
 def joined(pile, other, chance, sources):
-    names, cut = chance.sample(FIELDS, len(FIELDS)), chance.randint(1, 3)
-    return replace(pile, ds=atdata.join([pile.ds.select_columns(own) for own in (names[:cut], names[cut:])]))
+    sides = _sides(chance.sample(GROUPS, len(GROUPS)), chance.randint(1, 5))
+    return replace(pile, ds=atdata.join([pile.ds.select_columns(own) for own in sides]))
+
+
+@view
+def parted(pile, other, chance, sources):
+    """Boxes on one side and their picture on the other, and so for a sound and its times."""
+    ds = atdata.join([pile.ds.select_columns(["crop", "wave"]), pile.ds.remove_columns(["crop", "wave"])])
+    return replace(pile, ds=ds.as_type(Row)) if pile.undecoded else pile
 
 
 def _once(pile):
@@ -249,6 +337,9 @@ def updated(pile, other, chance, sources):
         label = chance.choice(pile.ds.schema["label"].classes)
         rows[place] = replace(rows[place], n=rows[place].n + 5000, label=label)
         changes[rows[place].key] = {"n": rows[place].n, "label": label}
+        if pile.undecoded:
+            rows[place] = replace(rows[place], left=chance.randint(2, 5), start=chance.randrange(4))
+            changes[rows[place].key] |= rows[place].stored
     return replace(pile, ds=pile.ds.update(changes), rows=rows)
 
 
@@ -367,15 +458,25 @@ def chunked(pile, other, chance, sources):
     return replace(pile, ds=atdata.join([pile.ds.remove_columns("n"), numbers]))
 
 
+def _stored(pile, ds):
+    return Pile(ds, pile.rows, plain=pile.plain or not ds.schema["crop"].type.startswith("Picture"))
+
+
 @view
 def written(pile, other, chance, sources):
-    return Pile(atdata.write_dataset(pile.ds, sources.folder(), max_shard_samples=5)["train"], pile.rows)
+    return _stored(pile, atdata.write_dataset(pile.ds, sources.folder(), max_shard_samples=5)["train"])
+
+
+@view
+def exported(pile, other, chance, sources):
+    pile.ds.to_parquet(path := sources.folder().with_suffix(".parquet"))
+    return _stored(pile, atdata.load_dataset(path, split="train"))
 
 
 @view
 def named(pile, other, chance, sources):
     LocalIndex().save(name := sources.folder().name, pile.ds)
-    return Pile(atdata.load_dataset(f"@local/{name}", split="train"), pile.rows)
+    return _stored(pile, atdata.load_dataset(f"@local/{name}", split="train"))
 
 
 def pile_of(seed, sources, most=4):
