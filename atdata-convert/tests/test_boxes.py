@@ -178,8 +178,10 @@ def test_a_png_may_state_its_turn_behind_its_pixels():
         | {"train/classes.txt": "cat\nno", "val/classes.txt": "cat\nno\n"},
         {"images/train/a.png": 0, "labels/train/a.txt": LINE.strip() + " 0.3 0.5 2 0.2 0.5 0"}
         | {"images/val/a.png": 0, "labels/val/a.txt": LINE, "d.yaml": "kpt_shape: [2, 3]\nnames: [cat, no]"},
+        {"Images/Day/A.PNG": 0, "Labels/day/a.txt": LINE, "Images/Night/a.png": 0, "Labels/Night/a.TXT": LINE}
+        | {"x.yml": "train: images/day\nval: images/night\nnames: [cat, no]\n"},
     ],
-    ids=["ultralytics", "roboflow", "other folders", "lists", "darknet", "polygons", "poses"],
+    ids=["ultralytics", "roboflow", "other folders", "lists", "darknet", "polygons", "poses", "letter case"],
 )
 def test_yolo_gives_boxes_labels_and_class_names(files):
     both = atdata.convert(write({name: data or picture() for name, data in files.items()}), "shards")
@@ -194,6 +196,20 @@ def test_a_picture_without_labels_shows_no_object():
     with pytest.warns(AtdataWarning, match=r"labels/z\.txt"):
         ds = atdata.convert(write(files | {"labels/z.txt": LINE}), "shards")["train"]
     assert [row.labels.tolist() for row in ds] == [[], [], [1]] and ds.schema["labels"].classes is None
+
+
+def test_labels_in_another_letter_case_go_to_a_picture_that_has_none_and_must_be_one_file():
+    files = {f"images/{name}.png": picture() for name in "Aab"} | {"labels/a.txt": LINE, "labels/B.txt": LINE}
+    assert [row.labels.tolist() for row in atdata.convert(write(files), "shards")["train"]] == [[], [1], [1]]
+    with pytest.raises(FormatError, match=r"B\.txt.*b\.TXT.*images/b\.png"):
+        atdata.convert(write({"labels/b.TXT": LINE}), "more")
+
+
+def test_coco_finds_a_picture_in_another_letter_case_unless_one_has_the_very_name():
+    files = {f"train/{name}": picture() for name in ("A.PNG", "B.png", "b.png")} | {"val/a.png": picture()}
+    files |= {"train.json": coco(["a.png", "b.png", "B.png"]), "val.json": coco(["a.png"])}
+    paths = atdata.convert(write(files), "shards")["train"].column("path")
+    assert paths == ["train/A.PNG", "train/b.png", "train/B.png"]
 
 
 def test_all_bad_lines_are_named():

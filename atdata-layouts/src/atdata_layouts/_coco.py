@@ -56,7 +56,7 @@ def layout_of(listing: Listing) -> Layout | None:
     documents = [path for path in documents if posixpath.basename(path).startswith("instances")] or documents
     by_name: dict[str, list[str]] = {}
     for path in pictures:
-        by_name.setdefault(posixpath.basename(path), []).append(path)
+        by_name.setdefault(posixpath.basename(path).lower(), []).append(path)
     rows, owners, empty = dict[str, list[Any]](), dict[str, str](), []
     for path in documents:
         if (file := _parsed(listing, path)) is None:
@@ -102,13 +102,16 @@ def _parsed(listing: Listing, path: str) -> _File | None:
 def _picture(name: str, document: str, by_name: dict[str, list[str]]) -> str | None:
     """Return the file that a name means: the one beside the annotations, or else the one of their split."""
     name = posixpath.normpath(name.replace("\\", "/"))
-    found = by_name.get(posixpath.basename(name), [])
-    if (beside := posixpath.normpath(posixpath.join(posixpath.dirname(document), name))) in found:
-        return beside
-    found = [path for path in found if f"/{path}".endswith(f"/{name}")] or found
+    found = by_name.get(posixpath.basename(name).lower(), [])
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(document), name))
+    found = [path for path in found if path.lower() == beside.lower()] or found
+    found = [path for path in found if f"/{path}".lower().endswith(f"/{name.lower()}")] or found
     if split := worded_split(document):  # Pictures of two splits may have one name.
         ours = [path for path in found if worded_split(posixpath.dirname(path)) == split]
         found = ours or found
+    # On Windows and macOS, a name may be written in another letter case than its file has.
+    found = [path for path in found if path == beside or f"/{path}".endswith(f"/{name}")] or found
+    found = [path for path in found if posixpath.basename(path) == posixpath.basename(name)] or found
     return found[0] if len(found) == 1 else None
 
 

@@ -24,22 +24,21 @@ _OVERHANG = 0.05
 def layout_of(listing: Listing) -> Layout | None:
     texts = set(visible(listing, (".txt",)))
     pictures = sorted(pictures_in(listing)) if texts else []
-    labels = {path: label for path in pictures if (label := _label_of(path, texts))}
+    labels = _labels(pictures, texts)
     lines = (line for label in list(labels.values())[:_MOST_PROBED] for line in _lines(listing, label))
     if not _LINE.fullmatch(next(filter(str.strip, lines), "")):
         return None
     settings = _settings(listing)
     names = _names(listing, settings)
-    if not names and all(stem(label) == stem(path) for path, label in labels.items()):
+    if not names and all(stem(label).lower() == stem(path).lower() for path, label in labels.items()):
         return None  # Nothing but their look says that these numbers are boxes.
     # A picture without a file of labels shows no object, if others of its folder have one.
     folders = set(map(posixpath.dirname, labels))
     kept = [path for path in pictures if posixpath.dirname(path) in folders]
     if len(kept) < len(pictures):
         warn(f"{listing}: left out {some(sorted(set(pictures) - set(kept)))}, whose folder has no labels.")
-    if lone := sorted(
-        {t for t in texts - set(labels.values()) if "/labels/" in f"/{t}" and not t.endswith(_NAMES)}
-    ):
+    spare = texts - set(labels.values())
+    if lone := sorted(t for t in spare if "/labels/" in f"/{t.lower()}" and not t.lower().endswith(_NAMES)):
         warn(f"{listing}: left out {some(lone)}, which belong to no picture.")
     read = partial(_row, listing, names, "kpt_shape" in settings)
     found = list(each(read, [labels.get(path) for path in kept]))
@@ -54,10 +53,26 @@ def layout_of(listing: Listing) -> Layout | None:
     return Layout(splits, "YOLO's labels", records=set(listing.files), rows=rows)
 
 
-def _label_of(picture: str, texts: set[str]) -> str | None:
+def _labels(pictures: list[str], texts: set[str]) -> dict[str, str]:
+    """Return each picture's file of labels. As on Windows and macOS, its letter case may be another."""
+    exact = {picture: path for picture in pictures for path in _places(picture) if path in texts}
+    folded: dict[str, list[str]] = {}
+    for path in sorted(texts - set(exact.values())):
+        folded.setdefault(path.lower(), []).append(path)
+    found: dict[str, str] = {}
+    for picture in pictures:
+        places = () if picture in exact else _places(picture.lower())
+        alike = next((folded[path] for path in reversed(places) if path in folded), [])
+        if len(alike) > 1:
+            raise FormatError(f"{some(alike)} may each hold the labels of {picture}. Keep one of them.")
+        found |= {picture: alike[0]} if alike else {}
+    return dict(sorted((exact | found).items()))
+
+
+def _places(picture: str) -> list[str]:
+    """Of the paths that its labels may have, the last goes first."""
     before, found, after = f"/{stem(picture)}.txt".rpartition("/images/")
-    places = [f"{before}/labels/{after}"[1:]] * bool(found) + [f"{stem(picture)}.txt"]
-    return next((path for path in places if path in texts), None)
+    return [f"{stem(picture)}.txt"] + [f"{before}/labels/{after}"[1:]] * bool(found)
 
 
 def _lines(listing: Listing, path: str) -> list[str]:
@@ -113,12 +128,12 @@ def _stated_splits(listing: Listing, settings: dict[str, Any], pictures: list[st
         given = settings.get(key) or []
         for entry in (str(entry) for entry in (given if isinstance(given, list) else [given])):
             # Its paths start from wherever the dataset lay on its author's machine.
-            lists = [path for path in listing.files if path.endswith(".txt") and _ends_alike(path, entry)]
+            lists = [path for path in visible(listing, (".txt",)) if _ends_alike(path, entry)]
             named = {
                 posixpath.basename(_slashed(line)): line for path in lists for line in listing.lines(path)
             }
             for path in pictures:
-                folder, name = posixpath.split(path)
+                folder, name = posixpath.split(path.lower())
                 if (
                     _ends_alike(path, named[name])
                     if name in named
@@ -129,11 +144,11 @@ def _stated_splits(listing: Listing, settings: dict[str, Any], pictures: list[st
 
 
 def _slashed(path: str) -> str:
-    return posixpath.normpath(path.strip().replace("\\", "/"))
+    return posixpath.normpath(path.strip().replace("\\", "/")).lower()
 
 
 def _ends_alike(path: str, written: str) -> bool:
-    written = re.sub(r"^(\.\./)+", "", _slashed(written))
+    path, written = path.lower(), re.sub(r"^(\.\./)+", "", _slashed(written))
     return f"/{path}".endswith(f"/{written}") or f"/{written}".endswith(f"/{path}")
 
 
