@@ -70,6 +70,13 @@ def test_a_wrong_option_is_named(run, sources, tmp_path, monkeypatch, option, va
     assert not (tmp_path / "out").exists()
 
 
+def test_several_malformed_lines_are_listed_below_the_error(run, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"n": 1}\n{"n": \n{"n": 3}\n{"n"\n')
+    first, *more = run("convert", "a.jsonl", "out", status=1).err.splitlines()
+    assert first.startswith("error: 2 files or rows") and [line[:2] for line in more] == ["  ", "  "]
+    assert "line 2" in more[0] and "line 4" in more[1]
+
+
 def test_a_malformed_line_is_one_line_of_error(run, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"a": 1}\n{"a": \n')
     err = run("convert", "a.jsonl", "out", status=1).err

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from atdata.errors import AtdataError, AtdataWarning
+from atdata.errors import AtdataError, AtdataWarning, FormatError
 from atdata.kit.hooks import every_answer
 from atdata.kit.reading import version__
 from atdata.kit.shards import kernel
@@ -113,7 +113,9 @@ def _report(error: Any) -> int:
         command = context.command_path if context else "atdata"
         output.remark("error", f"{error.format_message()} See '{command} --help'.")
         return 2
-    if isinstance(error, AtdataError | OSError):
+    if isinstance(error, FormatError):  # It may list bad files and rows.
+        output.remark("error", *_reworded(error).split("\n"))
+    elif isinstance(error, AtdataError | OSError):
         output.remark("error", _reworded(error))
     else:
         output.remark("error", f"{type(error).__name__}: {error} (ATDATA_DEBUG=1 shows the traceback)")

@@ -59,10 +59,11 @@ def line(text: str = "", style: str = "") -> None:
     _show(Text(printable(text), style), soft_wrap=True)
 
 
-def remark(label: Literal["error", "warning", "note"], text: str) -> None:
-    """Write a line to the standard error."""
+def remark(label: Literal["error", "warning", "note"], text: str, *more: str) -> None:
+    """Write a line to the standard error, and any `more` indented below it."""
     style = {"error": "bold red", "warning": "bold yellow", "note": "dim"}[label]
-    Console(stderr=True).print(Text.assemble((f"{label}: ", style), printable(text)), soft_wrap=True)
+    text = "\n  ".join(map(printable, (text, *more)))
+    Console(stderr=True).print(Text.assemble((f"{label}: ", style), text), soft_wrap=True)
 
 
 def table(heads: Sequence[str] | None, rows: Iterable[Sequence[str]], numeric: Sequence[str] = ()) -> None:
