@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import atdata
+from support.media_files import jpeg
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +88,25 @@ def test_small_fields_are_checked_by_their_types_and_saved_in_a_team_s_index(
     note = atdata.load_dataset("@team/notes", split="train")[2]
     assert (note.stars, note.text, note.day) == (2**62 + 1, "two\nlines", dt.date(2020, 2, 29))
     assert (note.mood.name, note.meta, note.score) == ("BAD", {"a": 1}, None)
+
+
+def test_corrected_boxes_and_labels_are_drawn_before_they_are_saved(page, visit, named, tmp_path):
+    (folder := tmp_path / "yolo").mkdir()
+    (folder / "a.jpg").write_bytes(jpeg(200, 100))
+    (folder / "a.txt").write_text("1 0.5 0.5 0.2 0.2")
+    (folder / "classes.txt").write_text("cup\nfork")
+    visit(named(atdata.convert(folder, tmp_path / "shards", num_workers=0)), row=0)
+    for name, text in {"boxes": "[[0, 0, 50, 50], [60, 0, 90, 20]]", "labels": '["cup", 1]'}.items():
+        page.get_by_label(f"Change {name}").click()
+        page.locator(".editor").get_by_label(name).fill(text)
+        page.get_by_text("Apply").click()
+        expect(page.locator(".stage rect")).to_have_count(2)
+    expect(page.locator(".stage text")).to_have_text(["cup", "fork"])
+    page.keyboard.press("Escape")
+    page.click("#undo")
+    page.click("[data-row='0']")
+    expect(page.locator(".stage rect").first).to_have_attribute("width", "50")
+    expect(page.locator(".stage text")).to_have_count(0)
 
 
 def test_leaving_with_unsaved_edits_asks_first(page, visit):

@@ -91,7 +91,10 @@ def _list_text(value: Any, flat: bool) -> str | None:
 def value_of(split: Split, change: Change) -> Any:
     try:
         kind, given = _kind_of(split, change.field), json.loads(change.text) if change.json else change.text
-        return given if type(given) is list and _takes_lists(kind) else kind.decode(given)
+        if type(given) is not list or not _takes_lists(kind):
+            return kind.decode(given)
+        classes = split.plan.classes.get(change.field, ())
+        return [classes.index(own) if own in classes else own for own in given]
     except Mismatch as mismatch:
         raise SchemaError(mismatch.within(change.field).explain(split.plan.sample_type.__name__)) from None
     except (RecursionError, Unreadable, ValueError) as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -143,6 +143,17 @@ class Sample(OfSplit, kw_only=True):
         return whole(split := self.split_in(session), session.samples.one(split, self.row))
 
 
+class Overlays(Sample, kw_only=True):
+    """What lies over a sample's pictures once it has these changes."""
+
+    changes: list[Change]
+
+    def answer(self, session: Session) -> Json:
+        sample = session.samples.one(split := self.split_in(session), self.row)
+        values = sample.values | {own.field: edits.value_of(split, own) for own in self.changes}
+        return {"overlays": brief(split, replace(sample, values=values))["overlays"]}
+
+
 class Value(Sample, kw_only=True):
     """More of a value that was cut."""
 
@@ -254,5 +265,8 @@ class Diff(OfSplit, kw_only=True):
 
 POSTED: dict[str, type[Question]] = {
     cls.__name__.lower(): cls
-    for cls in (Names, About, Warm, Length, Rows, Find, Sample, Value, Statistics, Check, Save, History, Diff)
-}
+    for cls in (
+        Names, About, Warm, Length, Rows, Find, Sample, Overlays, Value, Statistics, Check, Save,
+        History, Diff,
+    )
+}  # fmt: skip

@@ -5,7 +5,7 @@ import { $, fill, h, options } from "./dom.js";
 import { field } from "./editors.js";
 import { editsOf, onEdits, toggleDrop } from "./edits.js";
 import { icon } from "./icons.js";
-import { button, failed, skeleton } from "./notices.js";
+import { button, failed, skeleton, toast } from "./notices.js";
 import { turn } from "./pager.js";
 import { boxReadings, isSized, picture, player } from "./pictures.js";
 import { focusRow, items } from "./rows.js";
@@ -16,6 +16,7 @@ import { number } from "./words.js";
 
 const dialog = $("sample");
 const request = new Latest();
+const overlaysRequest = new Latest();
 const hiddenOverlays = new Set();
 let page; // The rows behind the dialog.
 let place; // The sample that is open: {split, row}.
@@ -120,7 +121,7 @@ function figure(name, cell) {
       ),
   ]);
   return h(
-    "figure",
+    "figure.still",
     null,
     draw(),
     h("figcaption", null, h("b", null, name), facts(cell, place)),
@@ -167,6 +168,21 @@ function body() {
   );
 }
 
+/** Draw the boxes and points as they have been edited. A video is left to play. */
+async function redrawOverlays() {
+  const [asked, stills] = [sample, sample.cells.filter(isStaged).filter(([, cell]) => cell.kind !== "video")];
+  if (stills.length === 0) return;
+  const changes = [...editsOf(place.split, place.row).changes.values()].map(({ change }) => change);
+  try {
+    const { overlays } = await overlaysRequest.ask("overlays", { ...place, changes });
+    if (sample !== asked || JSON.stringify(overlays) === JSON.stringify(sample.overlays)) return;
+    sample.overlays = overlays;
+    dialog.querySelectorAll("figure.still").forEach((old, at) => old.replaceWith(figure(...stills[at])));
+  } catch (error) {
+    if (!wasCancelled(error)) toast(error.message, { bad: true });
+  }
+}
+
 async function load() {
   dialog.dataset.state = "loading";
   let content;
@@ -180,6 +196,7 @@ async function load() {
   }
   dialog.dataset.state = "ready";
   keepingFocus(() => fill(dialog, header(), content));
+  if (sample && editsOf(place.split, place.row).changes.size > 0) redrawOverlays();
 }
 
 export function hideSample() {
@@ -212,6 +229,7 @@ onEdits((split, rows) => {
     dialog.firstChild.replaceWith(header());
     if (!sample.error) fill(dialog.querySelector(".fields"), fields());
   });
+  redrawOverlays();
 });
 dialog.addEventListener("close", () => state.row && !dialog.open && close());
 dialog.addEventListener("mousedown", ({ target }) => target === dialog && close());
