@@ -1,21 +1,23 @@
-"""Column files, the records and checkpoints of edits and mixtures, and the layouts of speech sets."""
+"""Column files, and the index's records of edits, mixtures and other views."""
 
 from __future__ import annotations
 
+import base64
 import json
 import struct
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
+
+import msgpack
+import numpy as np
+import xxhash
 
 import atdata
-from atdata._shards.column_file import ColumnFile
 from atdata_index_folder import FolderIndex
-from fuzz.formats import _convert
 from fuzz.targets import Target, _record, _with_odd_values
-from support import media_files
 
 
 def _small(folder: Path) -> Any:
@@ -24,25 +26,31 @@ def _small(folder: Path) -> Any:
 
 
 def _column_seeds(folder: Path) -> Iterable[bytes]:
-    _small(folder)
-    data = (folder / "small" / "train-000000.columns").read_bytes()
+    """An input is the header, a NUL and the arrays. A column that few rows have is compressed."""
+    rows = ({"ids": [1] * (n % 3), "label": "ab"[n % 2], "x": None if n % 40 else n / 3} for n in range(99))
+    atdata.write_dataset(rows, folder / "rows")
+    data = (folder / "rows" / "train-000000.columns").read_bytes()
     end = 24 + int.from_bytes(data[12:16], "little")
-    for text in _with_odd_values(json.loads(data[24:end])):
-        yield data[:12] + struct.pack("<I", len(text)) + data[16:24] + text + data[end:]
+    return (text + b"\0" + data[end:] for text in _with_odd_values(json.loads(data[24:end])))
 
 
 def _columns(folder: Path, data: bytes) -> None:
-    (folder / "small" / "train-000000.columns").write_bytes(data)
-    with mock.patch.object(
-        ColumnFile, "_checked", lambda _, start, length, checksum: data[start : start + length]
+    text, _, arrays = data.partition(b"\0")
+    with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        header = json.loads(text)
+        for own in (own for column in header["columns"] for own in column["arrays"].values()):
+            own["checksum"] = xxhash.xxh3_64_intdigest(arrays[own.get("at", 0) :][: own.get("size", 0)])
+        text = json.dumps(header).encode()
+    start = struct.pack("<8sIIQ", b"atdcols\n", 1, len(text), xxhash.xxh3_64_intdigest(text))
+    (folder / "rows" / "train-000000.columns").write_bytes(start + text + arrays)
+    ds = atdata.load_dataset(folder / "rows", split="train")
+    for ask in (
+        lambda: [ds.column(name) for name in ("label", "x", "__key__")],
+        lambda: next(iter(ds.pack("ids", 8)), None),
+        lambda: ds.sort("label").by_key("000002"),
     ):
-        for ask in (
-            lambda ds: [ds.column(name) for name in ("label", "meta.x", "__key__")],
-            lambda ds: list(ds.pack("ids", 8)),
-            lambda ds: ds.sort("label").by_key("000002"),
-        ):
-            with suppress(atdata.AtdataError):
-                ask(atdata.load_dataset(folder / "small", split="train"))
+        with suppress(atdata.AtdataError):
+            ask()
 
 
 def _mixture(ds: Any) -> Any:
@@ -65,52 +73,28 @@ def _view_seeds(folder: Path) -> Iterable[bytes]:
             yield json.dumps(record | {"splits": {"train": "SPLIT"}}).encode().replace(b'"SPLIT"', split)
 
 
-def _runs(folder: Path) -> Iterable[Any]:
-    ds = atdata.load_dataset(folder / "small", split="train")
-    yield from (_mixture(ds).shuffled(2, seed=0), _mixture(ds).shuffled(atdata.Budget("ids", 9), seed=0))
-    yield from (
-        ds.ordered(1, deal="steps", world_size=2),
-        ds.shuffled(2, seed=0, window=3000, virtual_ranks=2),
-    )
+def _edit_seeds(folder: Path) -> Iterable[bytes]:
+    """An input is the type's number, the steps between the rows, a bar and the values."""
+    index = FolderIndex("team", folder / "index")
+    index.save("seed", _small(folder).update({"000001": {"meta": 1}}))
+    (folder / "template").write_text(index.read_record("seed", 1) or "")
+    steps = np.array([1, 2], "<i8").tobytes()
+    yield from (b"0" + steps + b"|" + msgpack.packb([value, {1: [b"x"]}]) for value in (None, "a", 1.5))
+    yield from (b"1" + steps + b"|" + steps, b"2|" + bytes(48), b"3|" + bytes(6))
 
 
-def _state_seeds(folder: Path) -> Iterable[bytes]:
-    _small(folder)
-    for run in _runs(folder):
-        next(run)
-        yield from _with_odd_values(run.state_dict())
-
-
-def _state(folder: Path, data: bytes) -> None:
-    try:
-        state = json.loads(data)
-    except (ValueError, RecursionError):
-        return
-    for run in _runs(folder):
-        with suppress(atdata.AtdataError):
-            run.load_state_dict(state)
-            run.samples_at(1).head(), list(run), run.state_dict()
-
-
-_TABLES = ("lj/metadata.csv", "libri/1/2/1-2.trans.txt")
-
-
-def _speech_seeds(folder: Path) -> Iterable[bytes]:
-    for name, form in (("lj/wavs/a.wav", "WAV"), ("libri/1/2/a.flac", "FLAC")):
-        (folder / name).parent.mkdir(parents=True)
-        (folder / name).write_bytes(media_files.sound(form, media_files.tone(0.01)))
-    return [b'a|"Yes"|yes\r\n', b"a YES\n"]
-
-
-def _speech(folder: Path, data: bytes) -> None:
-    for table in _TABLES:
-        (folder / table).write_bytes(data)
-        _convert(folder / table.partition("/")[0], folder)
+def _edits(folder: Path, data: bytes) -> None:
+    """A record holds these compressed, with a checksum."""
+    rows, values = (base64.b64encode(zlib.compress(own)).decode() for own in data[1:].partition(b"|")[::2])
+    kind = ("msgpack", "<i8", "<f8", "|b1")[sum(data[:1]) % 4]
+    record = json.loads((folder / "template").read_text())
+    patches = record["splits"]["train"]["shards"][0]["view"]["arguments"]["patches"]
+    patches["meta"] = {"rows": None if data[1:2] == b"|" else rows, "type": kind, "values": values}
+    _record(folder, json.dumps(record).encode())
 
 
 TARGETS = {
     "column-files": Target(_column_seeds, _columns),
     "saved-views": Target(_view_seeds, _record),
-    "steered-states": Target(_state_seeds, _state),
-    "speech-layouts": Target(_speech_seeds, _speech),
+    "saved-edits": Target(_edit_seeds, _edits),
 }

@@ -88,6 +88,18 @@ def _in_place(folder: Path, data: bytes) -> None:
     _read_every_way(lambda: atdata.load_dataset(folder / "a.parquet", split="train"))
 
 
+def _footer_seeds(folder: Path) -> Iterable[bytes]:
+    *_, file = _parquet_seeds(folder)
+    start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
+    (folder / "pages").write_bytes(file[:start])
+    return [file[start:-8]]
+
+
+def _footer(folder: Path, data: bytes) -> None:
+    """In a whole file, a change of the footer's length would hide all else."""
+    _in_place(folder, (folder / "pages").read_bytes() + data + len(data).to_bytes(4, "little") + b"PAR1")
+
+
 def _convert(source: Path, folder: Path) -> None:
     """What was converted must also read."""
     shutil.rmtree(folder / "out", ignore_errors=True)
@@ -182,6 +194,7 @@ TARGETS = {
     "sounds": Target(_sound_seeds, _decoding(Sound(), Sound(8000, mono=False))),
     "clips": Target(_clip_seeds, _decoding(Frames(3, (8, 8)))),
     "parquet": Target(_parquet_seeds, _in_place),
+    "parquet-footer": Target(_footer_seeds, _footer),
     "parquet-notes": Target(_note_seeds, _notes),
     "tables": Target(lambda folder: _TEXTS, _text),
     "card": Target(_card_seeds, _card),

@@ -13,6 +13,7 @@ from unittest import mock
 
 import atheris
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import atdata
@@ -26,6 +27,7 @@ from atdata._shards.grouping import group
 from atdata._shards.opening import open_records
 from atdata._shards.records import Records
 from atdata.media import resize
+from atdata_batching._documents import _first_fit
 from fuzz.targets import Target, _tar, _with_checksums
 
 LIBRARY = Path(".fuzz", "_native.abi3.so").absolute()
@@ -145,9 +147,24 @@ def _resize(folder: Path, data: bytes) -> None:
     _alike(resized)
 
 
+def _spans(folder: Path, data: bytes) -> None:
+    """The small functions that a write and a pack use."""
+    native, spans = _kernel.native, Spans.of([_exact(data), _exact(data[: len(data) // 2])])
+    pieces = list(map(bytes, spans.views()))
+    if sums := native.checksums(spans.buffers, spans.table):
+        assert np.frombuffer(sums, np.uint64).tolist() == list(map(xxhash.xxh3_64_intdigest, pieces))
+    counts = np.frombuffer(native.characters(spans.buffers, spans.table), np.int64).tolist()
+    assert counts == [sum(byte >> 6 != 2 for byte in piece) for piece in pieces]
+    native.columns(spans.buffers, spans.table[:1], 0, ("text", "more"), "tr")
+    if data:
+        sizes = np.frombuffer(data[:300], np.uint8).astype(np.int64) + 1
+        _alike(lambda: _first_fit(sizes, 256 + data[0], _kernel.native))
+
+
 TARGETS = {
     "kernel-headers": Target(_header_seeds, _headers),
     "kernel-columns": Target(lambda folder: [_SOUND], _columns),
     "kernel-members": Target(_member_seeds, _members),
+    "kernel-spans": Target(lambda folder: [_SOUND], _spans),
     "kernel-resize": Target(lambda folder: [bytes(range(40)), bytes(range(255, 200, -1))], _resize),
 }

@@ -1,25 +1,28 @@
-"""Targets for parts of media and for boxes. `IN_C` has those that need the sanitized kernel."""
+"""Targets for media's headers and parts. `IN_C` has those that need the sanitized kernel."""
 
 from __future__ import annotations
 
-import json
-import shutil
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+from unittest import mock
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 from PIL import Image
 
 import atdata
 from atdata import _kernel
-from atdata.media import Frames, Sound, read_picture
+from atdata._samples.cells import HEADER
+from atdata.kit.columns import cells_of
+from atdata.media import Boxes, Frames, Picture, Sound, read_picture
 from atdata_media._masks import mask_numbers
+from fuzz import formats
 from fuzz.formats import _decoding
-from fuzz.targets import Target, _with_odd_values
+from fuzz.targets import Target, _tar
 from support import media_files
 
 
@@ -66,10 +69,25 @@ def _jpeg(folder: Path, data: bytes) -> None:
             raise AssertionError(f"the kernel's pixels at 1/{shrink} are not libjpeg's")
 
 
+def _mask_seeds(folder: Path) -> Iterable[bytes]:
+    rows = bytes(n * n % 61 // 13 for n in range(620))
+    for strategy in (zlib.Z_FIXED, zlib.Z_RLE, zlib.Z_DEFAULT_STRATEGY):
+        packer = zlib.compressobj(wbits=-15, memLevel=1, strategy=strategy)
+        yield packer.compress(rows) + packer.flush()
+    yield from (bytes(range(5)) * 9, media_files.png(1, 1, 8, 0, [b"a"]))
+
+
 def _mask(folder: Path, data: bytes) -> None:
     """Checksums would stop nearly all changes to a file, so the input also serves as data, and as rows."""
     mask_numbers(memoryview(data))
-    _kernel.native.png(np.frombuffer(data, np.uint8).copy(), 30, np.empty(600, np.uint8))
+    try:
+        inflated = zlib.decompress(data, -15)
+    except zlib.error:
+        inflated = b""
+    out = np.empty(len(inflated[1:]) or 619, np.uint8)  # One row, after the number of its filter.
+    sure = _kernel.native.png(np.frombuffer(data, np.uint8).copy(), len(out), out)
+    if sure and not (inflated and (inflated[0] or out.tobytes() == inflated[1:])):
+        raise AssertionError("the kernel inflates what zlib refuses, or to other bytes")
     width = len(data) % 7 + 1
     rows = data[: len(data) - len(data) % (width + 1)]
     header = media_files.png(width, len(rows) // (width + 1), 8, 0, [])[:33]
@@ -79,6 +97,27 @@ def _mask(folder: Path, data: bytes) -> None:
         ours, read_picture(file)[0]
     ):
         raise AssertionError("the kernel's numbers are not Pillow's")
+
+
+def _header_seeds(folder: Path) -> Iterable[bytes]:
+    for seeds in (formats._picture_seeds, formats._sound_seeds, formats._clip_seeds):
+        yield from seeds(folder)
+
+
+@atdata.packable
+class Annotations:
+    image: Annotated[NDArray, Picture(size=(4, 4), crop="random"), atdata.Member("bin")]
+    mask: Annotated[NDArray, Picture("index", (4, 4)), atdata.Member("bin2")]
+    boxes: Annotated[NDArray, Boxes("image"), atdata.Member("json")]
+
+
+def _headers(folder: Path, data: bytes) -> None:
+    """A write notes each file's header, and boxes and masks follow what their picture's says."""
+    cells_of([data], {*HEADER, "unread"})
+    (folder / "data.tar").write_bytes(_tar([("a.bin", data), ("a.bin2", data), ("a.json", b"[[0,0,1,1]]")]))
+    repr(atdata.Dataset(folder / "data.tar")[0])
+    with mock.patch("PIL.Image.MAX_IMAGE_PIXELS", 1 << 20), suppress(atdata.AtdataError):
+        atdata.Dataset[Annotations](folder / "data.tar")[0]
 
 
 def _sound_seeds(folder: Path) -> Iterable[bytes]:
@@ -96,53 +135,14 @@ def _clip_seeds(folder: Path) -> Iterable[bytes]:
     return [media_files.clip(kind, codec, 6, rate=25, g="3") for kind, codec in kinds]
 
 
-def _annotated(names: Any) -> Any:
-    def run(folder: Path, data: bytes) -> None:
-        for stale in (source := folder / "source", folder / "shards"):
-            shutil.rmtree(stale, ignore_errors=True)
-        for name, content in {"images/a.jpg": media_files.jpeg(8, 8), **names(data)}.items():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            (source / name).write_bytes(content)
-        with suppress(atdata.AtdataError):
-            list(atdata.convert(source, folder / "shards", num_workers=0)["train"])
-
-    return run
-
-
-def _coco_seeds(folder: Path) -> Iterable[bytes]:
-    document = {
-        "images": [{"id": 1, "file_name": "a.jpg", "width": 8, "height": 8}],
-        "annotations": [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4.5], "iscrowd": 0}],
-        "categories": [{"id": 2, "name": "cat"}],
-    }
-    return [json.dumps(document).encode(), *_with_odd_values(document)]
-
-
-def _yolo_files(data: bytes) -> dict[str, bytes]:
-    labels, _, settings = data.partition(b"|")
-    return {"labels/a.txt": labels, "data.yaml": settings, "list.txt": b"images/a.jpg"}
-
-
-_YOLO = [
-    b"0 0.5 0.5 0.2 0.2\n1 .1 .1 .2 .1 .3 .4|train: images\nval: [list.txt]\nnames: [a, b]",
-    b"0 0.5 0.5 0.2 0.2 .1 .1 2|kpt_shape: [1, 3]\nnames:\n  0: a",
-]
 _STRETCH: dict[str, Any] = {"seconds": 0.02, "at": "center"}
 
 IN_C = {
     "kernel-jpeg": Target(_jpeg_seeds, _jpeg),
-    "kernel-mask": Target(
-        lambda folder: [
-            bytes(range(5)) * 9,
-            zlib.compress(bytes(n * n % 61 // 13 for n in range(620)))[2:],
-            media_files.png(1, 1, 8, 0, [b"a"]),
-        ],
-        _mask,
-    ),
+    "kernel-mask": Target(_mask_seeds, _mask),
 }
 TARGETS = {
     "sound-parts": Target(_sound_seeds, _decoding(Sound(**_STRETCH), Sound(8000, mono=False, **_STRETCH))),
     "clip-parts": Target(_clip_seeds, _decoding(Frames(2, (8, 8), crop="random", **_STRETCH))),
-    "coco": Target(_coco_seeds, _annotated(lambda data: {"all.json": data})),
-    "yolo": Target(lambda folder: _YOLO, _annotated(_yolo_files)),
+    "media-headers": Target(_header_seeds, _headers),
 }

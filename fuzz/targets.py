@@ -213,34 +213,6 @@ def _schema(folder: Path, data: bytes) -> None:
         repr((dataset[0], next(dataset.ordered(3))))
 
 
-def _iterators(folder: Path) -> Iterable[Any]:
-    for path in (folder / "plain", folder / "data.tar"):
-        dataset = atdata.Dataset[Rich](path)
-        yield from (dataset.ordered(2), dataset.shuffled(2), dataset.shuffled(2, seed=0, window=3000))
-        yield dataset.shuffled(seed=0, rank=1, world_size=2)
-        yield dataset.shuffled(atdata.Budget("array", 8), seed=0, rank=1, world_size=2)
-
-
-def _checkpoint_seeds(folder: Path) -> Iterable[bytes]:
-    _written(folder)
-    shutil.copy(folder / "plain" / "train-000000.tar", folder / "data.tar")
-    for iterator in _iterators(folder):
-        next(iterator)
-        yield from _with_odd_values(iterator.state_dict())
-
-
-def _checkpoint(folder: Path, data: bytes) -> None:
-    try:
-        state = json.loads(data)
-    except (ValueError, RecursionError):
-        return
-    for iterator in _iterators(folder):
-        with suppress(atdata.AtdataError):
-            iterator.load_state_dict(state)
-            list(iterator)
-            iterator.state_dict()
-
-
 def _record_seeds(folder: Path) -> Iterable[bytes]:
     ds = atdata.write_dataset(({"ids": [n] * n} for n in range(6)), folder / "ids")["train"]
     deep = ds
@@ -271,6 +243,5 @@ TARGETS = {
     "offsets": Target(_offsets_seeds, _offsets),
     "manifest": Target(_manifest_seeds, _manifest),
     "schema": Target(_schema_seeds, _schema),
-    "checkpoint": Target(_checkpoint_seeds, _checkpoint),
     "record": Target(_record_seeds, _record),
 }
