@@ -44,7 +44,8 @@ static bool build(Table *table, bool ac) {
         const uint8_t *symbol = table->stated + 16;
         for (int length = 1, code = 0; length <= (width == PEEK ? 16 : width); length++, code <<= 1)
             for (int n = 0; n < table->stated[length - 1]; n++, code++, symbol++) {
-                if (code >> length || (ac ? *symbol & 15 : *symbol) > LARGEST_SIZE) return false;
+                /* No code may be all ones. */
+                if ((code + 1) >> length || (ac ? *symbol & 15 : *symbol) > LARGEST_SIZE) return false;
                 if (ac && length <= width) add_runs(table, width, code, code_of(length, *symbol));
                 for (int rest = 0; width == PEEK && length <= PEEK && rest < 1 << (PEEK - length); rest++)
                     table->first[(code << (PEEK - length)) + rest] = code_of(length, *symbol);
@@ -89,6 +90,7 @@ static bool read_scan(Jpeg *jpeg, const Table **known, const uint8_t *frame, con
     for (int n = 0; n < count; n++) {
         const uint8_t *stated = frame + 6 + 3 * n, chosen = scan[2 + 2 * n], sampling = count == 1 ? 0x11 : stated[1];
         if (scan[1 + 2 * n] != stated[0] || stated[0] == 'R' || stated[2] > 3 || chosen & ~0x11) return false;
+        if ((stated[1] - 0x11) & ~0x33) return false; /* Each half must be 1 to 4, even where it has no effect. */
         if (sampling != 0x11 && (n || (sampling != 0x21 && sampling != 0x22))) return false;
         Component *own = jpeg->components + n;
         own->across = sampling >> 4, own->down = sampling & 15, own->steps = jpeg->steps[stated[2]];

@@ -1,4 +1,4 @@
-/* Filling rows with the longest documents that fit. The twin, in `_orders/packing.py`, explains the keys. */
+/* Filling rows with the longest documents that fit. The twin, in atdata-batching's `_documents.py`, explains the keys. */
 #include "kernel.h"
 
 /* Places count from 1. That of a key that was taken leads to a lower one, and 0 stands for none. */

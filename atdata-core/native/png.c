@@ -31,7 +31,7 @@ static bool build(Codes *codes, const uint8_t *lengths, int count) {
             if (lengths[symbol] == length) codes->symbols[filled++] = (uint16_t)symbol;
         spare = 2 * spare - (codes->counts[length] = (uint16_t)(filled - before));
     }
-    return spare == 0 || (spare > 0 && filled < 2);
+    return spare == 0 || (spare > 0 && filled == codes->counts[1]); /* Like zlib: all codes, none, or one of one bit. */
 }
 
 /* -1 means that there is no such code. */
@@ -47,6 +47,7 @@ static bool read_codes(Bits *in, bool fixed, Codes *literals, Codes *distances) 
     static const uint8_t ORDER[19] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
     uint8_t lengths[288 + 32] = {0};
     int first = fixed ? 288 : 257 + take(in, 5), all = first + (fixed ? 32 : 1 + take(in, 5));
+    if (!fixed && (first > 286 || all - first > 30)) return false;
     for (int n = 0; fixed && n < all; n++) lengths[n] = n < 144 ? 8 : n < 256 ? 9 : n < 280 ? 7 : n < 288 ? 8 : 5;
     for (int n = 0, stated = fixed ? 0 : 4 + take(in, 4); n < stated; n++) lengths[ORDER[n]] = (uint8_t)take(in, 3);
     if (!fixed && !build(literals, lengths, 19)) return false;
@@ -65,14 +66,14 @@ INLINED int64_t number_of(Bits *in, int code, int kept) {
     return (int64_t)(code - (extra << kept)) << extra | take(in, extra);
 }
 
-/* Fail unless the stream gives just `size` bytes, and all its blocks are compressed. */
+/* Fail unless the stream gives just `size` bytes, and its blocks are compressed and few: each takes microseconds. */
 static bool inflate(Bits *in, uint8_t *out, int64_t size) {
     Codes literals, distances;
-    int64_t filled = 0;
+    int64_t filled = 0, blocks = 64 + size / 1024;
     for (bool last = false; !last;) {
         last = take(in, 1);
         int kind = take(in, 2), symbol;
-        if (kind % 3 == 0 || !read_codes(in, kind == 1, &literals, &distances)) return false;
+        if (!blocks-- || kind % 3 == 0 || !read_codes(in, kind == 1, &literals, &distances)) return false;
         while ((symbol = next_symbol(&literals, in)) != 256) {
             if (symbol < 0 || symbol > 285 || filled == size || in->at > in->end) return false;
             if (symbol < 256) {

@@ -1,5 +1,5 @@
 /* Resizing 8-bit pixels with a triangle filter, which widens as they shrink: along the rows, then down the
- * columns. Its twin, in `_samples/resizing.py`, is Pillow's bilinear filter, and gives the same bytes.
+ * columns. Its twin, in atdata-media's `_resizing.py`, is Pillow's bilinear filter, and gives the same bytes.
  */
 #include "kernel.h"
 
