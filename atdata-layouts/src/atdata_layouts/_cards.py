@@ -11,6 +11,7 @@ import atdata
 from atdata.errors import ArgumentError, FormatError, UnsupportedError
 from atdata.kit import Layout, Listing
 from atdata.kit.files import glob_matches
+from atdata_layouts._aliases import check_aliases
 
 NAME, _SETTINGS = "README.md", ".huggingface.yaml"
 _CHANGING = {"columns", "filters"}
@@ -80,10 +81,11 @@ def _configurations(front: str, card: str) -> dict[str, dict[str, Any]]:
     try:
         # Every scalar stays text, so that Norwegian, "no", is not False.
         entries = yaml.load(front, yaml.BaseLoader).get("configs") or []
+        check_aliases(entries, len(front))
         # Old cards list only the names, for a script to make sense of.
         merged = (_merged(entry) for entry in entries if not isinstance(entry, str))
         return {entry["config_name"]: entry for entry in merged}
-    except (yaml.YAMLError, RecursionError, AttributeError, KeyError, TypeError) as error:
+    except (yaml.YAMLError, RecursionError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise _malformed(card, " ".join(f"{type(error).__name__}: {error}".split())) from None
 
 

@@ -11,6 +11,7 @@ from atdata.errors import FormatError, require
 from atdata.kit import Layout, Listing
 from atdata.kit.files import each, some, worded_split
 from atdata.kit.hooks import warn
+from atdata_layouts._aliases import check_aliases
 from atdata_layouts._annotated import pictures_in, refuse, stem, visible
 
 _LINE = re.compile(r"\s*\d+(\.0*)?(\s+-?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?){4,}\s*", re.IGNORECASE)
@@ -77,6 +78,7 @@ def _settings(listing: Listing) -> dict[str, Any]:
             try:
                 # Every scalar stays text, so that a class named "no" is not False.
                 found.append((path, dict(yaml.load(data, yaml.BaseLoader))))
+                check_aliases(found[-1][1], len(data))
             except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
                 raise FormatError(
                     f"{listing.at(path)} is no YAML: {' '.join(str(error).split())}. Correct it."
