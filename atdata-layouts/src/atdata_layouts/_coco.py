@@ -54,14 +54,12 @@ def layout_of(listing: Listing) -> Layout | None:
         return None
     # Beside these, COCO has files of captions and of keypoints for the same pictures.
     documents = [path for path in documents if posixpath.basename(path).startswith("instances")] or documents
-    by_name: dict[str, list[str]] = {}
-    for path in pictures:
-        by_name.setdefault(posixpath.basename(path), []).append(path)
+    by_ending = _by_ending(pictures)
     rows, owners, empty = dict[str, list[Any]](), dict[str, str](), []
     for path in documents:
         if (file := _parsed(listing, path)) is None:
             continue
-        found = [_picture(image.file_name, path, by_name) for image in file.images]
+        found = [_picture(image.file_name, path, by_ending) for image in file.images]
         if not any(found):
             empty.append(path)
             continue
@@ -99,13 +97,25 @@ def _parsed(listing: Listing, path: str) -> _File | None:
     return file if not file.annotations or any(own.bbox for own in file.annotations) else None
 
 
-def _picture(name: str, document: str, by_name: dict[str, list[str]]) -> str | None:
+def _by_ending(pictures: list[str]) -> dict[str, list[str]]:
+    """Return the pictures that each name may mean. With a slash before it, a name is a whole path.
+
+    Frames of videos often have the same names in thousands of folders, which are too many to look through.
+    """
+    found: dict[str, list[str]] = {}
+    for path in pictures:
+        parts = ["", *path.split("/")]
+        for start in range(len(parts)):
+            found.setdefault("/".join(parts[start:]), []).append(path)
+    return found
+
+
+def _picture(name: str, document: str, by_ending: dict[str, list[str]]) -> str | None:
     """Return the file that a name means: the one beside the annotations, or else the one of their split."""
     name = posixpath.normpath(name.replace("\\", "/"))
-    found = by_name.get(posixpath.basename(name), [])
-    if (beside := posixpath.normpath(posixpath.join(posixpath.dirname(document), name))) in found:
+    if f"/{(beside := posixpath.normpath(posixpath.join(posixpath.dirname(document), name)))}" in by_ending:
         return beside
-    found = [path for path in found if f"/{path}".endswith(f"/{name}")] or found
+    found = (not name.startswith("/") and by_ending.get(name)) or by_ending.get(posixpath.basename(name), [])
     if split := worded_split(document):  # Pictures of two splits may have one name.
         ours = [path for path in found if worded_split(posixpath.dirname(path)) == split]
         found = ours or found
