@@ -83,13 +83,17 @@ class Patch:
 
     @staticmethod
     def restored(saved: SavedPatch, count: int) -> Patch:
-        data = _unpacked(saved.values)
+        data = _unpacked(saved.values, LARGEST)
         values = (
             msgpack.unpackb(data, strict_map_key=False)
             if saved.type == "msgpack"
             else np.frombuffer(data, saved.type)
         )
-        rows = None if saved.rows is None else np.cumsum(np.frombuffer(_unpacked(saved.rows), "<i8"))
+        rows = (
+            None
+            if saved.rows is None
+            else np.cumsum(np.frombuffer(_unpacked(saved.rows, 8 * len(values)), "<i8"))
+        )
         sound = rows is None or (len(rows) and (np.diff(rows, prepend=-1, append=count) > 0).all())
         if (
             not sound
@@ -112,9 +116,9 @@ def _packed(data: Any) -> str:
     return base64.b64encode(zlib.compress(data, 1)).decode()
 
 
-def _unpacked(text: str) -> bytes:
+def _unpacked(text: str, most: int) -> bytes:
     inflater = zlib.decompressobj()
-    data = inflater.decompress(base64.b64decode(text, validate=True), 8 * LARGEST)
-    if not inflater.eof:
-        raise ValueError("its edits are cut short")
+    data = inflater.decompress(base64.b64decode(text, validate=True), most + 1)
+    if len(data) > most or not inflater.eof:
+        raise ValueError(f"its edits are cut short, or take over {most:,} bytes")
     return data
