@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
-_INT64 = 2
+_INT64, _GROUPS = 2, 4
 _WIDTHS = {0: 1, _INT64: 8, 3: 8, 5: 8}
 """Bytes in memory of a BOOLEAN, INT64, INT96 and DOUBLE. Any other takes four or more."""
 
@@ -26,12 +26,21 @@ class Chunk(NamedTuple):
 
 def groups_of(footer: bytes) -> list[tuple[int, list[Chunk]]]:
     """Return each row group's number of rows, and its chunks."""
-    file = _struct(footer, 0)[0]
-    groups = [(group[3], list(map(_chunk, group[1]))) for group in file[4]]
+    file = _struct(footer, 0, top=True)[0]
+    groups: list[tuple[int, list[Chunk]]] = file[_GROUPS]
     # Some writers leave the total at 0.
     if file[3] not in (0, sum(rows for rows, _ in groups)) or any(rows < 0 for rows, _ in groups):
         raise ValueError("its footer disagrees with itself about the number of rows")
     return groups
+
+
+def _groups(data: bytes, at: int) -> tuple[list[tuple[int, list[Chunk]]], int]:
+    """Keep only a few numbers of each. All fields would take many times the footer's size in memory."""
+    groups, (kind, count, at) = [], _list_head(data, at)
+    for _ in range(count):
+        group, at = _value(data, at, kind)
+        groups.append((group[3], list(map(_chunk, group[1]))))
+    return groups, at
 
 
 def _chunk(stored: dict[int, Any]) -> Chunk:
@@ -47,7 +56,7 @@ def _chunk(stored: dict[int, Any]) -> Chunk:
     return Chunk(start, start + length, size, statistics.get(3) == 0, extremes)
 
 
-def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
+def _struct(data: bytes, at: int, top: bool = False) -> tuple[dict[int, Any], int]:
     fields: dict[int, Any] = {}
     number = 0
     while head := data[at]:
@@ -62,6 +71,8 @@ def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
             fields[number], at = _struct(data, at)
         elif _I16 <= kind <= _I64 and (folded := data[at]) < 128:  # Most fields are such, and a call is slow.
             fields[number], at = (folded >> 1) ^ -(folded & 1), at + 1
+        elif top and number == _GROUPS and kind == _LIST:
+            fields[number], at = _groups(data, at)
         else:
             fields[number], at = _value(data, at, kind)
     return fields, at + 1
@@ -77,10 +88,7 @@ def _value(data: bytes, at: int, kind: int) -> tuple[Any, int]:
         length, at = _varint(data, at)
         return data[at : at + length], at + length
     if kind in (_LIST, _SET):
-        kind, (count, at) = (
-            data[at] & 15,
-            (data[at] >> 4, at + 1) if data[at] < 240 else _varint(data, at + 1),
-        )
+        kind, count, at = _list_head(data, at)
         items = []
         for _ in range(count):
             item, at = _value(data, at, kind)
@@ -89,6 +97,12 @@ def _value(data: bytes, at: int, kind: int) -> tuple[Any, int]:
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         return data[at], at + (8 if kind == _DOUBLE else 1)  # No such field is needed.
     raise ValueError("its footer is malformed")
+
+
+def _list_head(data: bytes, at: int) -> tuple[int, int, int]:
+    """Return the kind of the items, their number, and where the first starts."""
+    count, start = (data[at] >> 4, at + 1) if data[at] < 240 else _varint(data, at + 1)
+    return data[at] & 15, count, start
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
