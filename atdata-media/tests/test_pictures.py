@@ -360,3 +360,12 @@ def test_the_kernel_reads_a_mask_as_pillow_does(read, shape):
     for damaged in (zlib.compress(rows.tobytes()), data[: len(data) // 3], b"\x78\x9c\xff\xff"):
         with pytest.raises(atdata.ShardError, match="key0"):
             read(head + chunk(b"IDAT", damaged) + chunk(b"IEND", b""), Picture("index"))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_too_short_for_its_size_is_refused_before_it_is_decoded(read, progressive):
+    plain = saved(Image.new("L", (1024, 1024)), "JPEG", progressive=progressive, optimize=True)
+    assert read(plain, Picture("L")).shape == (1024, 1024)
+    at = plain.index(b"\xff\xc2" if progressive else b"\xff\xc0") + 5
+    with pytest.raises(atdata.ShardError, match=r"key0.*bytes can't hold 13000 x 12000 pixels"):
+        read(plain[:at] + struct.pack(">HH", 12000, 13000) + plain[at + 4 :], Picture("L"))

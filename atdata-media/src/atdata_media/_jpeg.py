@@ -22,6 +22,8 @@ _FRAMES, _PROGRESSIVE, _RESTARTS, _APP1, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDD,
 _LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _ONLY_UNREAD = "extraneous bytes before marker 0xd9"
 """The warning about bytes between the last row and the end. All rows are written by then."""
+_MOST_PIXELS_A_BYTE = 1024
+"""A block of 64 samples takes at least a bit, and no picture has under half as many samples as pixels."""
 
 
 @cache
@@ -63,6 +65,8 @@ class Jpeg:
         height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
         if not 0 < height * width <= 2 * (pillow().MAX_IMAGE_PIXELS or height * width):
             return None
+        if height * width > _MOST_PIXELS_A_BYTE * len(file):  # libjpeg would first make up all that it lacks.
+            raise ValueError(f"it is cut short: {len(file):,} bytes can't hold {width} x {height} pixels")
         orientation = _orientation(file) if _APP1 in places and upright else 1
         one_run = file[places[_SCAN]] == frame[5] and not {_PROGRESSIVE, _RESTARTS} & places.keys()
         return Jpeg(file, height, width, frame[5] == 1, orientation, starts[0] + 1 if one_run else None)
