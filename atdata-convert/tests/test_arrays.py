@@ -61,10 +61,14 @@ def test_bad_files_are_named(tmp_path):
     np.savez("uneven.npz", x=X, classes=np.arange(3))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:-1])
     np.save("letters.npy", np.array([65, 2**31], np.uint32).view("U1"))
+    with open("huge.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": True, "shape": (1 << 20, 1 << 20)}
+        np.lib.format.write_array_header_1_0(file, header)
     (tmp_path / "text.npz").write_text("no zip")
     for name, words in (
         ("objects.npy", "pickled"),
-        ("cut.npy", "no sound"),
+        ("cut.npy", "no sound.*cut short"),
+        ("huge.npy", "cut short: it has 128 bytes"),
         ("letters.npy", "Unicode"),
         ("uneven.npz", "one length"),
         ("text.npz", "no sound"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import math
 import re
 import sys
 import zipfile
@@ -77,8 +79,13 @@ class _Place:
             with _judging(self):
                 file = stack.enter_context(self.input.seeking())
                 if self.member:
-                    file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(self.member))
-                stored = _Stored(self, file)
+                    archive = stack.enter_context(zipfile.ZipFile(file))
+                    size = archive.getinfo(self.member).file_size
+                    file = stack.enter_context(archive.open(self.member))
+                else:
+                    size = file.seek(0, io.SEEK_END)
+                    file.seek(0)
+                stored = _Stored(self, file, size)
             yield stored
 
 
@@ -97,7 +104,7 @@ class _Stored:
 
     chunks = None
 
-    def __init__(self, place: _Place, file: IO[bytes]) -> None:
+    def __init__(self, place: _Place, file: IO[bytes], size: int) -> None:
         header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         self._place, self._file, (self.shape, by_columns, self.dtype) = place, file, header(file)
         if self.dtype.hasobject:
@@ -106,6 +113,8 @@ class _Stored:
                 "text, as with array.astype(str)."
             )
         self._start, self._whole = file.tell(), None
+        if (needed := self._start + math.prod(self.shape) * self.dtype.itemsize) > size:
+            raise ValueError(f"it is cut short: it has {size:,} bytes, and its shape needs {needed:,}")
         if by_columns:  # Its rows are scattered over the file.
             self._whole = self._read(0, int(np.prod(self.shape))).reshape(self.shape, order="F")
 
