@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 import atdata
 from atdata import _kernel
+from atdata._shards import column_file
 from atdata.kit import plan_of
-from atdata.kit.columns import IDENTITY, ask_for, cells
+from atdata.kit.columns import IDENTITY, ask_for, cells, cells_of
 from atdata.kit.samples import same
 from atdata.media import Picture, Sound
 from support.http_server import FileServer
@@ -301,3 +302,11 @@ def test_maps_of_very_many_keys_take_no_more_room(tmp_path):
     ds = atdata.write_dataset(rows, tmp_path)["train"]
     assert (tmp_path / "train-000000.columns").stat().st_size < 40_000
     assert ds.column("by_id.u2999")[-2:] == [None, 2999]
+
+
+def test_keys_of_a_form_that_no_key_has_are_read_from_the_shard(folder):
+    path = folder / "train-000000.columns"
+    shard = plan_of(atdata.load_dataset(folder, split="train")).shards[0].fingerprint()
+    path.write_bytes(column_file.dump(shard, 5, None, [((), cells_of(np.arange(5) / 2, IDENTITY), False)]))
+    keys = atdata.load_dataset(folder, split="train").column("__key__")
+    assert list(keys) == [f"{n:06}" for n in range(12)]

@@ -114,7 +114,7 @@ class StoredCells:
             return self.at(origin.child, _listed(rows), ask)
         whole = self._once((part, ask), lambda: part.cells(branch.decoder, None, ask, self._is_worth(part)))
         found = None if whole is None else _taken(whole, rows)
-        if found is None or cells.LOST in found.present:
+        if found is None or not found.present <= {cells.NONE, cells.INT, cells.TEXT}:
             alone, keys = Plan.of([part], branch.decoder), []
             for run in np.array_split(_listed(rows), -(-len(rows) // 1024)):
                 block = scan.read(alone, run, frozenset())
