@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 
-from atdata._orders.checkpoint import MOST_CHANGES, Checkpoint
+from atdata._orders.checkpoint import MOST_CHANGES, Checkpoint, malformed
 from atdata._reading.mixtures import Mixture
 from atdata._reading.options import Options, Shuffle
 from atdata._reading.plan import Plan
 from atdata._reading.released import as_released
 from atdata.errors import CheckpointError
 
-_MOST = re.compile(r"(?<=, )[-+.e0-9]+(?=\), group_by=)")
+_MOST = re.compile(r"(?<=, )[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?(?=\), group_by=)")
 _OTHER_DATA = (
     "The checkpoint is of other data: the shards, or the views of them, differ from those it was saved "
     "with. Load the same dataset, or start the epoch afresh."
@@ -93,4 +94,6 @@ def with_batches(saved: Checkpoint, now: str | None) -> Checkpoint:
             f"The Budget has changed {MOST_CHANGES} times in this epoch, and a checkpoint holds no more. "
             f"Keep {most[0]} until the next epoch."
         )
+    if not 0 < float(most[0]) < math.inf:
+        raise malformed("its budget is impossible")
     return saved.but(budgets=[*saved.budgets, (float(most[0]), saved.position)])

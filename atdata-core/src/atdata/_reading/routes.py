@@ -14,6 +14,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from atdata._ints import Ints, grouped
+from atdata._orders.checkpoint import malformed
 from atdata._orders.permutation import permute
 from atdata._orders.rows import ALL, Chain, Pick, Recipe, Rows, Whole
 from atdata._orders.windows import Windows
@@ -88,7 +89,8 @@ def _planned(
             else:
                 orders.append(partial(permute, count=part.count(), key=key))
         return chain, partial(_within_parts, rows, chain, orders)
-    assert shuffle.window is not None
+    if shuffle.window is None:  # Only a checkpoint can ask for this.
+        raise malformed("its virtual ranks don't suit its order")
     size, window = plan.sample_size, max(2 * shuffle.window // ranks, 2 * _LARGE_BLOCK * plan.compressed, 1)
     windows = Windows(count, size, min(window, shuffle.window), ranks, pass_key(shuffle.seed, epoch), True)
     if count * size > windows.window * ranks:  # A global batch mixes all ranks, so each needs few blocks.
