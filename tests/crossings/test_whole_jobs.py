@@ -133,9 +133,9 @@ def test_the_viewer_opens_an_annotated_folder_and_corrects_its_boxes(folder, tmp
         cells = dict(client.ask("sample", row=2)["cells"])
         assert cells["labels"]["editor"]["text"] == "[1, 1]"
         assert cells["boxes"]["editor"]["text"].startswith("[[48.0, 0.0, 80.0, 48.0], ")
-        for change in changes:
+        for change, stored in zip(changes, ["[[1, 2, 30, 40.5]]", "[0]"], strict=True):
             [checked] = client.ask("check", rows=[2], change=change)["changes"]
-            assert checked["cell"]["editor"]["text"] == change["text"]
+            assert checked["cell"]["editor"]["text"] == stored
         assert "(n, 4)" in client.refusal("check", rows=[2], change=changes[0] | {"text": "[[1, 2]]"})
         client.ask("save", to="fixed", edits=[{"split": "train", "row": 2, "change": c} for c in changes])
     row = atdata.load_dataset("@local/fixed", split="train")[2]

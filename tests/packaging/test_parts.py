@@ -21,6 +21,8 @@ from atdata import _forwarded
 from support.cloud import gcs_bucket, gcs_server, s3_bucket, s3_server  # noqa: F401
 from support.installing import ROOT, copied, install, python, script
 
+pytestmark = pytest.mark.xdist_group("parts")  # So that they are built once.
+
 
 def settings_of(folder):
     return tomllib.loads((folder / "pyproject.toml").read_text())

@@ -29,6 +29,9 @@ from atdata_arrow._block import ArrowBlock, taken
 from atdata_arrow._features import classes_of, features_of, has_keys, hides_keys, stated_schema
 from atdata_arrow._group_cache import GroupCache
 
+_MOST_IN_A_GROUP = 1 << 30
+"""Rows. A group is held in memory whole, and a damaged count would be planned for."""
+
 
 class FormatShard(Part):
     file: File
@@ -69,6 +72,11 @@ class FormatShard(Part):
             for name, count in Counter(found.schema.names).items():
                 if count > 1:
                     raise FormatError(f"{self} names the column {name!r} twice. Give each its own name.")
+            if (most := max(found.groups, default=0)) > _MOST_IN_A_GROUP:
+                raise FormatError(
+                    f"{self} claims a group of {most:,} rows, and the limit is {_MOST_IN_A_GROUP:,}. "
+                    "Write it with smaller row groups, or copy it again if it is damaged."
+                )
             self._borders = np.cumsum([0, *found.groups], dtype=np.int64)
             self._features = arrow.features_of(found.schema)
             self._outline = found
