@@ -56,7 +56,9 @@ def rebuild(schema: StoredSchema, where: str = "The schema") -> type:
             f"{where} has schema version {version}, and this release reads up to {VERSION}. Upgrade atdata."
         )
     try:
-        cls = _named_type(msgspec.json.encode(schema), 0)
+        cls = _named_type(text := msgspec.json.encode(schema), 0)
+        if cls.__atdata_origin__[2] is not (known := extensions.current()):
+            _build_all(text, known)  # It raises if a plugin that the class was made with has gone.
         schema_of(layout_of(cls))  # It reads the defaults too.
     except (NotInstalledError, FormatError) as error:
         raise type(error)(f"{where}: {error}") from error.__cause__
