@@ -111,10 +111,10 @@ def _filter(what: str, folder: Path) -> list[Row]:
 def _fetched(texts: Path, folder: Path) -> Iterator[Row]:
     lengths = np.random.default_rng(0).lognormal(6, 0.7, scaled(100_000)).astype(int).clip(1, 2048)
     documents = ({"ids": np.zeros(length, np.uint16)} for length in lengths)
-    atdata.write_dataset(documents, folder / "tokens", overwrite=True)
+    atdata.write_dataset(documents, folder / "asking-documents", overwrite=True)
     for what, path, job in (
         ("that filter", texts / "ours", lambda ds: ds.where(CONDITION)),
-        ("planning a `pack`", folder / "tokens", lambda ds: ds.pack("ids", 2048)),
+        ("planning a `pack`", folder / "asking-documents", lambda ds: ds.pack("ids", 2048)),
     ):
         with FileServer(path) as server:
             len(job(_ours(f"{server.url}/")))

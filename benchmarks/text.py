@@ -111,7 +111,7 @@ def tokenizing(folder: Path) -> list[Row]:
 
     file = _made(folder / "tokenizer", _tokenizer) / "tokenizer.json"
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(file), eos_token="<end>")
-    ds, out = atdata.load_dataset(_corpus(folder, scaled(PAGES)), split="train"), folder / "tokens"
+    ds, out = atdata.load_dataset(_corpus(folder, scaled(PAGES)), split="train"), folder / "tokenized"
     size, part = sum(map(len, ds.column("text"))) / 1e6, ds[: len(ds) // 5]
     exported, share = part.to_hf(), sum(map(len, part.column("text"))) / 1e6
     features = datasets.Features({"input_ids": datasets.List(datasets.Value("uint16"))})
