@@ -154,6 +154,21 @@ class FsspecSource(Source):
             fs = self._filesystem(anonymous=False)
             return action(fs, fs._strip_protocol(url))
 
+    def _put_over(self, file: FileInfo, size: int, upload: Callable[[Any, str], str | None]) -> FileInfo:
+        """Do the work of `create_over` for `size` new bytes, in a store that has conditional writes.
+
+        `upload(file system, path)` writes them if `file` is still there, and returns their version. The file
+        is looked at first, since some stores ignore a condition.
+        """
+
+        def put(fs: Any, path: str) -> FileInfo:
+            with suppress(FileNotFoundError):
+                if self.describe(fs, path) == (file.size, file.version):
+                    return FileInfo(file.url, size, upload(fs, path))
+            raise DatasetExistsError(f"{file.url} has changed since it was read.")
+
+        return self.call(file.url, put, writes=True)
+
     def stat(self, url: str) -> FileInfo:
         size, version = self.call(url, self.describe)
         return FileInfo(url, size, version, ranged=size is not None)

@@ -84,13 +84,7 @@ class GcsStore(atdata.FsspecSource):
     conditional_writes = True
 
     def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
-        def put(fs: Any, path: str) -> atdata.FileInfo:
-            with suppress(FileNotFoundError):
-                if self.describe(fs, path) == (file.size, file.version):
-                    return atdata.FileInfo(file.url, len(data), _upload(fs, path, data, file.version))
-            raise DatasetExistsError(f"{file.url} has changed since it was read.")
-
-        return self.call(file.url, put, writes=True)
+        return self._put_over(file, len(data), lambda fs, path: _upload(fs, path, data, file.version))
 
     def copy(self, url: str, to: str) -> None:
         self.call(url, lambda fs, path: fs.cp_file(path, to), writes=True)

@@ -101,15 +101,11 @@ class S3Store(atdata.FsspecSource):
     conditional_writes = True
 
     def create_over(self, file: atdata.FileInfo, data: bytes) -> atdata.FileInfo:
-        def put(fs: Any, path: str) -> atdata.FileInfo:
-            with suppress(FileNotFoundError):
-                if self.describe(fs, path) == (file.size, file.version):
-                    condition = {"IfMatch": file.version} if file.version else {}
-                    answer = self._call_if(fs, "put_object", condition, Body=data, **_object(path))
-                    return atdata.FileInfo(file.url, len(data), answer.get("ETag"))
-            raise DatasetExistsError(f"{file.url} has changed since it was read.")
+        def upload(fs: Any, path: str) -> str | None:
+            condition = {"IfMatch": file.version} if file.version else {}
+            return self._call_if(fs, "put_object", condition, Body=data, **_object(path)).get("ETag")
 
-        return self.call(file.url, put, writes=True)
+        return self._put_over(file, len(data), upload)
 
     def copy(self, url: str, to: str) -> None:
         def copy(fs: Any, path: str) -> None:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+import atdata
 from atdata.errors import AtdataError, AtdataWarning, FormatError
 from atdata.kit.hooks import every_answer
-from atdata.kit.reading import version__
 from atdata.kit.shards import kernel
 from atdata_cli._commands import (
     asking,
@@ -72,7 +72,7 @@ def _top(
 ) -> None:
     """Convert, look at and check datasets in WebDataset tar shards."""
     if version:
-        output.line(f"atdata {version__}")
+        output.line(f"atdata {atdata.__version__}")
         output.line(f"kernel: {kernel.description}")
         raise typer.Exit
     if context.invoked_subcommand is None:

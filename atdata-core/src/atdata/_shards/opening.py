@@ -32,16 +32,22 @@ def open_records(records: Records, decoder: Decoder) -> Opened | None:
     if not (found := _if_sound(records)):
         return None
     names, members, present = found
-    return Opened([text(bytes(key)) for key in names.views()] if decoder.needs_keys else [], members, present)
+    return Opened(_keys(names) if decoder.needs_keys else [], members, present)
 
 
 def open_each(records: Records) -> list[tuple[str, dict[str, Any]]] | None:
     """Return what `open_record` gives for each record, if all have the same members."""
-    if not (found := len(records) and _if_sound(records)) or not found[2].all():
+    if not len(records) or not (found := _if_sound(records)):
         return None
-    keys, members = [text(bytes(key)) for key in found[0].views()], found[1]
+    names, members, present = found
+    if not present.all():
+        return None
     rows = zip(*(spans.views() for spans in members.values()), strict=True)
-    return [(key, dict(zip(members, row, strict=True))) for key, row in zip(keys, rows, strict=True)]
+    return [(key, dict(zip(members, row, strict=True))) for key, row in zip(_keys(names), rows, strict=True)]
+
+
+def _keys(names: Spans) -> list[str]:
+    return [text(bytes(key)) for key in names.views()]
 
 
 def _if_sound(records: Records) -> Found | None:

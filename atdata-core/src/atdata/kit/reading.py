@@ -1,6 +1,5 @@
 """For plugins that run a training loop of their own: epochs, steps, and workers."""
 
-from atdata import __version__ as version__
 from atdata._dataset.combine import combined, listed
 from atdata._dataset.splits import choose
 from atdata._kernel import free_cores
@@ -36,6 +35,6 @@ __all__ = [
     "Loop", "Map", "Memory", "OnError", "Options", "Outcome", "Renumber", "Retype", "Shuffle", "Sizing",
     "Skipped", "Step", "StepJob", "ViewBlock", "address_of", "choose", "cluster_for", "combined", "deliver",
     "drawn_seed", "free_cores", "identity_of", "listed", "place", "plan_seed", "rank_key", "read_rows",
-    "run_step", "runner_for", "seed_globals", "seed_of", "seeded", "steering", "unified", "version__",
+    "run_step", "runner_for", "seed_globals", "seed_of", "seeded", "steering", "unified",
     "views", "watched", "whole_number",
 ]  # fmt: skip
